@@ -1,7 +1,7 @@
 """The real filter and binder as simulated processes, and the calls between them."""
 
 import asyncio
-from functools import cache
+from functools import cache, partial
 
 import msgspec
 from prometheus_client import CollectorRegistry
@@ -51,7 +51,7 @@ class FilterActor(Actor):
         super().__init__(world, name)
         settings = _settings(**flags).model_copy(update={"pod_name": name, "advertise_address": name})
         parts = {"api": self.link, "outbox": self.outbox, "events": self.events, "times": _TIMES, "now": self.now}
-        self.replica = Replica(settings, VENDORS, connect=lambda address: FilterClient(world, address), **parts)
+        self.replica = Replica(settings, VENDORS, connect=partial(Peer, world), **parts)
         self.stopping = False
         for work in self.replica.work():
             self.keep_running(work)
@@ -134,3 +134,11 @@ class FilterClient:
         arguments = Arguments(msgspec.convert(pod, Pod), nodes, None)
         result = await self._call(lambda front, a: front.post_filter(a), arguments, 30)
         return msgspec.json.decode(msgspec.json.encode(result), type=Result)
+
+
+class Peer:
+    def __init__(self, world, address):
+        self.address, self.scheduler = address, FilterClient(world, address)
+
+    async def hang_up(self):
+        pass

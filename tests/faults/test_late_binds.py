@@ -222,7 +222,7 @@ async def test_a_killed_leader_that_restarts_at_its_old_address_does_not_forward
     killed.kill()
     world.filters = [reborn := FilterActor(world, killed.name, leader_elect=True)]
     await asyncio.sleep(1)
-    assert reborn.replica.leadership.leader_address == ""
+    assert reborn.replica.leadership.leader is None
     await asyncio.sleep(12)
     assert await world.place(world.first)
 

@@ -226,5 +226,5 @@ def test_once_every_pod_has_gone_nothing_of_them_is_kept():
     assert len(books.census.mix) == 4
     for each in pods:
         books.end(each)
-    assert (books.census.mix.shapes("NVIDIA"), books.census.expected) == ([], set())
+    assert books.census.mix.shapes("NVIDIA") == []
     assert (books.census.hosts.free == books.census.hosts.allocatable).all()

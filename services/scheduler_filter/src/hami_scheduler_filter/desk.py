@@ -62,6 +62,7 @@ class Desk:
     def filter(self, pod: Pod, nodes: Sequence[str]) -> Verdict:
         """Raises HamiError for a pod that no node could take now, whatever room it has."""
         demand, ref = self.demand(pod), Ref.of(pod)
+        self._mirror.hear_of(ref)
         if not demand.requests:
             if demand.policy.least_waste_nodes and ref.uid not in self._mirror.bound:
                 nodes = self._mirror.census.steer(ref.uid, demand, nodes, self.placer, self._mirror.preferences.of(pod))
@@ -105,6 +106,13 @@ class Desk:
         """Raises Refused if the pod must not be bound there, and ApiError or Unanswered if that is not known."""
         ref = Ref(request.pod.namespace, request.pod.name, request.pod.uid)
         pod = await self._read(ref, reread=request.reread)
+        try:
+            return await self._claim(pod, request)
+        finally:
+            self._mirror.hear_of(ref)  # last, as it may have been deleted during any wait
+
+    async def _claim(self, pod: Pod, request: ClaimRequest) -> ClaimReply:
+        ref = Ref.of(pod)
         try:
             demand = self.demand(pod)
         except (ErrInvalidDeviceRequest, Forbidden) as error:

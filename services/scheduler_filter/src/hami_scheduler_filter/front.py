@@ -1,7 +1,7 @@
 """Where every call comes in, over HTTP or gRPC. A standby passes on those that only the leader may answer."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import grpc
@@ -25,17 +25,10 @@ _SECONDS_TO_FIND_A_LEADER = 8
 
 class Front(SchedulerServicer):
     def __init__(
-        self,
-        mirror: Mirror,
-        desk: Desk,
-        extender: Extender,
-        leadership: Leadership,
-        times: CallTimes,
-        connect: Callable[[str], SchedulerClient],
+        self, mirror: Mirror, desk: Desk, extender: Extender, leadership: Leadership, times: CallTimes
     ) -> None:
         self._mirror, self._desk, self._extender = mirror, desk, extender
-        self._leadership, self._times, self._connect = leadership, times, connect
-        self._leader: tuple[str, SchedulerClient] | None = None
+        self._leadership, self._times = leadership, times
 
     async def post_filter(self, arguments: Arguments, *, forwarded: bool = False) -> Result | msgspec.Raw:
         pod, names, nodes = arguments
@@ -96,20 +89,20 @@ class Front(SchedulerServicer):
 
     async def _other_leader(self, forwarded: bool) -> SchedulerClient | None:
         """None if this replica is placing. Waits for a while if none is."""
-        for _ in range(100 * _SECONDS_TO_FIND_A_LEADER):
-            if self._leadership.is_placing():
-                return None
-            if self._leadership.in_office and self._leadership.stands_aside:
-                raise Unanswered(self._leadership.stands_aside)
-            if address := self._leadership.leader_address:
+        clock, leadership = asyncio.get_running_loop().time, self._leadership
+        deadline = clock() + _SECONDS_TO_FIND_A_LEADER
+        while not leadership.is_placing():
+            if leadership.in_office and leadership.stands_aside:
+                raise Unanswered(leadership.stands_aside)
+            if leadership.leader:
                 if forwarded:  # two standbys with stale views of the Lease can each take the other for the leader
                     raise Unanswered("this replica is not the leader")
-                if self._leader is None or self._leader[0] != address:
-                    self._leader = address, self._connect(address)
-                if self._leader[1].is_connected():
-                    return self._leader[1]
+                if leadership.leader.scheduler.is_connected():
+                    return leadership.leader.scheduler
+            if clock() >= deadline:
+                raise Unanswered("the scheduler filter has no leader yet")
             await asyncio.sleep(0.01)
-        raise Unanswered("the scheduler filter has no leader yet")
+        return None
 
 
 _decode_pod = msgspec.json.Decoder(Pod).decode

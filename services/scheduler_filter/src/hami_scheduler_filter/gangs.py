@@ -154,9 +154,6 @@ class Gangs:
 
     def expire(self) -> None:
         now = asyncio.get_running_loop().time()
-        known = (self._mirror.unbound, self._mirror.bound, self._waiting.by_uid, self._reservations.by_uid)
-        for uid in [uid for uid in self._gang_of_uid if not any(uid in pods for pods in known)]:
-            self._drop_member(uid)  # it was filtered just after its deletion
         for gang in self._gangs.values():
             if gang.assembly and gang.assembly.deadline <= now:
                 if not gang.assembly.decided.is_set():

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from hami_scheduler_filter.lease import Lease
+from hami_scheduler_filter.peer import Peer
 from hami_scheduler_filter.takeover import Takeover
 from hami_sdk.kube.api import ApiError
 
@@ -16,8 +17,10 @@ _RENEWALS_PER_DURATION = 6
 
 
 class Leadership:
-    def __init__(self, takeover: Takeover, lease: Lease | None) -> None:
-        self._takeover, self._lease = takeover, lease
+    def __init__(self, takeover: Takeover, lease: Lease | None, connect: Callable[[str], Peer]) -> None:
+        self._takeover, self._lease, self._connect = takeover, lease, connect
+        self.leader: Peer | None = None  # another replica that holds the lease
+        self._hanging_up: set[asyncio.Task[None]] = set()
         self.in_office = False  # elected, and done with the takeover
         self.stands_aside = ""  # why it must not place even so, if another scheduler is at work
         self.on_taking_office: list[Callable[[], None]] = []  # called before the first placement of each term
@@ -26,10 +29,6 @@ class Leadership:
     def is_placing(self) -> bool:
         willing = not (self.stands_aside or self._resigning.is_set())
         return self.in_office and willing and (self._lease is None or self._lease.is_held)
-
-    @property
-    def leader_address(self) -> str:
-        return self._lease.leader_address if self._lease else ""
 
     async def run(self) -> None:
         if (lease := self._lease) is None:
@@ -40,6 +39,7 @@ class Leadership:
             try:
                 async with asyncio.timeout(lease.seconds / 2):
                     won = await lease.acquire(only_look=self._resigning.is_set() or not self._takeover.is_possible)
+                self._follow(lease.leader_address)
                 if won:
                     await self._lead(lease)
             except (ApiError, TimeoutError) as error:
@@ -54,6 +54,14 @@ class Leadership:
             self._resigning.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._resigned.wait(), self._lease.seconds / 2)
+
+    def _follow(self, address: str) -> None:
+        if self.leader and self.leader.address != address:
+            self._hanging_up.add(task := asyncio.create_task(self.leader.hang_up()))
+            task.add_done_callback(self._hanging_up.discard)
+            self.leader = None
+        if address and not self.leader:
+            self.leader = self._connect(address)
 
     async def _lead(self, lease: Lease) -> None:
         log.info("elected")

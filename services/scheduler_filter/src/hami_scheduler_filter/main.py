@@ -9,6 +9,7 @@ from hami_scheduler_filter.extender import Arguments, decode_arguments
 from hami_scheduler_filter.insight.wiring import start_insight
 from hami_scheduler_filter.metrics import BookMetrics
 from hami_scheduler_filter.mirror import Mirror
+from hami_scheduler_filter.peer import Peer
 from hami_scheduler_filter.preempt_verb import answer_proposal, decode_proposal
 from hami_scheduler_filter.replica import Replica
 from hami_scheduler_filter.role_label import keep_role_label
@@ -20,10 +21,7 @@ from hami_sdk.proto.scheduler_pb2_grpc import add_SchedulerServicer_to_server
 from hami_sdk.runtime import callers, rpc
 from hami_sdk.runtime.http import json_handler, refuse_bad_request, refuse_extender_call
 from hami_sdk.runtime.measures import CallTimes
-from hami_sdk.runtime.scheduler_client import SchedulerClient
 from hami_sdk.runtime.service import Service, run
-
-_SECONDS_FOR_THE_LEADER = 8
 
 
 async def assemble(service: Service[FilterSettings]) -> None:
@@ -34,8 +32,8 @@ async def assemble(service: Service[FilterSettings]) -> None:
     service.resources.push_async_callback(api.close)
     outbox, events = service.outbox_and_events(api, settings.scheduler_name)
 
-    def connect(address: str) -> SchedulerClient:
-        return SchedulerClient(rpc.connect(address, service.mtls), _SECONDS_FOR_THE_LEADER)
+    def connect(address: str) -> Peer:
+        return Peer(rpc.connect(address, service.mtls), address)
 
     replica = Replica(
         settings, vendors, api=api, outbox=outbox, events=events, times=times, connect=connect, now=time.time

@@ -10,18 +10,20 @@ from hami_sdk.core.least_waste.census import Census
 from hami_sdk.core.objects import Node, Pod, ResourceQuota
 from hami_sdk.core.preferences import Preferences
 from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.kube.api import Api, path_of
-from hami_sdk.kube.watch import Ref, Watch
+from hami_sdk.kube.api import Api, ApiError, path_of
+from hami_sdk.kube.watch import Ref, Watch, running
 
 log = logging.getLogger(__name__)
+_SECONDS_BETWEEN_LOOKS_FOR_STRANGERS = 20
 
 
 class Mirror:
     def __init__(self, api: Api, vendors: Vendors, node_selector: str = "") -> None:
-        self.vendors, self.ledger = vendors, Ledger(vendors)
+        self._api, self.vendors, self.ledger = api, vendors, Ledger(vendors)
         self.census = Census(self.ledger, vendors)
         self.unbound: dict[str, Pod] = {}  # by UID
         self.bound: dict[str, str] = {}  # each bound pod's node, by UID
+        self._strangers: dict[str, Ref] = {}  # by UID: pods that callers have named and the watch has not
         self.last_bound_version = 0  # books that have seen this version hold every grant that these do
         self.preferences = Preferences(self.ledger)
         self.changes = 0  # counts whatever may have made room for a waiting pod
@@ -40,28 +42,34 @@ class Mirror:
         self.filled = asyncio.Event()  # everything has been listed once
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for watch in self._watches:
-                tasks.create_task(watch.run())
-            for watch in self._watches:
-                await watch.synced.wait()
+        async with running(self._watches):
             self.filled.set()
             log.info("read %d nodes and %d pods with devices", len(self.ledger.nodes), len(self.ledger.charges))
-            await self._forget_strays_forever()
+            await self._drop_strangers_forever()
 
-    async def _forget_strays_forever(self) -> None:
-        """The census would otherwise keep a pod that was filtered just after its deletion."""
+    def hear_of(self, pod: Ref) -> None:
+        """For a pod that a caller names. If it was deleted just before, the watch will never speak of it again."""
+        if pod.uid not in self.unbound and pod.uid not in self.bound:
+            self._strangers.setdefault(pod.uid, pod)
+
+    async def _drop_strangers_forever(self) -> None:
         while True:
-            strays = self.census.expected - self.unbound.keys()
-            await asyncio.sleep(60)
-            for uid in (strays & self.census.expected) - self.unbound.keys():
-                self.census.forget(uid)
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_FOR_STRANGERS)
+            for pod in list(self._strangers.values()):
+                try:
+                    current = await self._api.get(path_of("pods", pod.namespace, pod.name), Pod) if all(pod) else None
+                except ApiError as error:
+                    if error.status != 400:  # which is the answer to a name that no pod can have
+                        continue
+                    current = None
+                if (current is None or Ref.of(current) != pod or current.finished) and pod.uid in self._strangers:
+                    self._drop_pod(pod)
 
     async def relist(self) -> None:
         await asyncio.gather(*(watch.relist() for watch in self._watches))
 
     def _put_pod(self, pod: Pod) -> None:
-        uid = pod.metadata.uid
+        self._strangers.pop(uid := pod.metadata.uid, None)
         if not pod.spec.node_name:
             self.unbound[uid] = pod
             for listener in self.on_unbound:
@@ -79,6 +87,7 @@ class Mirror:
             listener(pod)
 
     def _drop_pod(self, pod: Ref) -> None:
+        self._strangers.pop(pod.uid, None)
         self.unbound.pop(pod.uid, None)
         self.bound.pop(pod.uid, None)
         self.changes += pod.uid in self.ledger.charges

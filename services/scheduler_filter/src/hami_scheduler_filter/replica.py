@@ -10,6 +10,7 @@ from hami_scheduler_filter.handshakes import Handshakes
 from hami_scheduler_filter.leadership import Leadership
 from hami_scheduler_filter.lease import Lease
 from hami_scheduler_filter.mirror import Mirror
+from hami_scheduler_filter.peer import Peer
 from hami_scheduler_filter.preemption import Preemption
 from hami_scheduler_filter.reports import Reports
 from hami_scheduler_filter.reservations import Reservations
@@ -23,7 +24,6 @@ from hami_sdk.kube.api import Api
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.outbox import Outbox
 from hami_sdk.runtime.measures import CallTimes
-from hami_sdk.runtime.scheduler_client import SchedulerClient
 
 
 class Replica:
@@ -36,14 +36,14 @@ class Replica:
         outbox: Outbox,
         events: Events,
         times: CallTimes,
-        connect: Callable[[str], SchedulerClient],
+        connect: Callable[[str], Peer],
         now: Callable[[], float],
     ) -> None:
         rules = settings.rules
         self.mirror = mirror = Mirror(api, vendors, settings.node_label_selector)
         self.reservations = reservations = Reservations(api, mirror, settings.reservation_timeout)
         takeover = Takeover(api, mirror, reservations, rules)
-        self.leadership = Leadership(takeover, _lease(api, settings, now))
+        self.leadership = Leadership(takeover, _lease(api, settings, now), connect)
         self._rival = Rival(api, mirror, takeover, self.leadership, settings) if settings.yield_to_hami_in else None
         is_placing = self.leadership.is_placing
         self.desk = desk = Desk(
@@ -57,7 +57,7 @@ class Replica:
         )
         self._retries = Retries(api, mirror, reservations, desk, self.preemption, is_placing)
         self.extender = Extender(desk, mirror, Reports(events, mirror), times)
-        self.front = Front(mirror, desk, self.extender, self.leadership, times, connect)
+        self.front = Front(mirror, desk, self.extender, self.leadership, times)
         Handshakes(api, mirror, outbox, is_placing, now)
         self.leadership.on_taking_office.append(desk.gangs.resume_started)
 
@@ -68,13 +68,7 @@ class Replica:
             watches.append(self.preemption.budgets.run())
         if self._rival:
             watches.append(self._rival.run())
-        return [
-            *watches,
-            self.leadership.run(),
-            self.reservations.sweep_forever(),
-            self._retries.run(),
-            self._retries.forget_strays_forever(),
-        ]
+        return [*watches, self.leadership.run(), self.reservations.sweep_forever(), self._retries.run()]
 
 
 def _lease(api: Api, settings: FilterSettings, now: Callable[[], float]) -> Lease | None:

@@ -8,7 +8,6 @@ annotations, which makes kube-scheduler try it again.
 import asyncio
 import logging
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 
 from hami_scheduler_filter.desk import Desk
 from hami_scheduler_filter.fences import fence
@@ -17,8 +16,7 @@ from hami_scheduler_filter.preemption import Preemption
 from hami_scheduler_filter.reservations import Reservations
 from hami_scheduler_filter.waiting import Waiter
 from hami_sdk.core.errors import HamiError
-from hami_sdk.core.objects import Pod
-from hami_sdk.kube.api import Api, ApiError, path_of
+from hami_sdk.kube.api import Api, ApiError
 from hami_sdk.kube.watch import Ref
 
 log = logging.getLogger(__name__)
@@ -27,7 +25,6 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_ROUNDS = 0.25
 _SEARCHES_PER_ROUND = 64
 _WAKES_PER_ROUND = 16
-_SECONDS_BETWEEN_LOOKS_FOR_STRAYS = 30
 _PLANS_PER_ROUND = {"off": 0, "report": 1, "evict": 4}
 
 
@@ -54,16 +51,6 @@ class Retries:
                 waiters = sorted(self._waiting.by_uid.values(), key=lambda w: (-w.pod.spec.priority, w.tried_at))
                 await self._wake_those_that_fit([waiter for waiter in waiters if waiter.tried_at < settled])
                 await self._preempt_for(waiters)
-
-    async def forget_strays_forever(self) -> None:
-        """A pod that was filtered just after its deletion is one that the watch will never speak of."""
-        while True:
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_FOR_STRAYS)
-            for pod in [Ref.of(w.pod) for uid, w in self._waiting.by_uid.items() if uid not in self._mirror.unbound]:
-                with suppress(ApiError):
-                    current = await self._api.get(path_of("pods", pod.namespace, pod.name), Pod)
-                    if current is None or Ref.of(current) != pod or current.finished:
-                        self._waiting.forget(pod.uid)
 
     async def _wake_those_that_fit(self, waiters: list[Waiter]) -> None:
         fits: dict[Hashable, bool] = {}

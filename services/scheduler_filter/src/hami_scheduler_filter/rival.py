@@ -12,7 +12,7 @@ from hami_scheduler_filter.settings import FilterSettings
 from hami_scheduler_filter.takeover import Takeover
 from hami_sdk.core.wire import keys
 from hami_sdk.kube.api import Api, path_of
-from hami_sdk.kube.watch import Ref, Watch
+from hami_sdk.kube.watch import Ref, Watch, running
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +40,7 @@ class Rival:
         leadership.stands_aside = f"the scheduler filter has not read the Lease {name} yet"
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for watch in self._watches:
-                tasks.create_task(watch.run())
-            for watch in self._watches:
-                await watch.synced.wait()
+        async with running(self._watches):
             while True:  # at the start too, as HAMi's term may have only just ended
                 await self._outlast_terms()
                 self._renewed.clear()

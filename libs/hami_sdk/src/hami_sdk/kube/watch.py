@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import random
-from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -158,3 +159,14 @@ class Watch(Generic[T]):
                 self._drop(before)
             self._known[key] = Ref(meta.namespace, meta.name, meta.uid)
         self._put(item)
+
+
+@asynccontextmanager
+async def running(watches: Sequence[Watch[Any]]) -> AsyncIterator[None]:
+    """Enters once each has listed. They run on until the task is cancelled."""
+    async with asyncio.TaskGroup() as tasks:
+        for watch in watches:
+            tasks.create_task(watch.run())
+        for watch in watches:
+            await watch.synced.wait()
+        yield

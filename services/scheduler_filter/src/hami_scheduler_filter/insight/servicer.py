@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from hami_scheduler_filter.mirror import Mirror
 from hami_sdk.kube.api import ApiError
 from hami_sdk.proto import insight_pb2 as pb
 from hami_sdk.runtime import rpc
-from hami_sdk.runtime.insight_client import CALLS, STATUS_CODES, Call, DirectInsight, Reply, Unreachable
+from hami_sdk.runtime.insight_client import CALLS, STATUS_CODES, Call, Reply, Unreachable
 from hami_sdk.runtime.measures import CallTimes
 
 _MOST_AT_ONCE = 32  # for each user
@@ -23,17 +22,8 @@ _SECONDS = 45  # less than callers wait
 
 
 class Servicer:
-    def __init__(
-        self,
-        answers: Answers,
-        mirror: Mirror,
-        leadership: Leadership,
-        times: CallTimes,
-        connect: Callable[[str], grpc.aio.Channel],
-    ) -> None:
-        self._answers, self._mirror, self._leadership = answers, mirror, leadership
-        self._times, self._connect = times, connect
-        self._leader: DirectInsight | None = None
+    def __init__(self, answers: Answers, mirror: Mirror, leadership: Leadership, times: CallTimes) -> None:
+        self._answers, self._mirror, self._leadership, self._times = answers, mirror, leadership, times
         self._answering: Counter[str] = Counter()
 
     async def answer(self, call: Call[Reply], request: Any) -> Reply:
@@ -51,13 +41,10 @@ class Servicer:
             self._answering -= user
 
     async def _route(self, call: Call[Reply], request: Any) -> Reply:
-        address = self._leadership.leader_address
-        if address and not (request.inquiry.local or self._leadership.in_office):
-            if self._leader is None or self._leader.address != address:
-                self._leader = DirectInsight(self._connect(address), address)
+        if (leader := self._leadership.leader) and not request.inquiry.local:
             request.inquiry.local = True
             with suppress(Unreachable):
-                return await self._leader.send(call, request)
+                return await leader.insight.send(call, request)
         if not self._mirror.filled.is_set():
             raise ApiError(503, "the filter is still reading the cluster")
         reply: Reply = await getattr(self._answers, call.method)(request)

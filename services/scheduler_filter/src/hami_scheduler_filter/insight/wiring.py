@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from functools import partial
 
 import aiohttp
 import grpc
@@ -20,7 +19,6 @@ from hami_sdk.core.explain.trials import World
 from hami_sdk.core.objects import Pod
 from hami_sdk.kube.api import Api
 from hami_sdk.kube.events import Events
-from hami_sdk.runtime import rpc
 from hami_sdk.runtime.measures import CallTimes
 from hami_sdk.runtime.service import Service
 
@@ -50,7 +48,7 @@ async def start_insight(
     session = await service.resources.enter_async_context(aiohttp.ClientSession())
     meters = Meters(api, session, pace, settings.node_agent_namespace, settings.node_agent_selector)
     answers = Answers(api, world, replica, journal, remedies.lines, meters, rights, pace)
-    servicer = Servicer(answers, mirror, replica.leadership, times, partial(rpc.connect, mtls=service.mtls))
+    servicer = Servicer(answers, mirror, replica.leadership, times)
     if settings.insight_bind:
         if not (settings.insight_cert_file and settings.insight_key_file):
             raise ConfigError("--insight-bind needs --insight-cert-file and --insight-key-file")

@@ -37,7 +37,6 @@ class Census:
     def __init__(self, ledger: Ledger, vendors: Vendors) -> None:
         self._ledger, self._vendors = ledger, vendors
         self.hosts, self.mix = Hosts(), Mix()
-        self.expected: set[str] = set()  # the UIDs of pods that count although they are not bound
         self._appraisals: dict[str, Appraisal] = {}  # by family; made only once a pod asks for the policy
 
     def put_node(self, node: Node) -> None:
@@ -50,7 +49,6 @@ class Census:
     def observe(self, pod: Pod) -> None:
         """A bound pod of any scheduler, after the ledger has its charge."""
         uid, host = pod.metadata.uid, _or_nothing(host_request, pod)
-        self.expected.discard(uid)
         self.hosts.book(uid, pod.spec.node_name, host)
         if uid in self._ledger.charges and uid not in self.mix:
             with suppress(ErrInvalidDeviceRequest):
@@ -59,18 +57,15 @@ class Census:
     def expect(self, uid: str, demand: Demand, node: str = "") -> None:
         """A pod that waits, or has been given a node. Other policies' pods count once bound or turned away."""
         if demand.policy.least_waste:
-            self.expected.add(uid)
             self.hosts.book(uid, node, demand.host)
             self.mix.add(uid, demand, demand.host)
 
     def turned_away(self, uid: str, pod: Pod, demand: Demand) -> None:
         """Room that a waiting pod cannot use is stranded, whatever its policy."""
         if uid not in self.mix:
-            self.expected.add(uid)
             self.mix.add(uid, demand, _or_nothing(host_request, pod))
 
     def forget(self, uid: str) -> None:
-        self.expected.discard(uid)
         self.hosts.book(uid, "")
         self.mix.remove(uid)
 
