@@ -20,7 +20,7 @@ from hami_sdk.kube.outbox import Outbox
 from hami_sdk.proto.scheduler_pb2 import FilterReply
 from hami_sdk.runtime.measures import CallTimes
 from hami_sdk.runtime.scheduler_client import Refused, Unanswered
-from tests.support.virtual_time import Process
+from tests.support.virtual_time import Process, news_after, settle
 
 VENDORS = Vendors(DeviceConfig(nvidia=NvidiaSection()))
 _TIMES = CallTimes(CollectorRegistry())
@@ -34,7 +34,7 @@ def _settings(**flags):
 class Actor(Process):
     def __init__(self, world, name):
         super().__init__(name)
-        self.world, self.clock_offset = world, 0
+        self.world, self.clock_offset, self.tick = world, 0, world.tick
         self.link, self.outbox = world.link_for(self), Outbox()
         self.events = Events(self.link, self.outbox, "hami-scheduler", self.now)
         self.keep_running(self.outbox.run())
@@ -79,10 +79,11 @@ async def remote_call(world, actor, work, seconds):
     task.add_done_callback(
         lambda done: done.cancelled() or isinstance(done.exception(), HamiError) or world.note_crash(done)
     )
-    for _ in range(int(seconds * 2)):
-        await asyncio.wait([task], timeout=0.5)
-        if task.done() or not actor.alive:
-            break
+    over = news_after(seconds)
+    wake = partial(settle, over)
+    task.add_done_callback(wake), actor.death.add_done_callback(wake)
+    await over
+    actor.death.remove_done_callback(wake)
     if not task.done() or not actor.alive or world.loses_reply():
         if world.rng.random() < 0.5:  # gRPC cancels its handlers; aiohttp does not
             task.cancel()

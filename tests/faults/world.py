@@ -30,6 +30,7 @@ def key_of(item):
 
 class World:
     now = staticmethod(wall_clock)
+    tick = 0  # of the services' timers
 
     def __init__(self, seed=0, **filter_flags):
         self.rng, self.filter_flags = random.Random(seed), filter_flags

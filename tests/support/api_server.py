@@ -7,25 +7,28 @@ It has what the books rely on: versions, preconditions, paged lists, watches, Bi
 import asyncio
 import copy
 import itertools
-import json
+from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlsplit
+
+import msgspec
 
 from hami_sdk.core.wire.lock import rfc3339
 from hami_sdk.kube.api import Api, ApiError
-from tests.support.virtual_time import outside, wall_clock
+from tests.support.virtual_time import news_after, outside, wall_clock
 
 _KINDS = ("pods", "nodes", "resourcequotas", "leases", "events", "poddisruptionbudgets")
 
 
 def _merged(old, patch):
     if not isinstance(patch, dict):
-        return copy.deepcopy(patch)
+        return copy.deepcopy(patch) if isinstance(patch, list) else patch
     new = dict(old) if isinstance(old, dict) else {}
     for key, value in patch.items():
         new[key] = _merged(new.get(key), value)
     return {key: value for key, value in new.items() if value is not None}
 
 
+@lru_cache(1024)
 def _parse(url):
     parts = urlsplit(url)
     words = parts.path.split("/")[3 if parts.path.startswith("/api/") else 4 :]
@@ -200,14 +203,14 @@ class Link(Api):
 
         def land():
             try:
-                outcome.append(json.dumps(self.server.handle(method, path, body)).encode())
+                outcome.append(msgspec.json.encode(self.server.handle(method, path, body)))
             except ApiError as error:
                 outcome.append(error)
             self.applied(method, path)
 
         if lands_after is not None:
             outside(lands_after, land)
-        await asyncio.sleep(heard_after or 5)
+        await news_after(heard_after or 5)
         if heard_after is None or not outcome:
             raise ApiError(0, "no answer from the API server")
         if isinstance(outcome[0], ApiError):
@@ -217,4 +220,4 @@ class Link(Api):
     async def stream(self, path, seconds):
         async for event in self.server.watch(path):
             await self.hiccup()
-            yield json.dumps(event).encode()
+            yield msgspec.json.encode(event)

@@ -2,75 +2,127 @@
 
 import asyncio
 import contextvars
+import heapq
 import inspect
-import selectors
+import itertools
+import math
+from collections import deque
 
 _PROCESS = contextvars.ContextVar("process", default=None)
+_NOWHERE = contextvars.Context()
 EPOCH = 1_800_000_000
 
 
-class _Selector(selectors.SelectSelector):
-    now = 0.0
+class _Step:
+    __slots__ = ("args", "callback", "context")
 
-    def select(self, timeout=None):
-        assert timeout is not None, "everything is waiting, and nothing is due"
-        self.now += timeout
-        return []
+    def __init__(self, callback, args, context):
+        self.callback, self.args = callback, args
+        self.context = contextvars.copy_context() if context is None else context
+
+    def cancel(self):
+        self.callback = None
 
 
-class _Loop(asyncio.SelectorEventLoop):
+class _Loop(asyncio.AbstractEventLoop):
+    """It has no I/O, which makes a step several times cheaper than on asyncio's own loop."""
+
     def __init__(self):
-        self._clock = _Selector()
-        super().__init__(self._clock)
-        self.processes, self.ending = [], False
+        self.now, self.ready, self.tasks, self.processes = 0.0, deque(), {}, []
+        self._timers, self._order = [], itertools.count()
 
     def time(self):
-        return self._clock.now
+        return self.now
+
+    def get_debug(self):
+        return False
+
+    def call_exception_handler(self, context):
+        """It only hears of results that nobody asked for. A failure in a callback ends the run."""
+
+    def create_future(self):
+        return asyncio.Future(loop=self)
+
+    def create_task(self, work, **options):
+        self.tasks[task := asyncio.Task(work, loop=self, **options)] = None
+        task.add_done_callback(self.tasks.pop, context=_NOWHERE)
+        return task
 
     def call_soon(self, callback, *args, context=None):
-        return super().call_soon(self._step, callback, args, context=context)
+        self.ready.append(step := _Step(callback, args, context))
+        return step
+
+    def call_later(self, delay, callback, *args, context=None):
+        return self.call_at(self.now + delay, callback, *args, context=context)
 
     def call_at(self, when, callback, *args, context=None):
-        return super().call_at(when, self._step, callback, args, context=context)
+        step = _Step(callback, args, context)
+        if (process := step.context.get(_PROCESS)) and process.tick:
+            when = math.ceil((when - process.born) / process.tick) * process.tick + process.born + 1e-9
+        heapq.heappush(self._timers, (when, next(self._order), step))
+        return step
 
-    def _step(self, callback, args):
-        if (process := _PROCESS.get()) and not (process.running or self.ending):
-            process.backlog.append((callback, args, contextvars.copy_context()))
-        else:
-            callback(*args)
+    def run_until(self, is_over):
+        ready, timers = self.ready, self._timers
+        while not is_over():
+            if not ready:
+                assert timers, "everything is waiting, and nothing is due"
+                self.now = max(self.now, timers[0][0])
+                while timers and timers[0][0] <= self.now:
+                    ready.append(heapq.heappop(timers)[2])
+            for _ in range(len(ready)):
+                if (step := ready.popleft()).callback is None:
+                    continue
+                if (process := step.context.get(_PROCESS)) is None or process.running:
+                    step.context.run(step.callback, *step.args)
+                else:
+                    process.backlog.append(step)
 
 
 class Process:
     """The tasks that `spawn` starts, and all that they start. A killed one runs no clean-up, as after SIGKILL."""
 
     def __init__(self, name):
+        loop = asyncio.get_running_loop()
         self.name, self.running, self.alive, self.backlog = name, True, True, []
-        self._tasks = set()
-        asyncio.get_running_loop().processes.append(self)
+        self.tick, self.born = 0, loop.time()  # with a tick its timers fire that seldom, as on a starved machine
+        self.death = loop.create_future()
+        loop.processes.append(self)
 
     def spawn(self, work):
         context = contextvars.copy_context()
         context.run(_PROCESS.set, self)
-        self._tasks.add(task := asyncio.create_task(work, context=context))
-        task.add_done_callback(self._tasks.discard)
-        return task
+        return asyncio.create_task(work, context=context)
 
     def pause(self):
         self.running = False
 
     def resume(self):
-        self.running = self.alive
-        backlog, self.backlog = (self.backlog, []) if self.running else ([], self.backlog)
-        for callback, args, context in backlog:
-            asyncio.get_running_loop().call_soon(callback, *args, context=context)
+        if self.alive:
+            asyncio.get_running_loop().ready.extend(self.backlog)
+            self.running, self.backlog = True, []
 
     def kill(self):
+        if self.alive:
+            self.death.set_result(None)
         self.running = self.alive = False
 
 
 def outside(delay, callback, *args):
     """Runs it later in no process, as the network and the API server go on whatever happens to a caller."""
-    asyncio.get_running_loop().call_later(delay, callback, *args, context=contextvars.Context())
+    return asyncio.get_running_loop().call_later(delay, callback, *args, context=_NOWHERE)
+
+
+def news_after(delay):
+    """Something to await that comes from outside, and so does not wait for the process's tick."""
+    news = asyncio.get_running_loop().create_future()
+    outside(delay, settle, news)
+    return news
+
+
+def settle(news, *_):
+    if not news.done():
+        news.set_result(None)
 
 
 def wall_clock():
@@ -78,16 +130,15 @@ def wall_clock():
 
 
 def run(work):
-    with asyncio.Runner(loop_factory=_Loop) as runner:
-        loop, failures = runner.get_loop(), []
-        loop.set_exception_handler(lambda _, context: "handle" in context and failures.append(context["exception"]))
+    asyncio._set_running_loop(loop := _Loop())
+    try:
+        loop.run_until((main := loop.create_task(work)).done)
+        return main.result()
+    finally:
         try:
-            result = runner.run(work)
-            for failure in failures:  # in a callback, where nothing else would notice
-                raise failure
-            return result
+            _end_all(loop)
         finally:
-            runner.run(_end_all(loop))
+            asyncio._set_running_loop(None)
 
 
 def simulated(test):
@@ -100,12 +151,11 @@ def simulated(test):
     return plain
 
 
-async def _end_all(loop):
-    loop.ending = True
+def _end_all(loop):
     for process in loop.processes:
         process.alive = True
         process.resume()
-    while others := asyncio.all_tasks() - {asyncio.current_task()}:
-        for task in others:
+    while loop.tasks:
+        for task in loop.tasks:
             task.cancel()
-        await asyncio.sleep(0)
+        loop.run_until(lambda: not loop.ready)
