@@ -11,7 +11,7 @@ from typing import IO
 from hami_lab.errors import LabError
 from hami_lab.process import DIE_WITH_PARENT, clean_environment, end
 
-KUBERNETES = "1.34.3"
+KUBERNETES = os.environ.get("HAMI_LAB_KUBERNETES") or "1.34.3"  # any that conda-forge has
 _ETCD = "3.4.16"
 _HELM = "4.2.0"
 _PACKAGES = (
