@@ -53,12 +53,17 @@ class SecurityContext(Model):
     privileged: bool | None = None
 
 
+class RestartRule(Model):
+    action: str = ""
+
+
 class Container(Model):
     name: str = ""
     resources: Resources = field(default_factory=Resources)
     env: list[EnvVar] = []
     volume_mounts: list[Named] = []
     restart_policy: str = ""
+    restart_policy_rules: list[RestartRule] = []
     security_context: SecurityContext | None = None
 
     def amount(self, resource: str) -> Quantity | None:
@@ -126,6 +131,12 @@ class Pod(Object):
     def containers(self) -> list[Container]:
         """Init containers, then app containers. An index in this list is the container's *position*."""
         return self.spec.init_containers + self.spec.containers
+
+    @property
+    def may_rerun_inits(self) -> bool:
+        """They run again when its sandbox is recreated, and when a container's rule restarts the whole pod."""
+        actions = (rule.action for container in self.containers for rule in container.restart_policy_rules)
+        return self.spec.restart_policy != "Never" or "RestartAllContainers" in actions
 
     @property
     def finished(self) -> bool:
