@@ -28,6 +28,12 @@ def test_cards_are_scaled_filtered_and_listed_under_hamis_ids(nvml, tmp_path):
     assert [(use.memory_used_bytes, use.busy_percent) for use in scan.usage] == [(5 * 2**20, 40)] * 4
 
 
+def test_mps_mode_shares_cards_as_hami_core_does_and_says_so(nvml, tmp_path):
+    (notice,) = (driver := make_driver(tmp_path, operatingmode="mps")).scan(EMPTY).notices
+    assert "exactly as hami-core" in notice.message
+    assert driver.allocate(tenant("p", "GPU-a"), EMPTY).reply.envs["CUDA_DEVICE_MEMORY_LIMIT_0"] == "1000m"
+
+
 def test_the_numa_node_comes_from_sysfs(nvml, tmp_path):
     for address, node in ("ffff:3a:00.0", "1\n"), ("ffff:3b:00.0", "-1\n"):
         (tmp_path / address).mkdir()

@@ -1,6 +1,8 @@
 """Instances that the plugin makes for grants, and those that the operator made."""
 
 import json
+import sys
+from subprocess import CompletedProcess
 
 import pytest
 from msgspec.structs import replace
@@ -59,7 +61,8 @@ def test_a_card_that_cannot_have_mig_yet_says_why(nvml, tmp_path):
 
 
 def test_profiles_are_found_by_the_longest_model_and_their_full_name(nvml, tmp_path):
-    assert allowed_names(DEFAULT_CONFIG.nvidia.mig_profile_allowlist, "NVIDIA H200 NVL")[0] == "1g.18gb"
+    for model, smallest in ("NVIDIA H200 NVL", "1g.18gb"), ("NVIDIA H100 80GB HBM3", "1g.10gb"):
+        assert allowed_names(DEFAULT_CONFIG.nvidia.mig_profile_allowlist, model)[0] == smallest
     allowance = MigAllowance(models=("A100",), profiles=("1g.10gb", "7g.39gb", "4g.20gb"))
     nvidia = replace(DEFAULT_CONFIG.nvidia, mig_profile_allowlist=(allowance,))
     card = offer(make_driver(tmp_path, nvidia=nvidia, operatingmode="mig")).cards[0]
@@ -73,6 +76,7 @@ def test_instances_live_exactly_as_long_as_their_pod(nvml, driver):
     entry = json.loads(pod.pod.metadata.annotations[MIG_ALLOCATIONS])[1]
     assert (entry["migUUID"], entry["gpuInstanceID"], entry["computeInstanceID"]) == ("MIG-GPU-a-19-6", 7, 0)
     assert served(driver, pod, view(pod)) == reply
+    pod.pod.metadata.deletion_timestamp = "2027-01-01T00:00:00Z"  # its containers run on
     driver.tidy(view(pod))
     assert card.layout() == [("1g.5gb", 6), ("2g.10gb", 0)]
     driver.tidy(EMPTY)
@@ -104,6 +108,32 @@ def test_an_unreadable_record_protects_its_own_card_only(nvml, driver):
     pods[0].pod.metadata.annotations[MIG_ALLOCATIONS] = '[{"gpuUUID":"GPU-a"'
     driver.tidy(view(pods[0]))
     assert [card.layout() for card in nvml.cards[:2]] == [[("1g.5gb", 0)], []]
+    served(driver, neighbour := holder("r", ("1g.5gb", 6, 1)), view(pods[0], neighbour))
+    assert nvml.cards[0].layout() == [("1g.5gb", 0), ("1g.5gb", 6)]
+
+
+def test_a_pod_whose_instance_is_not_made_yet_holds_up_neither_reclaiming_nor_other_pods(nvml, driver):
+    waiting, gone, new = (holder(f"p{start}", ("1g.5gb", start, 1)) for start in range(3))
+    served(driver, gone, view(waiting, gone))
+    served(driver, new, view(waiting, new))
+    assert nvml.cards[0].layout() == [("1g.5gb", 2)]
+
+
+def test_a_new_instance_is_named_by_uuid_and_is_in_the_cdi_spec(nvml, tmp_path, monkeypatch):
+    def generate(command, **_):
+        names = [instance.uuid for instance in nvml.cards[0].instances]
+        return CompletedProcess(command, 0, json.dumps({"devices": [{"name": name} for name in names]}))
+
+    monkeypatch.setattr("subprocess.run", generate)  # as nvidia-ctk describes what exists when it runs
+    cdi = ["--device-list-strategy=envvar,cdi-cri", f"--nvidia-ctk={sys.executable}", f"--cdi-folder={tmp_path}/cdi"]
+    health(driver := make_driver(tmp_path, *cdi, "--device-id-strategy=index", operatingmode="mig"))
+    pods = [holder(f"p{start}", ("1g.5gb", start, 1)) for start in range(2)]
+    for start, pod in enumerate(pods):
+        reply, uuid = served(driver, pod, view(*pods)), f"MIG-GPU-a-19-{start}"
+        assert reply.envs["NVIDIA_VISIBLE_DEVICES"] == uuid
+        assert [device.name for device in reply.cdi_devices] == [f"k8s.device-plugin.nvidia.com/gpu={uuid}"]
+        (spec,) = (tmp_path / "cdi").iterdir()
+        assert {"name": uuid} in json.loads(spec.read_text())["devices"]
 
 
 def test_a_restart_keeps_instances_and_a_reboot_brings_them_back(nvml, driver, tmp_path):

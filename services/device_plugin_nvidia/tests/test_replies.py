@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from hami_sdk.core.errors import HamiError
 from hami_sdk.core.objects import EnvVar
 from services.device_plugin_nvidia.tests.nvidia_bench import EMPTY, make_driver, offer, tenant
 
@@ -70,6 +71,16 @@ def test_an_upgrade_leaves_a_running_job_its_library(tmp_path):
 def test_without_the_limiter_no_slices_are_offered(tmp_path, flag, cause):
     scan = make_driver(tmp_path, flag.format(tmp_path)).scan(EMPTY)
     assert scan.offers[0].withheld and cause in scan.notices[0].message
+
+
+def test_a_limiter_that_has_vanished_is_put_back_for_a_container_or_that_container_fails(tmp_path):
+    offer(driver := make_driver(tmp_path))
+    (library := tmp_path / "vgpu" / "libvgpu.so").unlink()
+    driver.allocate(tenant("p", "GPU-a"), EMPTY)
+    library.unlink()  # so it was there again
+    (tmp_path / "image" / "libvgpu.so.v2.10.0").unlink()
+    with pytest.raises(HamiError, match="image"):
+        driver.allocate(tenant("q", "GPU-a"), EMPTY)
 
 
 def test_a_container_that_turns_control_off_gets_no_preload(tmp_path):

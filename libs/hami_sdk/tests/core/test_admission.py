@@ -49,6 +49,21 @@ def test_an_ascend_container_is_not_hidden_from_its_own_chip_by_the_others():
     assert environments(new) == [{"NVIDIA_VISIBLE_DEVICES": "none"}]
 
 
+def test_each_variable_is_set_once_however_many_chips_there_are_and_however_often_the_webhook_runs():
+    new = pod(gpu(1, 3000) | {"nvidia.com/priority": 1}, {})
+    admitted(new, STRICT)
+    assert admitted(new, STRICT).patch == []
+    assert [sorted(variable.name for variable in container.env) for container in new.containers] == [
+        ["ASCEND_VISIBLE_DEVICES", "CUDA_TASK_PRIORITY", "GPU_CORE_UTILIZATION_POLICY"],
+        ["ASCEND_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"],
+    ]
+
+
+@pytest.mark.parametrize("off", [gpu(0), gpu(0, 3000), {"aws.amazon.com/neuroncore": 0}])
+def test_a_count_of_zero_gets_the_same_changes_as_any_cpu_container(off):
+    assert admitted(pod(off), STRICT) == admitted(pod({"cpu": 1}), STRICT)
+
+
 def test_a_container_that_asked_for_nothing_cannot_ask_its_runtime_for_all_cards():
     new = pod(setting(gpu(0), "NVIDIA_VISIBLE_DEVICES", "all"), schedulerName="default-scheduler")
     assert admitted(new, STRICT).demand is None
@@ -120,6 +135,7 @@ def test_whole_cards_and_trusted_namespaces_may_turn_the_limiter_off():
         ),
         (gpu(1, cores=150), "nvidia.com/gpucores: 150, which must be a whole number from 0 to 100"),
         (gpu(1, percent=101), "nvidia.com/gpumem-percentage: 101, which must be a whole number from 0 to 100"),
+        (gpu(1, cores=2**32 + 50), "nvidia.com/gpucores: 4294967346, which must be a whole number from 0 to 100"),
         ({"hygon.com/dcumem": 2000}, "hygon.com/dcumem: 2000, which needs hygon.com/dcunum beside it"),
     ],
 )
@@ -127,6 +143,13 @@ def test_an_invalid_request_is_refused_with_container_resource_value_and_range(l
     with pytest.raises(ErrInvalidDeviceRequest) as refusal:
         admitted(pod({}, limits))
     assert str(refusal.value) == f"ErrInvalidDeviceRequest: container 'app1' asks for {message}"
+
+
+def test_memory_is_bounded_after_its_factor():
+    vendors = Vendors(replace(CONFIG, nvidia=replace(CONFIG.nvidia, memory_factor=1024)))
+    assert admitted(pod(gpu(1, 2**21 - 1)), vendors).demand
+    with pytest.raises(ErrInvalidDeviceRequest, match=r"from 0 to 2097151$"):
+        admitted(pod(gpu(1, 2**21)), vendors)
 
 
 def test_a_pod_with_very_many_device_containers_is_refused():

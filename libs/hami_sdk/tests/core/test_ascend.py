@@ -7,7 +7,7 @@ from hami_sdk.core.errors import ErrInvalidDeviceRequest
 from hami_sdk.core.vendors.registry import Vendors
 from tests.support.backends import BACKENDS, CONFIG
 from tests.support.books import Books
-from tests.support.builders import inventory, node_json
+from tests.support.builders import inventory, node_json, pod
 
 SOFT = {"huawei.com/vnpu-mode": "hami-core"}
 npu = BACKENDS["Ascend910B3"].limits
@@ -55,6 +55,8 @@ def test_a_memory_factor_applies_before_rounding():
     books = Books(ascend_node(), vendors=configured("Ascend910B3", memory_factor=10))
     assert books.run(npu(1, 1000)).containers[0].amount("huawei.com/Ascend910B3-memory") == "1638"
     assert books.used("n1-0") == (1, 16384, 0)
+    books.run(npu(1, 1000), webhook=False)
+    assert books.used("n1-0") == (2, 2 * 16384, 0)
 
 
 @pytest.mark.parametrize(("budget", "fourth_fits"), [(150, True), (100, False), (20, False)])
@@ -79,6 +81,18 @@ def test_a_tenant_of_100_cores_stays_alone_whatever_follows():
     books.end(alone)
     books.run(npu(1, 1000))
     assert books.why(npu(1, 1000, 100), annotations=SOFT) == "1/1 ExclusiveDeviceAllocateConflict"
+
+
+def test_a_tenant_of_100_cores_is_exclusive_even_if_hami_gave_it_company_but_two_of_50_are_not():
+    def with_tenants(*cores):
+        books = Books(ascend_node(budget=150))
+        for each in cores:
+            grant = {"hami.io/Ascend910B3-devices-allocated": f"n1-0,Ascend910B3,1000,{each}:;"}
+            books.observe(pod(npu(1), annotations=grant, nodeName="n1"))
+        return books
+
+    assert with_tenants(100, 0).why(npu(1, 1000, 50), annotations=SOFT) == "1/1 ExclusiveDeviceAllocateConflict"
+    assert with_tenants(50, 50).cards(npu(1, 1000, 50), annotations=SOFT) == [0]
 
 
 def test_a_soft_pod_needs_a_node_that_allows_it():

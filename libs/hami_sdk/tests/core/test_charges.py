@@ -51,6 +51,12 @@ def test_a_grant_is_charged_as_written_whatever_the_spec_or_config_now_says(limi
     assert charged(bound("n1-0,NVIDIA,3000,100:;", limits)) == (1, 3000, 100)
 
 
+def test_a_pod_is_charged_on_the_node_that_it_is_bound_to_whatever_its_annotations_name():
+    running = bound("n1-0,NVIDIA,3000,0:;", gpu())
+    running.metadata.annotations["hami.io/vgpu-node"] = "elsewhere"
+    assert charged(running) == (1, 3000, 0)
+
+
 def test_a_terminating_pod_is_still_charged():
     running = bound("n1-0,NVIDIA,3000,0:;", gpu())
     running.metadata.deletion_timestamp = "2027-01-01T00:00:00Z"
@@ -91,6 +97,25 @@ def test_a_corrupt_inventory_replaces_the_old_one_and_costs_only_its_node(invent
     books.ledger.put_node(nvidia_node(annotations={"hami.io/node-nvidia-register": inventory}))
     assert cause in books.why(gpu(), nodes=["n1"])
     assert books.run(gpu()).spec.node_name == "n2"
+
+
+@pytest.mark.parametrize("left", [{}, {"hami.io/node-nvidia-register": ""}, {"hami.io/node-nvidia-register": "[]"}])
+def test_a_node_whose_inventory_is_removed_or_emptied_takes_nothing_until_it_is_back(left):
+    books, bare = Books(nvidia_node()), nvidia_node()
+    bare.metadata.annotations = left
+    books.ledger.put_node(bare)
+    assert books.why(gpu(1, 1)) == "node unregistered"
+    books.ledger.put_node(nvidia_node())
+    assert books.cards(gpu(1, 1)) == [0]
+
+
+@pytest.mark.parametrize("nothing", [{"count": 0}, {"devmem": 0}, {"count": 0, "devmem": 0, "devcore": 0}])
+@pytest.mark.parametrize("policy", ["binpack", "spread"])
+def test_a_card_with_no_capacity_is_skipped(nothing, policy):
+    books = Books(nvidia_node(cards=[nothing, {}, nothing]), nvidia_node("n0", cards=[nothing]))
+    annotations = {"hami.io/node-scheduler-policy": policy, "hami.io/gpu-scheduler-policy": policy}
+    for limits in gpu(1, 1), gpu(percent=10):
+        assert books.cards(limits, annotations=annotations) == [1]
 
 
 def test_a_node_whose_plugin_is_down_takes_nothing_and_keeps_its_charges_for_its_return():

@@ -45,3 +45,11 @@ def test_a_check_fails_only_the_card_that_it_is_about(check, limits, annotations
     odd, plain = node.cards["NVIDIA"]
     assert (bool(check.fails(odd, ask)), bool(check.fails(plain, ask))) == (True, False)
     assert np.broadcast_to(check.fails(table, ask), table.listed.shape)[:, node.row].tolist() == [True, False]
+
+
+def test_a_bug_in_a_check_is_an_error_and_never_a_reason_for_refusing_a_card(monkeypatch):
+    books = Books(nvidia_node())
+    broken = checks.short_of_memory._replace(fails=lambda cards, ask: 1 / 0)
+    monkeypatch.setattr(books.vendors.by_word["NVIDIA"], "checks", (broken,))
+    with pytest.raises(ZeroDivisionError):
+        books.why(gpu())

@@ -18,6 +18,12 @@ def test_the_defaults_survive_being_written_and_read():
     assert parse_device_config(yaml.safe_dump(msgspec.to_builtins(DEFAULT_CONFIG)).encode()) == DEFAULT_CONFIG
 
 
+def test_a_key_that_is_left_out_has_the_charts_default():
+    nvidia = parse_device_config(b"nvidia: {}").nvidia
+    assert (nvidia.device_split_count, nvidia.lib_cuda_log_level) == (10, 1)
+    assert (nvidia.device_memory_scaling, nvidia.device_core_scaling) == (1, 1)
+
+
 def test_only_vendors_with_a_section_are_on_and_ascend_needs_its_flag_too():
     text = f"hygon: {{}}\nvnpus: {{configs: [{CHIP}]}}"
     assert (words(text), words(text, ascend=True)) == (["DCU"], ["DCU", "Ascend910B3"])
@@ -46,6 +52,7 @@ def test_ascend_core_scaling_is_taken():
         ("nvidia: {knownMigGeometries: []}", "knownMigGeometries"),
         ("nvidia: {defaultCores: 150}", "defaultCores"),
         ("nvidia: {deviceCoreScaling: .nan}", "deviceCoreScaling"),
+        ("nvidia: {deviceCoreScaling: -1}", "deviceCoreScaling"),
         ("nvidia: {deviceMemoryScaling: 0}", "deviceMemoryScaling"),
         ("nvidia: {gpuCorePolicy: forced}", "gpuCorePolicy"),
         ("nvidia: {migProfileAllowlist: [{models: [A30], profiles: [big]}]}", "profiles"),

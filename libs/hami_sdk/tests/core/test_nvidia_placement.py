@@ -7,7 +7,7 @@ from hami_sdk.core.errors import ErrInvalidDeviceRequest
 from hami_sdk.core.vendors.registry import Vendors
 from tests.support.backends import CONFIG
 from tests.support.books import Books
-from tests.support.builders import gpu, nvidia_node, sidecar
+from tests.support.builders import gpu, nvidia_node, quota, sidecar
 
 GRANT = "hami.io/vgpu-devices-allocated"
 NUMA_BIND = {"nvidia.com/numa-bind": "true"}
@@ -97,6 +97,11 @@ def test_the_card_score_includes_the_request_so_binpack_prefers_the_smaller_of_t
     assert books.cards(gpu(1, 8000), annotations=policy("binpack")) == [0]
 
 
+def test_equal_cards_go_by_highest_index_then_listed_last_afresh_for_each_container():
+    cards = [{"index": 1}, {"index": 5}, {"index": 5}, {"index": 0}]
+    assert Books(nvidia_node(cards=cards)).cards(*[gpu(1, 1)] * 5) == [2, 1, 0, 3, 2]
+
+
 def test_node_policies_with_ties_going_to_the_lowest_name():
     books = Books(*(nvidia_node(name, cards=2) for name in ("c", "b", "a")))
     books.hold("b-0", 20480, 60)
@@ -153,12 +158,22 @@ def test_a_node_with_chunks_rounds_shares_up_to_at_most_the_card():
     assert Books(nvidia_node(memory=10000, custominfo={"memoryFactor": 4096})).why(gpu(1, 10001))
 
 
-def linked(scores, cards):
+def test_a_quota_counts_whole_chunks():
+    books = Books(nvidia_node(custominfo={"memoryFactor": 4096}), quotas=[quota({"nvidia.com/gpumem": 8000})])
+    books.run(gpu(1, 1))
+    assert books.why(gpu(1, 1)) == "1/1 ResourceQuotaNotFit"
+
+
+def linked_node(scores, cards):
     links = [
         {"uuid": f"n1-{a}", "score": {f"n1-{b}": scores.get((min(a, b), max(a, b)), 0) for b in range(len(cards))}}
         for a in range(len(cards))
     ]
-    return Books(nvidia_node(cards=cards, annotations={"hami.io/node-nvidia-score": json.dumps(links)}))
+    return nvidia_node(cards=cards, annotations={"hami.io/node-nvidia-score": json.dumps(links)})
+
+
+def linked(scores, cards, **more):
+    return Books(linked_node(scores, cards), **more)
 
 
 LINKS = {(0, 1): 1230, (0, 2): 20, (0, 3): 10, (1, 2): 20, (1, 3): 10, (2, 3): 430}
@@ -167,6 +182,21 @@ LINKS = {(0, 1): 1230, (0, 2): 20, (0, 3): 10, (1, 2): 20, (1, 3): 10, (2, 3): 4
 @pytest.mark.parametrize(("count", "indexes"), [(1, [3]), (2, [0, 1]), (3, [0, 1, 2])])
 def test_topology_takes_the_best_linked_cards_or_the_one_worst_linked(count, indexes):
     assert sorted(linked(LINKS, [{}] * 4).cards(gpu(count, 1), annotations=policy("topology-aware"))) == indexes
+
+
+@pytest.mark.parametrize("words", ["topology-aware", "binpack,topology-aware"])
+def test_topology_alone_or_in_a_list_charges_a_quota_only_for_the_chosen_cards(words):
+    books = linked(LINKS, [{}] * 4, quotas=[quota({"nvidia.com/gpumem": 2000})])
+    assert sorted(books.cards(gpu(2, 1000), annotations=policy(words))) == [0, 1]
+
+
+def test_a_change_of_link_scores_alone_counts_at_once():
+    books = linked(LINKS, [{}] * 4)
+    for pair in (0, 1), (1, 2), (0, 3):
+        books.ledger.put_node(linked_node({pair: 1000}, [{}] * 4))
+        bound = books.run(gpu(2, 1), annotations=policy("topology-aware"))
+        assert sorted(books.indexes(bound)) == list(pair)
+        books.end(bound)
 
 
 def test_topology_with_numa_binding_compares_all_numa_nodes():

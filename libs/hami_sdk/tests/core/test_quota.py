@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from tests.support.books import Books
@@ -41,8 +43,23 @@ def test_an_init_container_counts_once_on_a_shared_card_and_twice_on_two():
     assert "1/2 ResourceQuotaNotFit" in apart.why(gpu(1, 3000, 50), init=[gpu(1, 4000)])
 
 
-def test_every_quota_holds_and_deleting_the_larger_lifts_nothing():
-    books = limited(quota({MEMORY: 5000}, name="large"), quota({MEMORY: 1000}, name="small"), quota({MEMORY: "1Ei"}))
+def test_a_sidecar_counts_beside_the_app_containers():
+    books = limited(quota({MEMORY: 7999}))
+    assert excess(books, gpu(1, 4000), init=[sidecar(gpu(1, 4000))]).endswith("this pod asks for 8000")
+    assert books.why(gpu(1, 4000), init=[sidecar(gpu(1, 4000))]) == "2/2 ResourceQuotaNotFit"
+
+
+@pytest.mark.parametrize(("written", "most"), [("4Ki", 4096), ("1.5k", 1500), ("2e3", 2000)])
+def test_a_limit_is_read_exactly(written, most):
+    books = limited(quota({MEMORY: written}))
+    assert books.why(gpu(1, most + 1)) == "2/2 ResourceQuotaNotFit"
+    books.run(gpu(1, most))
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(["large", "small", "huge"])), ids="-".join)
+def test_every_quota_holds_in_any_order_and_deleting_the_larger_lifts_nothing(order):
+    limits = {"large": 5000, "small": 1000, "huge": "1Ei"}
+    books = limited(*(quota({MEMORY: limits[name]}, name=name) for name in order))
     assert books.why(gpu(1, 3000))
     books.ledger.quotas.drop("default", "large")
     assert books.why(gpu(1, 3000))

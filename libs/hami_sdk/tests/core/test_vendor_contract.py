@@ -10,7 +10,7 @@ from hami_sdk.core.pod_edit import PodEdit
 from hami_sdk.core.rules import Rules
 from tests.support.backends import BACKENDS, VENDORS
 from tests.support.books import Books
-from tests.support.builders import node_json, pod, quota, with_fields
+from tests.support.builders import as_node, node_json, pod, quota, with_fields
 
 HOST = node_json("host", {})  # where a remote GPU's pod runs
 OUT_OF_RANGE = ["-1", "500m", "2147483648", "4294967297", "1Ei", "1e19"]
@@ -96,6 +96,9 @@ def test_cordoned_cards_take_nothing(backend):
         return Books(node, HOST)
 
     assert "CardCordoned" in books_with_cordon(range(4)).why(backend.smallest())
+    books = books_with_cordon(range(4))
+    books.ledger.put_node(as_node(backend.node("a", 4)))
+    assert books.cards(backend.smallest())
     for cordoned in {0, 1}, {2, 3}:
         assert not cordoned.intersection(books_with_cordon(cordoned).cards(backend.smallest()))
 
@@ -114,6 +117,12 @@ def test_quota_holds_on_the_amounts_really_granted(backend):
             assert "ResourceQuotaNotFit" in books.why(limits, annotations=soft)
             books.ledger.quotas.put(quota({resource.name: twice}))
             books.run(limits, annotations=soft)
+
+
+@backends(lambda backend: backend.memories)
+def test_a_count_alone_is_held_to_the_quota_on_memory(backend):
+    small = quota({backend.vendor.memory.name: 1})
+    assert "ResourceQuotaNotFit" in Books(backend.node("a", 2), HOST, quotas=[small]).why(backend.limits(1))
 
 
 @backends(scored)

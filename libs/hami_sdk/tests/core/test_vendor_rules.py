@@ -96,6 +96,13 @@ def test_iluvatar_names_the_container_and_makes_several_cards_whole():
     (container,) = books.run(limits(2, 64, 50)).containers
     assert [(variable.name, variable.value) for variable in container.env] == [("SOL_CONTINER_NAME", "app0")]
     assert container.resources.requests == {"iluvatar.ai/MR-V100.vCore": "200"}
+    assert container.resources.limits["iluvatar.ai/MR-V100.vCore"] == "200"
+
+
+def test_iluvatars_quota_counts_a_total_of_cores_once():
+    books, limits = fleet("MR-V100", quotas=[quota({"iluvatar.ai/MR-V100.vCore": 200})])
+    books.run(limits(2, 64, 50))
+    assert "ResourceQuotaNotFit" in books.why(limits(1, 1, 1))
 
 
 def test_mthreads_keeps_a_pod_on_one_card():
@@ -140,6 +147,17 @@ def test_neuron_geometry_is_each_nodes_own_and_the_last_device_takes_the_remaind
     assert (on_b["hami.io/aws-neuron-devices-allocated"].count(":"), on_b["AWS_NEURON_IDS"]) == (3, "0,1,2,3,4,5")
 
 
+@pytest.mark.parametrize(("per_device", "instance"), [(4, "inf1.6xlarge"), (2, "inf2.24xlarge")])
+def test_an_odd_number_of_neuron_cores_is_granted_exactly(per_device, instance):
+    bound = Books(neuron(2, 2 * per_device, instance)).run(cores(3))
+    assert len(bound.metadata.annotations["AWS_NEURON_IDS"].split(",")) == 3
+
+
+def test_several_neuron_devices_honour_the_id_lists():
+    books, denied = Books(neuron(4, 8, "inf2.24xlarge")), {"aws.amazon.com/nouse-neuron-uuid": "n1-AWSNeuron-1"}
+    assert books.cards({"aws.amazon.com/neuron": 2}, annotations=denied) == [2, 3]
+
+
 @pytest.mark.parametrize(("instance", "count", "ids"), [("inf2.48xlarge", 3, "2,3,4"), ("trn1.32xlarge", 4, "4,5,6,7")])
 def test_several_neuron_devices_are_idle_and_linked(instance, count, ids):
     books = Books(neuron(16, 32, instance))
@@ -166,6 +184,13 @@ def test_kunlun_wings(free, count, chosen):
     assert choose_indexes(free, count) == chosen
 
 
+def test_several_kunlun_cards_of_a_partly_used_node_are_idle_and_linked():
+    books, limits = fleet("kunlun", 8)
+    for index in 0, 4, 5:
+        books.run(limits(1), annotations={"baidu.com/use-gpuuuid": f"n1-kunlun-{index}"})
+    assert books.cards(limits(4)) == [2, 3, 6, 7]
+
+
 @pytest.mark.parametrize("annotations", [{}, SPREAD])
 def test_kunlun_prefers_the_node_that_it_leaves_tidy_under_either_policy(annotations):
     books, limits = fleet("kunlun", 8, "ab")
@@ -189,6 +214,13 @@ def test_vastai_dies_come_from_one_board_and_mutex_covers_the_board():
     assert books.cards(limits(), annotations={"vastaitech.com/use-gpuuuid": "n1-3"}) == [3]
     assert books.cards(limits(), annotations={"hami.io/gpu-scheduler-policy": "mutex"}) == [1]
     assert books.cards(limits(2), annotations={"vastaitech.com/nouse-gpuuuid": "n1-2"}) == [1, 0]
+
+
+@pytest.mark.parametrize("annotations", [{}, SPREAD])
+def test_vastai_prefers_the_node_with_a_whole_board_under_either_policy(annotations):
+    split, whole = (BACKENDS["Vastai"].node(name, 4) for name in "ab")
+    split["metadata"]["annotations"]["hami.io/device-cordon"] = "a-0,a-2"
+    assert Books(split, whole).run(BACKENDS["Vastai"].limits(2), annotations=annotations).spec.node_name == "b"
 
 
 @pytest.mark.parametrize(
@@ -245,6 +277,12 @@ def test_metax_gpu_follows_the_losses_and_scores_that_nodes_publish(annotations,
 )
 def test_sgpu_memory_is_gib_when_bare_and_bytes_with_a_suffix(written, memory):
     assert per_card(BACKENDS["Metax-SGPU"].limits(1, written)) == (memory, 100)
+
+
+@pytest.mark.parametrize("written", ["512Ki", "1k", "1.5"])
+def test_sgpu_memory_that_is_under_one_mib_or_a_fraction_is_invalid(written):
+    with pytest.raises(ErrInvalidDeviceRequest, match=f"metax-tech.com/vmemory: {written}"):
+        per_card(BACKENDS["Metax-SGPU"].limits(1, written))
 
 
 def sgpu(**choices):
