@@ -38,7 +38,7 @@ class Cluster(Workspace):
         self.cert_file, self.key_file = self.folder / "tls.crt", self.folder / "tls.key"
         write_self_signed(self.cert_file, self.key_file, LOOPBACK, API_SERVICE_IP, ROUTED_API_SERVICE_IP)
         self.ca_bundle = base64.b64encode(self.cert_file.read_bytes()).decode()
-        self.api_address = self.address()
+        self.api_address, self.etcd_url = self.address(), f"http://{self.address()}"
         self._token = secrets.token_hex(16)
         self.kubeconfig = self.write_kubeconfig("kubeconfig")
 
@@ -59,7 +59,7 @@ class Cluster(Workspace):
         return self.write(name, config)
 
     async def start_api_server(self, flags: Sequence[str] = ()) -> None:
-        clients, peers = f"http://{self.address()}", f"http://{self.address()}"
+        clients, peers = self.etcd_url, f"http://{self.address()}"
         await self._start_binary(
             "etcd",
             f"--data-dir={self.folder / 'etcd'}",

@@ -1,0 +1,121 @@
+"""One run: pods come and go through upsets, and after every thousand all falls quiet for an audit."""
+
+import asyncio
+import random
+import re
+import shutil
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from hami_lab.cluster import open_cluster
+from tests.soak.audit import discrepancies
+from tests.soak.deployment import deploy
+from tests.soak.fleet import LOCK, key_of
+from tests.soak.judge import Judge, was_refused
+from tests.soak.kubelets import Kubelets
+from tests.soak.record import API_SERVER_FLAG, Record, node_of
+from tests.soak.tenants import Tenants
+from tests.soak.upsets import Upsets
+
+MOST_GROWTH_MIB, TENTHS_OF_WARM_UP = 12, 3
+_PODS_BETWEEN_AUDITS = 1000
+_SECONDS_TO_SETTLE = 200  # less than the five minutes after which kube-scheduler would retry a forgotten pod by itself
+
+
+def resident_mib(process):
+    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+
+
+def leaks(memory):
+    """`memory` has, for each program, a figure for each tenth of the run."""
+    for name, series in memory.items():
+        if (growth := max(series[TENTHS_OF_WARM_UP - 1 :]) - series[TENTHS_OF_WARM_UP - 1]) > MOST_GROWTH_MIB:
+            yield f"{name} grew by {growth:.1f} MiB after its warm-up; the bound is {MOST_GROWTH_MIB}"
+
+
+class Soak:
+    def __init__(self, cluster, deployment, record, tasks, seed, upsets):
+        self._cluster, self._deployment, self._record = cluster, deployment, record
+        self._began, self._diary = time.monotonic(), cluster.resources.enter_context(_open_diary(cluster))
+        self.judge = Judge(record, deployment.hosts)
+        self.tenants = Tenants(cluster, record, random.Random(seed), tasks)
+        self.upsets = Upsets(cluster, deployment, self.judge, random.Random(seed), upsets, self._note)
+        Kubelets(cluster.api, record, self.judge, deployment.real_nodes, tasks)
+        self.memory, self.seconds_to_settle = defaultdict(list), []
+        record.observers.append(self._note_change)
+
+    @property
+    def seconds(self):
+        return time.monotonic() - self._began
+
+    async def play(self, pods, progress):
+        upsets = len(self.upsets.left)
+        steps = [((i + 0.5) * pods / upsets, self.upsets.begin_next) for i in range(upsets)]
+        steps += [(due, self._audit) for due in [*range(_PODS_BETWEEN_AUDITS, pods, _PODS_BETWEEN_AUDITS), pods]]
+        steps += [(tenth * pods / 10, lambda: self._measure(progress)) for tenth in range(1, 11)]
+        for due, step in sorted(steps, key=lambda entry: entry[0]):
+            while self.tenants.submitted < due:
+                await self._cluster.until("a call for more pods", self.tenants.try_to_submit, _SECONDS_TO_SETTLE)
+                await asyncio.sleep(0.005)
+            await step()
+        await self.tenants.leave()
+        await self._cluster.until("the last pod to go", lambda: not self._record.pods)
+        await self._audit()
+        self.judge.violations += leaks(self.memory)
+
+    async def _measure(self, progress):
+        for name, service in sorted(self._deployment.services.items()):
+            if name.endswith("-survivor"):
+                self.memory[name].append(resident_mib(service.process))
+        progress(self)
+
+    async def _audit(self):
+        await self._cluster.until("the upsets to end", lambda: self.upsets.are_over and self.tenants.are_idle, 180)
+        began = self.seconds
+        while found := await discrepancies(self._cluster, self._deployment, self._record, self.judge):
+            self._note(f"not settled: {found}")
+            self._cluster.check_alive()
+            if self.seconds - began > _SECONDS_TO_SETTLE:
+                self.judge.violations += [
+                    f"still so after {_SECONDS_TO_SETTLE} quiet seconds: {each}" for each in found
+                ]
+                break
+            await asyncio.sleep(0.5)
+        self.seconds_to_settle.append(self.seconds - began)
+
+    def _note(self, text):
+        print(f"{time.strftime('%T')} {self._record.revision} {text}", file=self._diary)
+
+    def _note_change(self, kind, old, new):
+        name = "/".join(key_of(new or old))
+        if kind == "nodes":
+            self._note(f"{name} lock {new['metadata'].get('annotations', {}).get(LOCK)}")
+        elif kind == "pods":
+            state = new and (node_of(new) or ("refused" if was_refused(new) else "unbound"), new["status"]["phase"])
+            self._note(f"{name} {state or 'gone'}")
+
+
+def _open_diary(cluster):
+    return (cluster.folder / "soak.log").open("w", buffering=1)
+
+
+async def run(pods, upsets, seed, progress=lambda soak: None):
+    """Returns the finished Soak. Unless that is clean, all logs are kept."""
+    async with open_cluster(API_SERVER_FLAG, "--shutdown-watch-termination-grace-period=1s") as cluster:
+        record, clean = Record(), False
+        try:
+            cluster.spawn(record.follow(cluster.etcd_url))
+            deployment = await deploy(cluster)
+            async with asyncio.TaskGroup() as tasks:
+                soak = Soak(cluster, deployment, record, tasks, seed, upsets)
+                await soak.play(pods, progress)
+            clean = not soak.judge.violations
+            return soak
+        finally:
+            if not clean:
+                kept = tempfile.mkdtemp(prefix="hami-soak-", dir="/tmp")
+                for log in cluster.folder.glob("*.log"):
+                    shutil.copy(log, kept)
+                print(f"The logs are in {kept}; soak.log has every upset and every change to a pod or node.")

@@ -1,0 +1,154 @@
+"""Pods that come and go. Each vendor's crowd is kept at about what its cards take, however fast the machine is."""
+
+import asyncio
+import itertools
+from collections import defaultdict
+
+from hami_lab import manifests
+from hami_lab.simulated.pods import keep_trying
+from hami_sdk.kube.api import ApiError, path_of
+from tests.soak.deployment import PRIORITIES
+from tests.soak.fleet import GANG, GANG_SIZE, KINDS, QUOTAS, asked_by, gang_of, key_of, note_of
+from tests.soak.judge import was_refused
+from tests.soak.record import node_of
+from tests.support.backends import BACKENDS
+
+_MOST_IN_FLIGHT = 24  # pods on their way to the scheduler, or with it
+_POLICIES = {
+    "hami.io/node-scheduler-policy": ["binpack", "spread", "least-waste"],
+    "hami.io/gpu-scheduler-policy": ["binpack", "spread"],
+}
+
+
+class Tenants:
+    def __init__(self, cluster, record, rng, tasks):
+        self._cluster, self._record, self._rng, self._tasks = cluster, record, rng, tasks
+        self.submitted = self.refused_at_admission = 0
+        self._numbers, self._free_names = itertools.count(), []
+        self._sending = set()  # keys of the pods being created
+        self._crowds = defaultdict(set)  # by vendor, the keys of the pods that exist and have not been told to go
+        record.observers.append(self._see)
+
+    @property
+    def are_idle(self):
+        return not self._sending
+
+    def _see(self, kind, old, new):
+        if kind != "pods":
+            return
+        if old is None:
+            self._crowds[asked_by(new)[0]].add(key_of(new))
+        elif new is None:
+            self._crowds[asked_by(old)[0]].discard(key_of(old))
+            self._free_names = [key_of(old)[1]]
+        elif new["status"]["phase"] != old["status"]["phase"] and new["status"]["phase"] in ("Succeeded", "Failed"):
+            self._tasks.create_task(self._delete(new, after=0.5))
+
+    def try_to_submit(self):
+        """One pod or gang, in place of some that leave. False if there is no call for one now."""
+        rng, pods = self._rng, self._record.pods
+        if len(self._sending) + sum(not (node_of(p) or was_refused(p)) for p in pods.values()) >= _MOST_IN_FLIGHT:
+            return False
+        for word in rng.choices(list(KINDS), [kind.crowd for kind in KINDS.values()], k=3):
+            if self._make_room(word):
+                for pod in self._gang(word) if rng.random() < 0.04 else [self._single(word)]:
+                    self.submitted += 1
+                    self._sending.add(key_of(pod))
+                    self._tasks.create_task(self._create(pod))
+                return True
+        return False
+
+    def _make_room(self, word):
+        crowd, rng = self._crowds[word], self._rng
+        while len(crowd) >= KINDS[word].crowd:
+            groups = defaultdict(list)
+            for pod in map(self._record.pods.get, sorted(crowd)):
+                groups[gang_of(pod) or key_of(pod)].append(pod)
+            started = [group for group in groups.values() if all(p["status"]["phase"] != "Pending" for p in group)]
+            # A half-bound gang is left alone, to show whether it completes.
+            unbound = [group for group in groups.values() if not any(map(node_of, group))]
+            withdraw = unbound and rng.random() < (0.03 if started else 0.003)
+            if not (withdraw or started):
+                return False
+            for pod in rng.choice(unbound if withdraw else started):
+                crowd.remove(key_of(pod))
+                finishes = pod["status"]["phase"] == "Running" and rng.random() < 0.2
+                self._tasks.create_task(self._finish(pod) if finishes else self._delete(pod))
+        return True
+
+    def _single(self, word):
+        rng, kind = self._rng, KINDS[word]
+        menu = list(kind.menu)
+        init, sidecars, apps = [], [], [rng.choice(menu)]
+        if kind.several_containers and rng.random() < 0.25:
+            apps = rng.choices(menu[:3], k=rng.choice([1, 2]))
+            init, sidecars = rng.choice([([rng.choice(menu[:3])], []), ([], menu[:1]), (menu[1:2], menu[:1])])
+        namespace = "team" if ("team", word) in QUOTAS and rng.random() < 0.25 else "default"
+        name = self._free_names.pop() if self._free_names and rng.random() < 0.05 else f"p{next(self._numbers)}"
+        return self._pod(name, word, apps, init, sidecars, namespace=namespace, **self._priority())
+
+    def _gang(self, word):
+        size = self._rng.randint(2, max(2, min(4, KINDS[word].crowd // 3)))
+        request = self._rng.choice([request for request in KINDS[word].menu if request[0] == 1])
+        name, priority = f"gang{next(self._numbers)}", self._priority()
+        members = [self._pod(f"{name}-{i}", word, [request], labels={GANG: name}, **priority) for i in range(size)]
+        for member in members:
+            member["metadata"]["annotations"][GANG_SIZE] = str(size)
+        return members
+
+    def _priority(self):
+        return {"priorityClassName": self._rng.choice([*PRIORITIES, *[""] * 8])}
+
+    def _pod(self, name, word, apps, init=(), sidecars=(), **fields):
+        def containers(prefix, requests, **more):
+            limits = (BACKENDS[word].limits(*request) for request in requests)
+            return [manifests.container(f"{prefix}{i}", each, "", **more) for i, each in enumerate(limits)]
+
+        kind, rng = KINDS[word], self._rng
+        policies = {key: rng.choice(values) for key, values in _POLICIES.items() if rng.random() < 0.3}
+        return manifests.pod(
+            name,
+            containers=containers("app", apps),
+            initContainers=containers("sidecar", sidecars, restartPolicy="Always") + containers("init", init),
+            annotations=note_of(word, [kind.menu[r] for r in (*sidecars, *init, *apps)]) | kind.annotations | policies,
+            terminationGracePeriodSeconds=rng.choice([0, 0, 0, 30]),
+            **fields,
+        )
+
+    async def _create(self, pod):
+        while True:
+            try:
+                await self._cluster.api.call("POST", path_of("pods", key_of(pod)[0]), pod)
+                break
+            except ApiError as error:
+                if error.status == 409:  # an earlier try, whose answer was lost
+                    break
+                if "denied the request" in str(error) and "quota" in str(error).lower():
+                    self.submitted, self.refused_at_admission = self.submitted - 1, self.refused_at_admission + 1
+                    break
+                if "denied the request" in str(error) or error.status in (400, 422):
+                    raise
+            await asyncio.sleep(0.3)
+        self._sending.remove(key_of(pod))
+
+    async def _finish(self, pod):
+        await write_phase(self._cluster.api, pod, "Succeeded")
+
+    async def _delete(self, pod, after=0):
+        await asyncio.sleep(after)
+        await delete(self._cluster.api, pod)
+
+    async def leave(self):
+        """Those that wait go first, or they would be placed."""
+        for bound in (False, True):
+            await asyncio.gather(*(self._delete(p) for p in self._record.pods.values() if bool(node_of(p)) == bound))
+
+
+async def write_phase(api, pod, phase):
+    body = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": {"phase": phase}}
+    await keep_trying(api, "PATCH", f"{path_of('pods', *key_of(pod))}/status", body)
+
+
+async def delete(api, pod, **options):
+    body = {"preconditions": {"uid": pod["metadata"]["uid"]}, **options}
+    await keep_trying(api, "DELETE", path_of("pods", *key_of(pod)), body)
