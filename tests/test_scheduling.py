@@ -25,7 +25,7 @@ UNCHECKED = {"hami.io/webhook": "ignore"}
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def hami(cluster):
-    return await start_hami(cluster)
+    return await start_hami(cluster, env={"TZ": "CST-8"})  # HAMi's handshakes are in local time
 
 
 @pytest_asyncio.fixture(autouse=True, loop_scope="module")
@@ -147,6 +147,22 @@ async def test_the_handshake_is_asked_of_plugins_that_answer_it_and_of_no_other(
     assert list((await cluster.node("nvidia"))["metadata"]["annotations"]) == ["hami.io/node-nvidia-register"]
 
 
+async def test_a_node_whose_plugin_falls_silent_leaves_and_rejoins_by_itself(cluster):
+    await add_vendor_node(cluster, as_manifest(BACKENDS["DCU"].node("n1", 1)))
+    path, limits = path_of("nodes", name="n1"), BACKENDS["DCU"].smallest()
+
+    async def kubelet_counts(devices):
+        await cluster.api.call("PATCH", f"{path}/status", {"status": {"allocatable": {"hygon.com/dcunum": devices}}})
+
+    await cluster.api.annotate(path, {"hami.io/node-handshake-dcu": "Requesting_2020-01-01 00:00:00"})
+    await kubelet_counts("0")
+    await event_messages(cluster, "n1", "its DCU device plugin offers nothing")
+    await cluster.create(pod("p", limits))
+    assert "offers nothing to the kubelet" in why_waiting(await cluster.until_pod("p", "Unschedulable"))
+    await kubelet_counts("4")
+    await cluster.until_pod("p", "Running")
+
+
 async def test_the_autoscaler_is_told_every_node_that_would_fit_and_nothing_is_reserved(cluster, hami):
     templates = [
         as_manifest(nvidia_json(name, memory=memory)) for name, memory in (("a", 8000), ("b", 100), ("c", 8000))
@@ -164,6 +180,12 @@ async def test_the_autoscaler_is_told_every_node_that_would_fit_and_nothing_is_r
         "items"
     ] == templates
     assert "hami_reservations 0.0" in await hami.filter.metrics()
+
+
+async def test_the_autoscaler_may_send_megabytes_of_nodes(hami):
+    templates = [as_manifest(nvidia_json(f"n{i}", annotations={"filler": "x" * 2**17})) for i in range(32)]
+    reply = await post(f"{hami.filter.url}/filter", {"Pod": pod("p", nvidia(1, 3000)), "Nodes": {"items": templates}})
+    assert len(reply["Nodes"]["items"]) == 32
 
 
 @pytest.mark.parametrize(

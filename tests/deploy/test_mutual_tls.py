@@ -197,3 +197,11 @@ async def test_a_half_written_certificate_leaves_the_previous_one_in_use(hami):
 async def test_a_service_does_not_start_unguarded(flag, cause):
     with pytest.raises(LabError, match=f"hami-binder: .*{cause}"):
         await run(sys.executable, "-m", "hami_binder.main", flag)
+
+
+async def test_a_device_config_that_cannot_be_loaded_ends_a_service_with_the_cause_and_no_traceback(tmp_path):
+    (config := tmp_path / "config.yaml").write_text("nvidia: {deviceSplitCont: 4}")
+    flags = [f"--device-config-file={config}", "--http_bind=127.0.0.1:0", "--metrics-bind-address=127.0.0.1:0"]
+    with pytest.raises(LabError, match=r"hami-webhook: .*deviceSplitCont") as ending:
+        await run(sys.executable, "-m", "hami_webhook.main", *flags)
+    assert "Traceback" not in str(ending.value)

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import struct
 from contextlib import contextmanager
 
 import pytest
@@ -51,6 +52,18 @@ async def test_forty_pods_created_at_once_each_run_with_their_own_limits(node):
 async def test_init_only_pods_and_sidecars_get_their_own_limits_beside_completed_pods(node):
     await serve(node, *(short_lived(f"done-{index}") for index in range(3)))
     await serve(node, *(kind(f"{kind.__name__[:4]}-{n}") for n in range(4) for kind in (init_only, with_sidecar)))
+
+
+async def test_a_sidecars_use_shows_in_the_nodes_metrics(cluster, machine, node):
+    await serve(node, with_sidecar("watched"))
+    uid = (await cluster.pod("watched"))["metadata"]["uid"]
+    (region := machine.folder / "region").write_bytes(struct.pack("<iI", 19920718, 1).ljust(2008953, b"\0"))
+    await machine.run("cp", region, f"{LIB_PATH_ON_MACHINE}/containers/{uid}_sidecar/any.cache")
+
+    async def is_shown():
+        return 'hami_vgpu_memory_used_bytes{container="sidecar"' in await node.agent.metrics()
+
+    await cluster.until("the sidecar's series", is_shown)
 
 
 async def test_two_pods_are_not_swapped_when_an_allocate_is_held_past_the_lock_expiry(cluster, node):

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 import pytest_asyncio
+from prometheus_client.parser import text_string_to_metric_families
 
 from hami_lab.manifests import container, nvidia, pod, why_waiting
 from hami_lab.nodes import add_nvidia_node, cards
@@ -37,6 +38,11 @@ INHERITED = {
         "{card},NVIDIA,4000,0:;{card},NVIDIA,4000,0:;",
         (8000, 0),
     ),
+    "after-a-gpu-init": (
+        {"initContainers": [container("fetch", nvidia(1, 9000))], "containers": [container("main", nvidia(1, 500))]},
+        "{card},NVIDIA,9000,0:;{card},NVIDIA,500,0:;",
+        (500, 0),
+    ),
     "with-clamped-cores": ({"limits": nvidia(1, 1000, 150)}, "{card},NVIDIA,1000,100:;", (1000, 100)),
 }
 
@@ -54,7 +60,8 @@ async def hami(cluster):
         await cluster.until_pod(name, "Running")
     ended = {"name": "fetch", "state": {"terminated": {"exitCode": 0}}}
     status = {"status": {"initContainerStatuses": [ended]}}
-    await cluster.api.call("PATCH", f"{path_of('pods', 'default', 'after-a-cpu-init')}/status", status)
+    for name in "after-a-cpu-init", "after-a-gpu-init":
+        await cluster.api.call("PATCH", f"{path_of('pods', 'default', name)}/status", status)
     flags = ["--yield-to-hami-in=kube-system", "--own-kube-scheduler=hami-kube-scheduler"]
     return await start_hami(cluster, flags={"scheduler-filter": flags})
 
@@ -68,6 +75,17 @@ async def test_hamis_grants_are_charged_as_written_from_the_start(cluster, hami)
     for index, (name, (_, _, expected)) in enumerate(INHERITED.items()):
         memory = charged("hami_gpu_memory_allocated_bytes{", f"inherited-{index}") / 2**20
         assert (memory, charged("hami_gpu_core_allocated_ratio{", f"inherited-{index}")) == expected, name
+
+
+async def test_the_metrics_show_each_container_that_is_charged_now_under_its_own_index(cluster, hami):
+    families = text_string_to_metric_families(await cluster.until("the filter's books", lambda: books(hami)))
+    shares = next(family for family in families if family.name == "hami_vgpu_memory_allocated_bytes").samples
+
+    def shown(name):
+        return {each.labels["container_index"]: each.value / 2**20 for each in shares if each.labels["pod"] == name}
+
+    assert (shown("with-a-sidecar"), shown("after-a-gpu-init")) == ({"0": 4000, "1": 4000}, {"1": 500})
+    assert shown("after-a-cpu-app") == {"1": 3000, "2": 2000}
 
 
 async def books(hami):

@@ -17,6 +17,7 @@ from hami_lab import manifests
 from hami_lab.manifests import container
 from hami_lab.scheduling import start_hami
 from hami_sdk.core.config.defaults import DEFAULT_CONFIG
+from hami_sdk.core.wire.slots import decode_slots
 from hami_sdk.kube.api import path_of
 from tests.vendors.bench import devices, mounts
 from tests.vendors.hardware import Amd, Ascend, Hygon, put
@@ -101,7 +102,7 @@ async def test_soft_slices_fill_an_npu_up_to_its_scaled_cores(cluster, nodes):
     assert "CardInsufficientCore" in manifests.why_waiting(await cluster.until_pod("soft-1", "Unschedulable"))
 
 
-async def place_as_volcano(cluster, name, node, limits, memory, cores=0, annotations=None):
+async def place_as_volcano(cluster, name, node, limits, memory, cores=0, annotations=None, also_granted=()):
     """It leaves out the slots of containers that ask for no NPU, and rounds memory with no change to the spec."""
     word = next(iter(limits)).removeprefix("huawei.com/")
     card = json.loads((await cluster.node(node))["metadata"]["annotations"][f"hami.io/node-register-{word}"])[0]["id"]
@@ -111,6 +112,7 @@ async def place_as_volcano(cluster, name, node, limits, memory, cores=0, annotat
         f"hami.io/{word}-devices-{key}": f"{card},{word},{memory},{cores}:;" for key in ("allocated", "to-allocate")
     }
     grant |= {"hami.io/vgpu-node": node, PHASE: "allocating", f"huawei.com/{word}": json.dumps([{"UUID": card}])}
+    grant.update(also_granted)
     binding = {"kind": "Binding", "metadata": {"name": name, "annotations": grant}, "target": {"name": node}}
     await cluster.api.call("POST", f"{path_of('pods', 'default', name)}/binding", binding)
     return await cluster.until_pod(name, "Running", "Failed")
@@ -159,6 +161,26 @@ async def test_hygon_pods_get_virtual_devices_that_go_with_them(cluster, nodes):
     await until_node(cluster, "mixed", lambda annotations: LOCK not in annotations)
     await cluster.delete_pods("dcu-0")
     await cluster.until("its virtual device to go", lambda: [file.exists() for file in files] == [False, True, True])
+
+
+async def test_a_pod_with_cards_of_two_vendors_gets_each_from_its_own_plugin(cluster, nodes):
+    amd, dcu = {"amd.com/gpu": 1, "amd.com/gpumem": 3000}, {"hygon.com/dcunum": 1, "hygon.com/dcumem": 2000}
+    (pod,) = await run(cluster, manifests.pod("both", containers=[container("amd", amd), container("dcu", dcu)]))
+    written, kubelet = pod["metadata"]["annotations"], nodes["mixed"].kubelet
+    slots = [decode_slots(written[f"hami.io/{vendor}-devices-allocated"]) for vendor in ("amd", "dcu")]
+    assert [[[share.memory for share in slot] for slot in each] for each in slots] == [[[3000], []], [[], [2000]]]
+    assert (written[PHASE], kubelet.environment(pod, "amd")["HIP_DEVICE_MEMORY_LIMIT"]) == ("success", "3000m")
+    assert "/dev/mkfd" in devices(kubelet.replies(pod, "dcu")[0])
+
+
+async def test_the_first_of_two_plugins_to_finish_leaves_the_lock_to_the_other(cluster, nodes):
+    limits, others = {B3: 1, f"{B3}-memory": 16384}, "hami.io/dcu-devices-to-allocate"
+    await cluster.api.annotate(path_of("nodes", name="training"), {LOCK: f"{datetime.now(UTC):%FT%TZ},default,both"})
+    await place_as_volcano(cluster, "both", "training", limits, 16384, also_granted={others: ";D,DCU,1,1:;"})
+    await place_as_volcano(cluster, "later", "training", limits, 16384)  # by now the agent has long looked at it
+    assert LOCK in (await cluster.node("training"))["metadata"]["annotations"]
+    await cluster.api.annotate(path_of("pods", "default", "both"), {others: ";;", PHASE: "success"})
+    await until_node(cluster, "training", lambda annotations: LOCK not in annotations)
 
 
 async def doctor(cluster, name):
