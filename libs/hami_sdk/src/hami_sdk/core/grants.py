@@ -93,8 +93,7 @@ def _asks(container: Container, vendor: Vendor, pod: Pod) -> bool:
 
 
 def inits_are_over(pod: Pod) -> bool:
-    """Under any other restart policy they run again whenever the sandbox is recreated."""
-    if pod.spec.restart_policy != "Never":
+    if pod.may_rerun_inits:
         return False
     statuses = pod.status.init_container_statuses
     succeeded = {each.name for each in statuses if each.state.terminated and each.state.terminated.exit_code == 0}
