@@ -4,12 +4,16 @@ import json
 import os
 import sys
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 
 from hami_sdk.core.errors import HamiError
 from hami_sdk.core.objects import EnvVar
-from services.device_plugin_nvidia.tests.nvidia_bench import EMPTY, make_driver, offer, tenant
+from hami_sdk.plugin.allocator import Allocator, DriverThread
+from hami_sdk.plugin.views import pack_tenant, pack_view
+from hami_sdk.proto.node_agent_pb2 import GrantReply
+from services.device_plugin_nvidia.tests.nvidia_bench import EMPTY, make_driver, offer, tenant, view
 
 pytestmark = pytest.mark.usefixtures("nvml")
 # Prints a spec with the fields that nvidia-ctk 1.17 gives a card and a library.
@@ -81,6 +85,13 @@ def test_a_limiter_that_has_vanished_is_put_back_for_a_container_or_that_contain
     (tmp_path / "image" / "libvgpu.so.v2.10.0").unlink()
     with pytest.raises(HamiError, match="image"):
         driver.allocate(tenant("q", "GPU-a"), EMPTY)
+
+
+async def test_a_container_gets_the_granted_card_when_the_kubelet_chose_an_id_of_another(tmp_path):
+    offered, who, agent = offer(driver := make_driver(tmp_path)), tenant("p", "GPU-c"), AsyncMock()
+    agent.Grant.return_value = GrantReply(tenant=pack_tenant(who), view=pack_view(view(who)))
+    reply = await Allocator(driver, DriverThread(), agent, 60).allocate(offered, ["GPU-a-0"])
+    assert reply.envs["NVIDIA_VISIBLE_DEVICES"] == "GPU-c"
 
 
 def test_a_container_that_turns_control_off_gets_no_preload(tmp_path):
