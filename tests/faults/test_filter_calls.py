@@ -115,3 +115,11 @@ async def test_of_two_gangs_that_each_need_all_of_one_locked_node_one_runs_and_t
         world.server.delete("pods", key_of(pod))
     await asyncio.sleep(30)
     assert ([world.node_of(pod) for pod in refused], world.violations_once_quiet()) == (["n1", "n1"], [])
+
+
+@simulated
+async def test_unreadable_link_scores_are_reported_and_their_node_still_takes_pods():
+    world, first, _ = one_card(annotations={"hami.io/node-nvidia-score": "{"})
+    assert (await world.filter(first)).node_names == ["n1"]
+    (warning,) = await warnings(world, "LinkScoresUnavailable")
+    assert "hami.io/node-nvidia-score is unreadable" in warning

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.faults.actors import FilterActor
+from tests.faults.kube_scheduler import KubeScheduler
 from tests.faults.world import LOCK, World
 from tests.support.api_server import Link
 from tests.support.builders import gpu
@@ -183,20 +184,31 @@ async def test_another_schedulers_pod_is_marked_when_claimed_so_that_a_successor
     assert world.server.pod(bystander["metadata"]["name"]) == bystander
 
 
-def fences_written(actor):
-    return sum(method == "PATCH" and "/pods/" in path for method, path in actor.link.calls)
-
-
 @scene(leader_elect=True)
-async def test_after_a_graceful_stop_a_standby_places_at_once_and_fences_nothing(world):
+async def test_after_a_graceful_stop_a_standby_places_at_once_without_waiting_for_fences(world):
     await asyncio.sleep(1)
     leader, standby = world.leader, world.start_filter()
     await asyncio.sleep(1)
     assert await world.place(world.first)
+    standby.link.fate = lambda _, path: (None, None) if "/pods" in path else (0.001, 0.002)
     await leader.stop_gracefully()
     await asyncio.sleep(0.5)
-    assert (world.leader, fences_written(standby)) == (standby, 0)
+    assert world.leader is standby
     assert not await world.place(world.second)
+
+
+@scene(leader_elect=True)
+async def test_a_pod_that_the_last_leader_refused_is_placed_once_its_quota_is_raised(world):
+    world.set_quota("default", 1000)
+    await asyncio.sleep(1)
+    leader, _ = world.leader, world.start_filter()
+    KubeScheduler(world)
+    await asyncio.sleep(5)
+    await leader.stop_gracefully()
+    await asyncio.sleep(5)
+    world.set_quota("default", 6000)
+    await asyncio.sleep(2)
+    assert {world.node_of(world.first), world.node_of(world.second)} == {"n1", None}
 
 
 @scene(leader_elect=True)

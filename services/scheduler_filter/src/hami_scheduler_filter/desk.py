@@ -62,7 +62,7 @@ class Desk:
     def filter(self, pod: Pod, nodes: Sequence[str]) -> Verdict:
         """Raises HamiError for a pod that no node could take now, whatever room it has."""
         demand, ref = self.demand(pod), Ref.of(pod)
-        self._mirror.hear_of(ref)
+        self._mirror.hear_of(pod)
         if not demand.requests:
             if demand.policy.least_waste_nodes and ref.uid not in self._mirror.bound:
                 nodes = self._mirror.census.steer(ref.uid, demand, nodes, self.placer, self._mirror.preferences.of(pod))
@@ -109,7 +109,7 @@ class Desk:
         try:
             return await self._claim(pod, request)
         finally:
-            self._mirror.hear_of(ref)  # last, as it may have been deleted during any wait
+            self._mirror.hear_of(pod)  # last, as it may have been deleted during any wait
 
     async def _claim(self, pod: Pod, request: ClaimRequest) -> ClaimReply:
         ref = Ref.of(pod)

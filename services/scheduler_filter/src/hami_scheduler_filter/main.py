@@ -9,6 +9,7 @@ from hami_scheduler_filter.extender import Arguments, decode_arguments
 from hami_scheduler_filter.insight.wiring import start_insight
 from hami_scheduler_filter.metrics import BookMetrics
 from hami_scheduler_filter.mirror import Mirror
+from hami_scheduler_filter.new_nodes import NewNodes
 from hami_scheduler_filter.peer import Peer
 from hami_scheduler_filter.preempt_verb import answer_proposal, decode_proposal
 from hami_scheduler_filter.replica import Replica
@@ -40,7 +41,7 @@ async def assemble(service: Service[FilterSettings]) -> None:
     )
     mirror, reservations, leadership, front = replica.mirror, replica.reservations, replica.leadership, replica.front
 
-    for work in (*replica.work(), _freeze_books(mirror)):
+    for work in (NewNodes(api, mirror, replica.retries.recall).run(), *replica.work(), _freeze_books(mirror)):
         service.spawn(work)
     service.readiness.append(lambda: None if mirror.filled.is_set() else "reading the cluster")
     service.readiness.append(lambda: None if settings.leader_elect or leadership.in_office else "fencing pods")

@@ -24,7 +24,7 @@ class Mirror:
         self.unbound: dict[str, Pod] = {}  # by UID
         self.bound: dict[str, str] = {}  # each bound pod's node, by UID
         self._strangers: dict[str, Ref] = {}  # by UID: pods that callers have named and the watch has not
-        self.last_bound_version = 0  # books that have seen this version hold every grant that these do
+        self.last_news_version = 0  # books that have seen this version know every pod and grant that these do
         self.preferences = Preferences(self.ledger)
         self.changes = 0  # counts whatever may have made room for a waiting pod
 
@@ -47,10 +47,16 @@ class Mirror:
             log.info("read %d nodes and %d pods with devices", len(self.ledger.nodes), len(self.ledger.charges))
             await self._drop_strangers_forever()
 
-    def hear_of(self, pod: Ref) -> None:
+    def hear_of(self, pod: Pod) -> None:
         """For a pod that a caller names. If it was deleted just before, the watch will never speak of it again."""
-        if pod.uid not in self.unbound and pod.uid not in self.bound:
-            self._strangers.setdefault(pod.uid, pod)
+        ref = Ref.of(pod)
+        if ref.uid not in self.unbound and ref.uid not in self.bound:
+            self._strangers.setdefault(ref.uid, ref)
+            self._note_version(pod)
+
+    def _note_version(self, pod: Pod) -> None:
+        if (version := pod.metadata.resource_version).isdecimal() and len(version) <= 20:
+            self.last_news_version = max(self.last_news_version, int(version))
 
     async def _drop_strangers_forever(self) -> None:
         while True:
@@ -70,14 +76,14 @@ class Mirror:
 
     def _put_pod(self, pod: Pod) -> None:
         self._strangers.pop(uid := pod.metadata.uid, None)
+        if uid not in (self.bound if pod.spec.node_name else self.unbound):
+            self._note_version(pod)
         if not pod.spec.node_name:
             self.unbound[uid] = pod
             for listener in self.on_unbound:
                 listener(pod)
             return
         self.unbound.pop(uid, None)
-        if uid not in self.bound:
-            self.last_bound_version = max(self.last_bound_version, int(pod.metadata.resource_version))
         self.bound[uid] = pod.spec.node_name
         charge = charge_of(pod, self.vendors)
         self.changes += self.ledger.charges.get(uid, charge) != charge or bool(pod.metadata.deletion_timestamp)

@@ -55,7 +55,8 @@ class Replica:
         self.preemption = Preemption(
             api, mirror, reservations, desk, events, mode=settings.preemption, exemptions=exemptions, now=now
         )
-        self._retries = Retries(api, mirror, reservations, desk, self.preemption, is_placing)
+        self.retries = Retries(api, mirror, reservations, desk, self.preemption, rules, is_placing)
+        takeover.on_handover.append(self.retries.recall)
         self.extender = Extender(desk, mirror, Reports(events, mirror), times)
         self.front = Front(mirror, desk, self.extender, self.leadership, times)
         Handshakes(api, mirror, outbox, is_placing, now)
@@ -68,7 +69,7 @@ class Replica:
             watches.append(self.preemption.budgets.run())
         if self._rival:
             watches.append(self._rival.run())
-        return [*watches, self.leadership.run(), self.reservations.sweep_forever(), self._retries.run()]
+        return [*watches, self.leadership.run(), self.reservations.sweep_forever(), self.retries.run()]
 
 
 def _lease(api: Api, settings: FilterSettings, now: Callable[[], float]) -> Lease | None:

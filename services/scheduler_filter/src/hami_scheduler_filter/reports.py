@@ -9,7 +9,9 @@ import numpy as np
 from hami_scheduler_filter.mirror import Mirror
 from hami_sdk.core.engine.placement import Offer
 from hami_sdk.core.engine.reasons import Reason, Refusal
+from hami_sdk.core.errors import WireError
 from hami_sdk.core.objects import Node, Pod
+from hami_sdk.core.vendors.nvidia.links import LINK_SCORES, decode_links
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.watch import Ref
 
@@ -19,7 +21,7 @@ _NODES_NAMED = 10  # in one event
 class Reports:
     def __init__(self, events: Events, mirror: Mirror) -> None:
         self._events, self._ledger = events, mirror.ledger
-        mirror.on_node.append(self._unreadable_inventory)
+        mirror.on_node += self._unreadable_inventory, self._unreadable_link_scores
         mirror.on_bound.append(self._unreadable_grant)
 
     def placed(self, pod: Pod, node: str, offered: int, offer: Offer) -> None:
@@ -51,6 +53,13 @@ class Reports:
     def _unreadable_inventory(self, node: Node) -> None:
         for fault in self._ledger.nodes[node.metadata.name].faults.values():
             self._events.warning(node.metadata, "DevicesUnusable", f"no pods are placed there, as {fault}")
+
+    def _unreadable_link_scores(self, node: Node) -> None:
+        try:
+            decode_links(node.metadata.annotations.get(LINK_SCORES) or "[]")
+        except WireError as error:
+            message = f"topology-aware has no effect there, as {LINK_SCORES} is unreadable: {error}"
+            self._events.warning(node.metadata, "LinkScoresUnavailable", message)
 
     def _unreadable_grant(self, pod: Pod) -> None:
         charge = self._ledger.charges.get(pod.metadata.uid)

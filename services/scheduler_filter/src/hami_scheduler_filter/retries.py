@@ -9,13 +9,16 @@ import asyncio
 import logging
 from collections.abc import Callable, Hashable
 
-from hami_scheduler_filter.desk import Desk
+from hami_scheduler_filter.desk import Desk, is_fenced_at_takeover
 from hami_scheduler_filter.fences import fence
 from hami_scheduler_filter.mirror import Mirror
 from hami_scheduler_filter.preemption import Preemption
 from hami_scheduler_filter.reservations import Reservations
 from hami_scheduler_filter.waiting import Waiter
 from hami_sdk.core.errors import HamiError
+from hami_sdk.core.grants import may_hold_devices
+from hami_sdk.core.objects import Pod
+from hami_sdk.core.rules import Rules
 from hami_sdk.kube.api import Api, ApiError
 from hami_sdk.kube.watch import Ref
 
@@ -36,10 +39,18 @@ class Retries:
         reservations: Reservations,
         desk: Desk,
         preemption: Preemption,
+        rules: Rules,
         is_placing: Callable[[], bool],
     ) -> None:
         self._api, self._mirror, self._reservations, self._waiting = api, mirror, reservations, desk.waiting
         self._placer, self._gangs, self._preemption, self._is_placing = desk.placer, desk.gangs, preemption, is_placing
+        self._rules = rules
+        self._recalled: list[Pod] = []  # the most important last
+
+    def recall(self) -> None:
+        """Wakes every unbound device pod, for when we cannot tell which of them would fit now."""
+        ours = (pod for pod in self._mirror.unbound.values() if is_fenced_at_takeover(pod, self._rules))
+        self._recalled = sorted(ours, key=lambda pod: -pod.spec.priority)[::-1]
 
     async def run(self) -> None:
         while True:
@@ -47,10 +58,21 @@ class Retries:
             settled = self._mirror.changes
             await asyncio.sleep(_SECONDS_BETWEEN_ROUNDS)
             self._gangs.expire()
+            if self._recalled:
+                await self._wake_recalled()
             if self._is_placing() and self._waiting.by_uid:
                 waiters = sorted(self._waiting.by_uid.values(), key=lambda w: (-w.pod.spec.priority, w.tried_at))
                 await self._wake_those_that_fit([waiter for waiter in waiters if waiter.tried_at < settled])
                 await self._preempt_for(waiters)
+
+    async def _wake_recalled(self) -> None:
+        mirror, pods = self._mirror, list[Pod]()
+        while self._recalled and len(pods) < _WAKES_PER_ROUND and self._is_placing():
+            uid = (pod := self._recalled.pop()).metadata.uid
+            if uid in mirror.unbound and uid not in self._reservations.by_uid and may_hold_devices(pod, mirror.vendors):
+                pods.append(pod)
+        woken = await asyncio.gather(*map(self._wake, pods))
+        self._recalled[:0] = [pod for pod, is_awake in zip(pods, woken, strict=True) if not is_awake]
 
     async def _wake_those_that_fit(self, waiters: list[Waiter]) -> None:
         fits: dict[Hashable, bool] = {}
@@ -65,7 +87,7 @@ class Retries:
             waiter.tried_at = self._mirror.changes
             await asyncio.sleep(0)
         called, self._gangs.called = self._gangs.called, set()
-        await asyncio.gather(*map(self._wake, sorted(woken | called)))
+        await asyncio.gather(*map(self._wake_waiter, sorted(woken | called)))
 
     def _would_be_placed(self, waiter: Waiter, fits: dict[Hashable, bool]) -> bool:
         uid = waiter.pod.metadata.uid
@@ -80,14 +102,17 @@ class Retries:
             fits[alike] = self._placer.offer(waiter.demand, waiter.nodes).best() is not None
         return fits[alike]
 
-    async def _wake(self, uid: str) -> None:
-        if waiter := self._waiting.by_uid.get(uid):
-            try:
-                if await fence(self._api, Ref.of(waiter.pod)) is None:
-                    self._waiting.forget(uid)
-            except ApiError as error:
-                log.warning("waking %s: %s", waiter.pod.key, error)
-                waiter.tried_at = -1
+    async def _wake_waiter(self, uid: str) -> None:
+        if (waiter := self._waiting.by_uid.get(uid)) and not await self._wake(waiter.pod):
+            waiter.tried_at = -1
+
+    async def _wake(self, pod: Pod) -> bool:
+        try:
+            await fence(self._api, Ref.of(pod))
+        except ApiError as error:
+            log.warning("waking %s: %s", pod.key, error)
+            return False
+        return True
 
     async def _preempt_for(self, waiters: list[Waiter]) -> None:
         plans_left = _PLANS_PER_ROUND[self._preemption.mode]

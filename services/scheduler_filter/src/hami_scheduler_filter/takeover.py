@@ -32,6 +32,7 @@ async def _comes_true(condition: Callable[[], bool], seconds: float = float("inf
 class Takeover:
     def __init__(self, api: Api, mirror: Mirror, reservations: Reservations, rules: Rules) -> None:
         self._api, self._mirror, self._reservations, self._rules = api, mirror, reservations, rules
+        self.on_handover: list[Callable[[], None]] = []  # when it needed no fences, which wake the waiting pods
 
     @property
     def is_possible(self) -> bool:
@@ -53,6 +54,9 @@ class Takeover:
         if drained_at is None or not await _comes_true(caught_up, _SECONDS_TO_CATCH_UP):
             await mirror.relist()
             await self._fence_unbound_pods()
+        else:
+            for listener in self.on_handover:
+                listener()
 
     async def drain(self) -> int | None:
         """For a leader that makes no more claims. Returns the pod version that its successor must have seen."""
@@ -62,7 +66,7 @@ class Takeover:
 
         if not await _comes_true(settled, _SECONDS_TO_DRAIN / 2):
             await asyncio.gather(*map(self._reservations.revoke_soon, self._reservations.by_uid.values()))
-        return self._mirror.last_bound_version if await _comes_true(settled, _SECONDS_TO_DRAIN / 2) else None
+        return self._mirror.last_news_version if await _comes_true(settled, _SECONDS_TO_DRAIN / 2) else None
 
     def step_down(self) -> None:
         """The next leader fences whatever was claimed."""
