@@ -1,6 +1,7 @@
 """The real filter and binder as simulated processes, and the calls between them."""
 
 import asyncio
+import copy
 from functools import cache, partial
 
 import msgspec
@@ -20,7 +21,7 @@ from hami_sdk.kube.outbox import Outbox
 from hami_sdk.proto.scheduler_pb2 import FilterReply
 from hami_sdk.runtime.measures import CallTimes
 from hami_sdk.runtime.scheduler_client import Refused, Unanswered
-from tests.support.virtual_time import Process, news_after, settle
+from tests.support.virtual_time import Process, news_after, outside, settle
 
 VENDORS = Vendors(DeviceConfig(nvidia=NvidiaSection()))
 _TIMES = CallTimes(CollectorRegistry())
@@ -73,18 +74,22 @@ class BinderActor(Actor):
         self.binder = Binder(self.link, FilterClient(world), locks, self.outbox, self.events)
 
 
-async def remote_call(world, actor, work, seconds):
-    """As over gRPC or HTTP: the caller may give up while the callee goes on, and an answer can be lost."""
+def _serve(world, actor, work):
     task = actor.spawn(work)
     task.add_done_callback(
         lambda done: done.cancelled() or isinstance(done.exception(), HamiError) or world.note_crash(done)
     )
-    over = news_after(seconds)
+    return task
+
+
+async def remote_call(world, actor, work, seconds):
+    """As over gRPC or HTTP: the caller may give up while the callee goes on, and an answer can be lost."""
+    task, over = _serve(world, actor, work), news_after(seconds)
     wake = partial(settle, over)
     task.add_done_callback(wake), actor.death.add_done_callback(wake)
     await over
     actor.death.remove_done_callback(wake)
-    if not task.done() or not actor.alive or world.loses_reply():
+    if not task.done() or not actor.alive or world.fault("lost answer", 0.03):
         if world.rng.random() < 0.5:  # gRPC cancels its handlers; aiohttp does not
             task.cancel()
         raise Unanswered(f"no answer from {actor.name}")
@@ -118,10 +123,18 @@ class FilterClient:
         raise Unanswered("no filter is ready")
 
     async def claim(self, request):
-        return await self._call(lambda front, r: front.claim(r), type(request).FromString(request.SerializeToString()))
+        if self._world.fault("repeated call", 0.03):  # an earlier attempt that is still on its way
+            outside(self._world.long_delay(), self._echo, "claim", copy.copy(request))
+        return await self._call(lambda front, r: front.claim(r), copy.copy(request))
 
     async def abandon(self, request):
-        return await self._call(lambda front, r: front.abandon(r), request)
+        if self._world.fault("repeated call", 0.1):
+            outside(self._world.long_delay(), self._echo, "abandon", copy.copy(request))
+        return await self._call(lambda front, r: front.abandon(r), copy.copy(request))
+
+    def _echo(self, method, request):
+        for actor in self._reachable()[:1]:
+            _serve(self._world, actor, getattr(actor.replica.front, method)(request))
 
     async def filter(self, request):
         arguments = Arguments(msgspec.json.decode(request.pod, type=Pod), list(request.nodes), None)

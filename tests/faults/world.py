@@ -46,7 +46,8 @@ class World:
     def link_for(self, actor):
         return Link(self.server)
 
-    def loses_reply(self):
+    def fault(self, name, chance):
+        """Whether that fault strikes now."""
         return False
 
     # Setting the scene

@@ -194,6 +194,10 @@ class Link(Api):
     async def hiccup(self):
         """Before each event of a watch."""
 
+    def repeats(self):
+        """Whether a watch sends its last event again."""
+        return False
+
     def applied(self, method, path):
         """Right after a request has taken effect."""
 
@@ -220,4 +224,5 @@ class Link(Api):
     async def stream(self, path, seconds):
         async for event in self.server.watch(path):
             await self.hiccup()
-            yield msgspec.json.encode(event)
+            for _ in range(1 + self.repeats()):
+                yield msgspec.json.encode(event)

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+GANG, GANG_SIZE = "scheduling.x-k8s.io/pod-group", "hami.io/pod-group-size"
 _GRANT_KEY = re.compile(r"hami\.io/.*-allocated")
 
 
@@ -134,22 +135,24 @@ def wrong_grants(pod):
 
 
 def waiting_though_they_fit(cards, pods, memory_quotas):
-    """The names of such NVIDIA pods, of those with one container and no gang. Card ids are `<node>-<index>`."""
+    """The names of NVIDIA pods and whole gangs that fit whatever order they are tried in: one node has enough cards
+    that each have room for all their containers at once. Card ids are `<node>-<index>`."""
     used = defaultdict(lambda: Limit(0, 0, 0))
     for card, peak in (entry for pod in holding(pods) for entry in peaks(pod).items()):
         used[card] = Limit(*map(sum, zip(used[card], peak, strict=True)))
-    found = []
-    for pod in pods:
-        spec, meta = pod["spec"], pod["metadata"]
-        if spec.get("nodeName") or spec.get("initContainers") or meta.get("labels"):
+    groups, found = defaultdict(list), []
+    for pod in (pod for pod in pods if not pod["spec"].get("nodeName")):
+        meta = pod["metadata"]
+        groups[meta["namespace"], meta.get("labels", {}).get(GANG) or meta["name"]].append(pod)
+    for (namespace, name), members in groups.items():
+        if len(members) < int(members[0]["metadata"].get("annotations", {}).get(GANG_SIZE, 1)):
             continue
-        count, memory, cores = _asked(spec["containers"][0])
-        roomy = [
-            c
-            for c, limit in cards.items()
-            if all(u + a <= x for u, a, x in zip(used[c], (1, memory, cores), limit, strict=True))
-        ]
-        room = memory_quotas.get(meta["namespace"], float("inf")) - memory_in_use(pods, meta["namespace"])
-        if count * memory <= room and max(Counter(c.rpartition("-")[0] for c in roomy).values(), default=0) >= count:
-            found.append(meta["name"])
+        asks = [_asked(c) for pod in members for c in pod["spec"].get("initContainers", []) + pod["spec"]["containers"]]
+        counts, memories, cores = zip(*asks, strict=True)
+        need = Limit(len(asks), sum(memories), sum(cores))
+        roomy = [c for c in cards if all(u + n <= x for u, n, x in zip(used[c], need, cards[c], strict=True))]
+        room = memory_quotas.get(namespace, float("inf")) - memory_in_use(pods, namespace)
+        most_on_a_node = max(Counter(card.rpartition("-")[0] for card in roomy).values(), default=0)
+        if sum(count * memory for count, memory, _ in asks) <= room and most_on_a_node >= max(counts):
+            found.append(name)
     return found

@@ -103,8 +103,7 @@ class Process:
             self.running, self.backlog = True, []
 
     def kill(self):
-        if self.alive:
-            self.death.set_result(None)
+        settle(self.death)
         self.running = self.alive = False
 
 
@@ -152,10 +151,10 @@ def simulated(test):
 
 
 def _end_all(loop):
-    for process in loop.processes:
-        process.alive = True
-        process.resume()
     while loop.tasks:
+        for process in loop.processes:
+            process.alive = True
+            process.resume()
         for task in loop.tasks:
             task.cancel()
         loop.run_until(lambda: not loop.ready)

@@ -85,12 +85,12 @@ class Table:
         self.grow(0, nodes)
 
     def grow(self, cards: int, nodes: int) -> None:
-        padding = [(0, max(wanted - have, 0)) for wanted, have in zip((cards, nodes), self.listed.shape, strict=True)]
-        if any(extra for _, extra in padding):
+        shape = max(cards, self.listed.shape[0]), max(nodes, self.listed.shape[1])
+        if shape != self.listed.shape:
             for name in _FLAGS + _NUMBERS:
-                setattr(self, name, np.pad(getattr(self, name), padding, constant_values=name == "chunk"))
+                setattr(self, name, _grown(getattr(self, name), shape, name == "chunk"))
             for name in _SYMBOLS:
-                getattr(self, name).codes = np.pad(getattr(self, name).codes, padding)
+                getattr(self, name).codes = _grown(getattr(self, name).codes, shape, 0)
 
     def store_node(self, row: int, cards: Sequence[Card]) -> None:
         self.grow(len(cards), 0)
@@ -107,6 +107,12 @@ class Table:
         cell = (position, row)
         self.used_slots[cell], self.used_memory[cell] = card.used_slots, card.used_memory
         self.used_cores[cell], self.exclusive[cell], self.state[cell] = card.used_cores, card.exclusive, card.state
+
+
+def _grown(column: NDArray[Any], shape: tuple[int, int], filler: int) -> NDArray[Any]:
+    grown = np.full(shape, filler, column.dtype)
+    grown[: column.shape[0], : column.shape[1]] = column
+    return grown
 
 
 Cards = Card | Table

@@ -1,0 +1,174 @@
+"""One history: pods come and go on a few cards, while everything that can fail does."""
+
+import asyncio
+from collections import Counter
+from typing import NamedTuple
+
+from hami_sdk.kube.api import ApiError
+from tests.faults.kube_scheduler import KubeScheduler
+from tests.faults.world import World, key_of
+from tests.support import checker, virtual_time
+from tests.support.api_server import Link
+from tests.support.builders import gpu, sidecar
+
+_SECONDS_TO_SETTLE = 480  # a node lock left by a killed binder lasts five minutes, and so may a gang's time out
+
+
+class Plan(NamedTuple):
+    seconds: int  # of faults
+    nodes: int
+    most_cards: int
+    longest_delay: int  # of a late write or a stale watch
+    ticks: tuple  # of the services' timers
+    flags: dict
+
+
+# A race needs only two pods and one card, so many short histories find more than a few long ones.
+SHORT = Plan(12, 2, 1, 25, (0.5, 1, 1), {"reservation_timeout": 8, "leader_elect_lease_duration": 8})
+LONG = Plan(90, 3, 2, 120, (0,), {})
+ONE_LONG_IN = 100
+
+
+class FaultyLink(Link):
+    def __init__(self, world, actor):
+        super().__init__(world.server)
+        self._world, self._actor = world, actor
+
+    def fate(self, method, path):
+        world, rng, writes = self._world, self._world.rng, method != "GET" and "/events" not in path
+        if not world.faulty:
+            return 0.001, 0.002
+        delay = rng.choice([0.001, 0.002, 0.02, 0.3])
+        if writes and world.fault("crash before a write", 0.01):
+            world.replace(self._actor)
+            return rng.choice([None, delay, world.long_delay()]), None
+        if world.fault("lost request", 0.02):
+            return None, None
+        if world.fault("lost reply", 0.03):
+            return delay, None
+        if writes and world.fault("late write", 0.25 if path.endswith("/binding") else 0.02):
+            return world.long_delay(), None
+        return delay, delay + rng.choice([0.001, 0.001, 0.1])
+
+    def applied(self, method, path):
+        if method != "GET" and "/events" not in path and self._world.fault("crash after a write", 0.01):
+            self._world.replace(self._actor)
+
+    async def hiccup(self):
+        if self._world.fault("stale watch", 0.03):
+            await virtual_time.news_after(self._world.rng.choice([0.5, self._world.long_delay()]))
+        if self._world.fault("dropped watch", 0.03):
+            raise ApiError(0, "connection reset")
+
+    def repeats(self):
+        return self._world.fault("replayed watch event", 0.03)
+
+
+class Storm(World):
+    def __init__(self, seed):
+        self.plan, self.replicas = LONG if seed % ONE_LONG_IN == 0 else SHORT, 1 + seed % 3
+        preemption = "evict" if seed % 4 > 1 else "report"
+        super().__init__(seed, leader_elect=self.replicas > 1, preemption=preemption, **self.plan.flags)
+        self.faulty, self.faults, self._last_echo = True, Counter(), 0
+        self.intensity, self.tick = self.rng.choice([0.2, 1, 1, 2]), self.rng.choice(self.plan.ticks)
+
+    def link_for(self, actor):
+        return FaultyLink(self, actor)
+
+    def fault(self, name, chance):
+        happens = self.faulty and self.rng.random() < chance * self.intensity
+        if happens:
+            self.faults[name] += 1
+        return happens
+
+    def long_delay(self):
+        """The history does not end before it has passed."""
+        delay = self.rng.uniform(3, self.rng.choice([12, self.plan.longest_delay]))
+        self._last_echo = max(self._last_echo, asyncio.get_running_loop().time() + delay)
+        return delay
+
+    def replace(self, actor):
+        if actor.alive:
+            actor.kill()
+            start = self.start_filter if actor in self.filters else self.start_binder
+            virtual_time.outside(self.rng.uniform(0, 3), start)
+
+    async def play(self):
+        """The violations."""
+        rng, plan, clock = self.rng, self.plan, asyncio.get_running_loop().time
+        for number in range(rng.randint(plan.nodes - 1, plan.nodes)):
+            self.add_node(f"n{number}", cards=rng.randint(1, plan.most_cards), locked=rng.random() < 0.3)
+        self.set_quota("team", 9000)
+        for _ in range(self.replicas):
+            self.start_filter()
+        self.start_binder(), self.start_binder()
+        self.kube_scheduler = KubeScheduler(self)
+        self._submit(), self._submit()
+        while clock() < plan.seconds:
+            await asyncio.sleep(rng.expovariate(1))
+            rng.choice([self._submit] * 6 + [self._end_pod] * 6 + [self._upset] * 7 + [self._submit_gang])()
+        self.faulty = False
+        await asyncio.sleep(max(self._last_echo - clock(), 3) + 0.5)
+        deadline = clock() + _SECONDS_TO_SETTLE
+        while (found := self._unsettled()) and clock() < deadline and not self.violations:
+            await asyncio.sleep(4)
+        return found
+
+    def _unsettled(self):
+        fitting = checker.waiting_though_they_fit(self.cards, self.server.pods, self.memory_quotas)
+        return self.violations_once_quiet() + [f"{name} fits but waits" for name in fitting]
+
+    def _share(self):
+        count = self.rng.choice([1, 1, 1, self.plan.most_cards])
+        return gpu(count, self.rng.choice([3000, 4000, 6000, 6000, 10000]), self.rng.choice([10, 30]))
+
+    def _submit(self, **fields):
+        rng = self.rng
+        init = rng.choice([[]] * 4 + [[self._share()], [sidecar(gpu(1, 1000, 10))]])
+        fields = {"namespace": rng.choice(["default", "default", "team"]), "priority": rng.choice([0, 0, 5]), **fields}
+        self.add_pod(self._share(), init=init, **fields)
+
+    def _submit_gang(self):
+        gang = {checker.GANG: f"gang{self.server.version}"}
+        for _ in range(2):
+            self._submit(namespace="default", labels=gang, annotations={checker.GANG_SIZE: "2"})
+
+    def _end_pod(self):
+        if not (pods := self.server.pods):
+            return
+        pod, how = self.rng.choice(pods), self.rng.choice(["delete", "recreate", "finish", "terminate"])
+        if how in ("delete", "recreate") or not pod["spec"].get("nodeName"):
+            self.server.delete("pods", key_of(pod))
+            if how == "recreate":
+                self._submit(name=pod["metadata"]["name"], namespace=pod["metadata"]["namespace"])
+        elif how == "finish":
+            self.server.patch("pods", key_of(pod), {"status": {"phase": "Succeeded"}})
+        else:
+            self.server.terminate(key_of(pod), self.long_delay())
+
+    def _upset(self):
+        rng, actors = self.rng, [a for a in self.filters * 2 + self.binders if a.alive and a.running]
+        what = rng.choice(["kill", "stop", "pause", "clock jump", "compaction", "scheduler restart", "quota raise"])
+        self.faults[what] += 1
+        if what == "compaction":
+            self.server.compact()
+        elif what == "quota raise":
+            self.set_quota("team", self.memory_quotas["team"] + 3000)
+        elif what == "scheduler restart":
+            self.kube_scheduler.kill()
+            self.kube_scheduler = KubeScheduler(self)
+        elif actors:
+            self._upset_actor(rng.choice(actors), what)
+
+    def _upset_actor(self, actor, what):
+        if what == "pause":
+            actor.pause()
+            virtual_time.outside(self.long_delay(), actor.resume)
+        elif what == "clock jump":  # HAMi's lock compares clocks, so only the filter's may be far off
+            actor.clock_offset = self.rng.uniform(-1, 1) * (3600 if actor in self.filters else 20)
+        elif what == "stop" and actor in self.filters and not actor.stopping:
+            actor.stopping = True
+            resigning = actor.spawn(actor.replica.leadership.resign())
+            resigning.add_done_callback(lambda _: self.replace(actor))
+        else:
+            self.replace(actor)
