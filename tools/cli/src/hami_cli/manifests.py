@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +14,6 @@ from hami_sdk.core.errors import HamiError
 from hami_sdk.core.objects import Pod
 
 MAX_BYTES = 256 * 2**20  # of one file: a dump of a large cluster
-_MOST_EXPANSION = 100  # how many times aliases may multiply a document
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 Json = dict[str, Any]
@@ -52,16 +50,7 @@ class Workload(NamedTuple):
 
 
 class _Loader(StrictLoader):
-    def construct_document(self, node: yaml.Node) -> Any:
-        @cache
-        def size(node: yaml.Node) -> int:
-            if isinstance(node, yaml.MappingNode):
-                return 1 + sum(size(key) + size(value) for key, value in node.value)
-            return 1 + sum(map(size, node.value)) if isinstance(node, yaml.SequenceNode) else 1
-
-        if size(node) > _MOST_EXPANSION * size.cache_info().currsize:
-            raise ValueError(f"its aliases make it more than {_MOST_EXPANSION} times as large")
-        return super().construct_document(node)
+    """Its own class, so that the constructors below are its own."""
 
 
 for _tag in ("timestamp", "value"):  # kubectl reads a date, and a bare `=`, as text

@@ -5,6 +5,8 @@ from decimal import ROUND_05UP, Context
 from fractions import Fraction
 from functools import lru_cache
 
+from hami_sdk.core.errors import WireError
+
 Quantity = str | int | float  # the API server sends text; manifests also hold bare numbers
 INT32_MAX = 2**31 - 1
 
@@ -20,12 +22,16 @@ _GRAMMAR = re.compile(
 _ARITHMETIC = Context(prec=100, Emin=-100, Emax=100, rounding=ROUND_05UP, traps=[])
 
 
+class NotAQuantity(WireError, ValueError):
+    """The API server refuses such a value, but a simulation's nodes and users' files have not been through it."""
+
+
 @lru_cache(maxsize=4096, typed=True)
 def parse_quantity(quantity: Quantity) -> int | Fraction:
-    """Its exact value, as an `int` whenever it is whole. Raises ValueError if it is not a quantity."""
+    """Its exact value, as an `int` whenever it is whole. Raises NotAQuantity."""
     match = _GRAMMAR.fullmatch(str(quantity).strip())
     if match is None:
-        raise ValueError(f"{quantity!r} is not a Kubernetes quantity")
+        raise NotAQuantity(f"{repr(quantity)[:40]} is not a Kubernetes quantity")
     number = _ARITHMETIC.create_decimal(match["number"] + (match["exponent"] or ""))
     value = Fraction(number) * _SUFFIXES[match["suffix"] or ""]
     return value.numerator if value.denominator == 1 else value

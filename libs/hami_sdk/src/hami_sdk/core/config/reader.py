@@ -1,6 +1,7 @@
 """Strict reading of YAML (and so JSON) configuration: an unknown or repeated key is an error that names it."""
 
 from collections.abc import Hashable
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,10 +12,35 @@ from hami_sdk.core.errors import ConfigError
 
 T = TypeVar("T")
 MAX_CONFIG_BYTES = 2**20  # what a ConfigMap can hold
+_MOST_EXPANSION = 100  # how many times aliases may multiply a document
 
 
 class StrictLoader(yaml.SafeLoader):
+    def construct_document(self, node: yaml.Node) -> Any:
+        @cache
+        def size(node: yaml.Node) -> int:
+            if isinstance(node, yaml.MappingNode):
+                return 1 + sum(size(key) + size(value) for key, value in node.value)
+            return 1 + sum(map(size, node.value)) if isinstance(node, yaml.SequenceNode) else 1
+
+        if size(node) > _MOST_EXPANSION * size.cache_info().currsize:
+            raise ValueError(f"its aliases make it more than {_MOST_EXPANSION} times as large")
+        return super().construct_document(node)
+
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
+        # JSON writes an emoji as two escapes, which YAML leaves as they are. Half a pair raises.
+        return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (LookupError, AttributeError, ValueError) as error:  # how PyYAML meets `!!bool maybe`
+            problem = f"{str(node.value)[:40]!r} is no valid {node.tag.rpartition(':')[2]}"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from error
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        if not isinstance(node, yaml.MappingNode):  # `!!map` on something else, for which PyYAML has a message
+            return super().construct_mapping(node, deep)
         seen: set[str] = set()
         for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
             if key.value in seen:
@@ -29,7 +55,9 @@ def load_document(content: bytes, source: str) -> Any:
         raise ConfigError(f"{source}: larger than the limit of {MAX_CONFIG_BYTES} bytes")
     try:
         return yaml.load(content, StrictLoader)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except RecursionError:
+        raise ConfigError(f"{source}: it is nested too deeply, or contains itself") from None
+    except (yaml.YAMLError, ValueError) as error:
         raise ConfigError(f"{source}: {' '.join(str(error).split())}") from error
 
 
