@@ -1,6 +1,6 @@
 from hami_sdk.core.vendors.registry import Vendors
 from hami_sdk.runtime import rpc
-from hami_sdk.runtime.http import json_handler, refuse_bad_request
+from hami_sdk.runtime.http import MAX_POD_BYTES, json_handler, refuse_bad_request
 from hami_sdk.runtime.measures import CallTimes
 from hami_sdk.runtime.scheduler_client import SchedulerClient
 from hami_sdk.runtime.service import Service, run
@@ -23,7 +23,7 @@ async def assemble(service: Service[WebhookSettings]) -> None:
     channel = await service.resources.enter_async_context(rpc.connect(settings.filter_address, service.mtls))
     scheduler = SchedulerClient(channel, _SECONDS_FOR_QUOTA_CHECK)
     reviewer = Reviewer(vendors, settings.rules, scheduler.check_quota, CallTimes(service.metrics))
-    handler = json_handler(decode_review, reviewer.answer, refuse_bad_request)
+    handler = json_handler(decode_review, reviewer.answer, refuse_bad_request, MAX_POD_BYTES)  # anyone may call
     service.http.router.add_post("/webhook", handler)
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from hami_sdk.core.admission import Forbidden, admit
-from hami_sdk.core.errors import ErrInvalidDeviceRequest
+from hami_sdk.core.errors import HamiError
+from hami_sdk.core.limits import check_containers
 from hami_sdk.core.objects import Model, Pod
 from hami_sdk.core.pod_edit import PodEdit
 from hami_sdk.core.rules import Rules
@@ -15,6 +16,7 @@ from hami_sdk.core.vendors.registry import Vendors
 from hami_sdk.core.wire import keys
 from hami_sdk.proto.scheduler_pb2 import CheckQuotaReply, CheckQuotaRequest
 from hami_sdk.runtime import tracing
+from hami_sdk.runtime.http import MALFORMED, decode_pod
 from hami_sdk.runtime.measures import CallTimes
 from hami_sdk.runtime.scheduler_client import Refused, Unanswered
 
@@ -40,7 +42,6 @@ class Review(Model):
 
 
 decode_review = msgspec.json.Decoder(Review).decode
-_decode_pod = msgspec.json.Decoder(Pod).decode
 
 
 class Reviewer:
@@ -51,7 +52,7 @@ class Reviewer:
         with self._times.measure("admit") as measure:
             try:
                 response = await self._admit(review.request)
-            except (ErrInvalidDeviceRequest, Forbidden, msgspec.DecodeError) as error:
+            except (HamiError, *MALFORMED) as error:
                 measure.outcome = "forbidden" if isinstance(error, Forbidden) else "invalid"
                 code = 403 if isinstance(error, Forbidden) else 400
                 response = {"allowed": False, "status": {"code": code, "message": str(error)}}
@@ -64,7 +65,9 @@ class Reviewer:
             raise msgspec.DecodeError(f"the object is a {question.kind.kind[:80]}, not a Pod")
         if question.operation != "CREATE":
             return {"allowed": True}
-        edit = PodEdit(pod := _decode_pod(question.object))
+        edit = PodEdit(pod := decode_pod(question.object))
+        if self._rules.is_ours(pod):
+            check_containers(pod)  # with or without devices, since each container may be changed
         pod.metadata.namespace = question.namespace or pod.metadata.namespace
         _, warnings, demand = admit(edit, self._vendors, self._rules)
         if demand is not None:

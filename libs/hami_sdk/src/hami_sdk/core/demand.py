@@ -30,10 +30,12 @@ class Scope(Struct, frozen=True, gc=False):
 
 
 def _looks_across_namespaces(affinity: object) -> bool:
-    if isinstance(affinity, dict):
-        named = bool(affinity.get("namespaces")) or affinity.get("namespaceSelector") is not None
-        return named or any(map(_looks_across_namespaces, affinity.values()))
-    return isinstance(affinity, list) and any(map(_looks_across_namespaces, affinity))
+    parts = [affinity]
+    for part in parts:  # which grows, as recursion would let a caller choose our stack's depth
+        if isinstance(part, dict) and (part.get("namespaces") or part.get("namespaceSelector") is not None):
+            return True
+        parts += part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
+    return False
 
 
 class Demand(Struct, frozen=True):

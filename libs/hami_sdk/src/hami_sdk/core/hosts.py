@@ -44,13 +44,13 @@ def _asked(resources: Resources) -> Host:
 
 def host_request(pod: Pod) -> Host:
     """The most that its containers ask for at one time, or the pod's own request, plus its overhead."""
-    sidecars, moments = [NO_HOST], []
+    sidecars, moments = NO_HOST, []
     for init in pod.spec.init_containers:
         if init.restart_policy == "Always":
-            sidecars.append(_asked(init.resources))
+            sidecars = total([sidecars, _asked(init.resources)])
         else:
-            moments.append(total([*sidecars, _asked(init.resources)]))
-    peak = total([*sidecars, *(_asked(container.resources) for container in pod.spec.containers)])
+            moments.append(total([sidecars, _asked(init.resources)]))
+    peak = total([sidecars, *(_asked(container.resources) for container in pod.spec.containers)])
     if moments:
         peak = Host(*map(max, peak, *moments))
     if pod.spec.resources:

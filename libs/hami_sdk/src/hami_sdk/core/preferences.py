@@ -5,14 +5,16 @@ one with the highest sum of preferred-affinity weights. Only then do the policie
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from hami_sdk.core.engine.ledger import Ledger
+from hami_sdk.core.errors import ErrInvalidDeviceRequest
 from hami_sdk.core.label_selectors import Requirement
+from hami_sdk.core.limits import MAX_PREFERENCES, MAX_PREFERRED_VALUES, MAX_TOLERATIONS, at_most
 from hami_sdk.core.objects import Model, Node, Pod, Taint, Toleration
 
 Liking = NDArray[np.int64]  # by row of the ledger; higher is better
@@ -33,8 +35,12 @@ class NodeTerm(Model):
 
 
 class _Preferred(Model):
-    weight: int = 0
+    weight: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
     preference: NodeTerm = msgspec.field(default_factory=NodeTerm)
+
+
+class _NodeAffinity(Model):
+    terms: list[_Preferred] | None = msgspec.field(name="preferredDuringSchedulingIgnoredDuringExecution", default=None)
 
 
 class _Facts(NamedTuple):
@@ -49,6 +55,21 @@ def tolerates(toleration: Toleration, taint: Taint) -> bool:
         and toleration.key in ("", taint.key)
         and (toleration.operator == "Exists" or toleration.value == taint.value)
     )
+
+
+def read_preferences(pod: Pod) -> list[_Preferred]:
+    """Raises ErrInvalidDeviceRequest if they are malformed, or too many to weigh for every node."""
+    at_most(MAX_TOLERATIONS, len(pod.spec.tolerations), "tolerations")
+    if not (affinity := (pod.spec.affinity or {}).get("nodeAffinity")):
+        return []
+    try:
+        terms = msgspec.convert(affinity, _NodeAffinity).terms or []
+    except msgspec.ValidationError as error:
+        raise ErrInvalidDeviceRequest(f"the pod's nodeAffinity is malformed: {error}") from error
+    rules = [rule for term in terms for rule in (*term.preference.match_expressions, *term.preference.match_fields)]
+    at_most(MAX_PREFERENCES, max(len(terms), len(rules)), "rules of preferred node affinity")
+    at_most(MAX_PREFERRED_VALUES, sum(len(rule.values) for rule in rules), "values in its preferred node affinity")
+    return terms
 
 
 class Preferences:
@@ -74,15 +95,17 @@ class Preferences:
 
     def of(self, pod: Pod) -> Liking | None:
         """None if every node is the same to the pod."""
-        affinity = (pod.spec.affinity or {}).get("nodeAffinity") or {}
-        terms = affinity.get("preferredDuringSchedulingIgnoredDuringExecution")
+        try:
+            terms = read_preferences(pod)
+        except ErrInvalidDeviceRequest:  # a pod with devices has been refused for it; any other is not ours to refuse
+            return None
         if not (terms or self._tainted):
             return None
         key = msgspec.json.encode([terms, pod.spec.tolerations if self._tainted else None])
         if key not in self._remembered:
             if len(self._remembered) >= _MOST_REMEMBERED:
                 self._remembered.clear()
-            self._remembered[key] = self._weigh(msgspec.convert(terms or [], list[_Preferred]), pod.spec.tolerations)
+            self._remembered[key] = self._weigh(terms, pod.spec.tolerations)
         return self._remembered[key]
 
     def _weigh(self, terms: list[_Preferred], tolerations: list[Toleration]) -> Liking:

@@ -51,6 +51,11 @@ class _Assigned(Struct):
     request: Count = 1
 
 
+@lru_cache(maxsize=1)  # read once for all the shares of a pod
+def _read_assigned(text: str) -> dict[str, _Assigned]:
+    return decode_json(text or "{}", dict[str, _Assigned])
+
+
 class Profile(NamedTuple):
     slices: int
     gigabytes: int
@@ -170,7 +175,7 @@ class Drs(Vendor):
         return traits.profiles
 
     def read_load(self, share: Share, origin: Origin) -> Load:
-        assigned = decode_json(origin.pod.metadata.annotations.get(_CONTAINERS) or "{}", dict[str, _Assigned])
+        assigned = _read_assigned(origin.pod.metadata.annotations.get(_CONTAINERS, ""))
         return Load(assigned.get(origin.container.name, _Assigned()).request, share.memory, share.cores, share.cores)
 
     def annotations(self, grant: Grant) -> Iterator[tuple[str, str]]:

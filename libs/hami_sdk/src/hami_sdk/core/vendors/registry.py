@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 from hami_sdk.core.config.sections import DeviceConfig
 from hami_sdk.core.demand import Demand, Scope
-from hami_sdk.core.errors import ConfigError, ErrInvalidDeviceRequest
+from hami_sdk.core.errors import ConfigError
 from hami_sdk.core.hosts import NO_HOST, host_request
+from hami_sdk.core.limits import check_requests
 from hami_sdk.core.objects import Container, Pod
 from hami_sdk.core.pod_group import stated_size
 from hami_sdk.core.policy import DefaultPolicy
+from hami_sdk.core.preferences import read_preferences
 from hami_sdk.core.request import Request, Role
 from hami_sdk.core.vendors.amd import Amd
 from hami_sdk.core.vendors.ascend import Ascend
@@ -28,8 +30,6 @@ from hami_sdk.core.vendors.nvidia.remote import Remote
 from hami_sdk.core.vendors.nvidia.vendor import Nvidia
 from hami_sdk.core.vendors.vastai import Vastai
 from hami_sdk.core.wire import keys
-
-MAX_REQUESTS = 64  # containers with devices in one pod
 
 # The backends that each section of the configuration makes.
 _BACKENDS = {
@@ -98,10 +98,10 @@ class Vendors:
             for vendor in self.named_by(container)
             if (amounts := vendor.read_request(container, annotations)) is not None
         ]
-        if len(requests) > MAX_REQUESTS:
-            raise ErrInvalidDeviceRequest(f"{len(requests)} containers ask for devices; the limit is {MAX_REQUESTS}")
         if requests:
-            stated_size(pod)  # which must be valid too
+            check_requests(pod, requests)
+            stated_size(pod)  # which must be valid too, as must the next
+            read_preferences(pod)
         requests.sort(key=lambda request: request.role.value)
         options = tuple((key, annotations[key]) for key in sorted(self.option_keys.intersection(annotations)))
         policy = default.for_pod(annotations if requests else {keys.NODE_POLICY: annotations.get(keys.NODE_POLICY, "")})

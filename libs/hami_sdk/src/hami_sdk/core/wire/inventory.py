@@ -14,6 +14,7 @@ from hami_sdk.core.wire.slots import read_count
 
 T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0, le=INT32_MAX)]
+MAX_ANNOTATION = 256 * 1024  # the API server's limit too, but a simulation's nodes have not been through it
 
 # Keys of `custominfo` that our own plugins write.
 LOCK_FREE = "lockFree"  # true: the node finds the pod being admitted without HAMi's node lock
@@ -34,7 +35,7 @@ class MigProfile(Struct, rename="camel", frozen=True):
     memory: Count = field(name="memoryMB", default=0)
     core: Count = 0
     slice_count: Count = 0
-    placements: tuple[MigPlacement, ...] = ()
+    placements: Annotated[tuple[MigPlacement, ...], Meta(max_length=32)] = ()
 
 
 class CardRecord(Model):
@@ -48,7 +49,7 @@ class CardRecord(Model):
     model: str = field(name="type", default="")
     numa: Annotated[int, Meta(ge=-1, le=INT32_MAX)] = 0
     mode: str = ""
-    mig_profiles: tuple[MigProfile, ...] | None = None
+    mig_profiles: Annotated[tuple[MigProfile, ...], Meta(max_length=64)] | None = None
     healthy: bool = field(name="health", default=False)
     custom: dict[str, Any] | None = field(name="custominfo", default=None)
 
@@ -56,7 +57,13 @@ class CardRecord(Model):
         return self.custom.get(key) if self.custom else None
 
 
+def _check_length(text: str) -> None:
+    if len(text) > MAX_ANNOTATION:
+        raise WireError(f"it is longer than the limit of {MAX_ANNOTATION // 1024} KiB")
+
+
 def decode_json(text: str, shape: type[T]) -> T:
+    _check_length(text)
     try:
         return msgspec.json.decode(text, type=shape)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -79,6 +86,7 @@ def encode_text_inventory(cards: Iterable[CardRecord]) -> str:
 
 
 def decode_text_inventory(text: str) -> list[CardRecord]:
+    _check_length(text)
     if ":" not in text:
         raise WireError("it has no record ended by ':'")
     return [_decode_record(record) for record in text.split(":") if "," in record]

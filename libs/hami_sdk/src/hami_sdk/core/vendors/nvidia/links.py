@@ -14,7 +14,7 @@ from hami_sdk.core.errors import WireError
 from hami_sdk.core.wire.inventory import Count, decode_json
 
 LINK_SCORES = "hami.io/node-nvidia-score"
-_MOST_SUBSETS = math.comb(16, 8)  # past this many, the best subset is grown card by card
+_MOST_WORK = math.comb(16, 8) * 16**2  # in trying every subset; past it, the best one is grown card by card
 
 
 class LinkScores(Struct):
@@ -50,7 +50,8 @@ def best_linked(cards: Sequence[Card], count: int, links: Mapping[str, Mapping[s
         sums = scores.sum(axis=1)
         return -sums.min(), [cards[int(sums.argmin())]]
     scores = np.triu(scores)
-    subsets = _subsets(len(cards), count) if math.comb(len(cards), count) <= _MOST_SUBSETS else _grown(scores, count)
+    few = math.comb(len(cards), count) * scores.size <= _MOST_WORK
+    subsets = _subsets(len(cards), count) if few else _grown(scores, count)
     # Not `@`, which would wake BLAS threads for so small a product.
     sums = np.einsum("sb,sb->s", np.einsum("sa,ab->sb", subsets, scores), subsets)
     return sums.max(), [cards[i] for i in np.flatnonzero(subsets[sums.argmax()]).tolist()]
