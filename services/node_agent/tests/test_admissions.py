@@ -34,7 +34,7 @@ def admitting(phase):
         if written[keys.BIND_PHASE] == "success":
             await asyncio.Event().wait()
 
-    state = AsyncMock(pods=lambda: {"u": pod}, annotate_pod=annotate_pod)
+    state = AsyncMock(pods=lambda: {"u": pod}, departed=dict, annotate_pod=annotate_pod)
     state.name = "n1"
     kubelet = AsyncMock()
     kubelet.evidence.return_value = Evidence([PodResources(name="p", namespace="ns")], (), "nvidia.com/gpu", 1)

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from hami_node_agent.turn import Evidence, Undecided, the_one
+from hami_sdk.core.errors import HamiError
 from hami_sdk.core.objects import Pod
 from hami_sdk.plugin.checkpoint import Entry
 from hami_sdk.proto.pod_resources_pb2 import ContainerDevices, ContainerResources, PodResources
@@ -28,8 +29,8 @@ def evidence(listed, allocated=(), holding=(), wanted=1):
     return Evidence(list(map(describe, listed)), {Entry(*each.split("/"), GPU) for each in allocated}, GPU, wanted)
 
 
-def whose(pods, shown, refused=()):
-    found, position = the_one(shown.candidates({p.metadata.uid: p for p in pods}, refused), shown)
+def whose(pods, shown):
+    found, position = the_one(shown.candidates({p.metadata.uid: p for p in pods}), shown)
     return f"{found.metadata.uid}/{found.containers[position].name}"
 
 
@@ -58,11 +59,11 @@ def test_a_pod_that_was_just_rejected_is_never_guessed_at():
     pods, shown = [pod("rejected"), pod("it")], evidence(["rejected", "it"])
     with pytest.raises(Undecided, match="ns/rejected, ns/it"):
         whose(pods, shown)
-    assert whose(pods, shown, refused=["rejected"]) == "it/main"
+    assert whose([pod("rejected", phase="Failed"), pod("it")], shown) == "it/main"
 
 
 def test_nobody_is_served_in_place_of_a_pod_that_is_unknown():
     pods, shown = [pod("queued"), pod("other", main=2)], evidence(["other", "deleted"])
     assert not shown.is_covered_by({p.metadata.uid: p for p in pods})
-    with pytest.raises(Undecided, match="may have been deleted"):
+    with pytest.raises(HamiError, match="may have been deleted"):
         whose(pods, shown)

@@ -39,7 +39,6 @@ class Admissions:
     ) -> None:
         self._state, self._desk, self._kubelet = state, desk, kubelet
         self._locks, self._vendors, self._events = locks, vendors, events
-        self._refused: set[str] = set()  # older kubelets go on listing such a pod until its status is written
         self._served: set[str] = set()
         self._must_reread = False
 
@@ -59,9 +58,9 @@ class Admissions:
         vendor = self._desk.stocks[word].vendor
         evidence = await self._kubelet.evidence(vendor.count.name, count)
         covered = await self._state.until(lambda: evidence.is_covered_by(self._state.pods()), _SECONDS_FOR_THE_WATCH)
-        if covered and not self._must_reread:
+        if covered and not self._must_reread and not self._departed(vendor, evidence):
             pods = self._state.pods()
-            if len(found := evidence.candidates(pods, self._refused)) == 1 and newcomers(found):
+            if len(found := evidence.candidates(pods)) == 1 and newcomers(found):
                 with suppress(HamiError):
                     return self._checked(vendor, found[0], pods, evidence)
         return await self._grant_afresh(vendor, evidence, peek=peek)
@@ -72,8 +71,12 @@ class Admissions:
             await self._state.reread_pods()
             pods, candidate, self._must_reread = self._state.pods(), None, False
             deadline = deadline or clock() + _SECONDS_OF_DOUBT
+            if departed := self._departed(vendor, evidence):
+                if not peek:
+                    self._state.forget(departed[0].pod.metadata.uid)
+                raise HamiError(f"the kubelet may be asking for {departed[0].pod.key}, which has been deleted")
             try:
-                candidate = the_one(evidence.candidates(pods, self._refused), evidence)
+                candidate = the_one(evidence.candidates(pods), evidence)
                 return self._checked(vendor, candidate, pods, evidence)
             except HamiError as error:
                 if peek:
@@ -86,6 +89,18 @@ class Admissions:
                     await self._refuse(pod, vendor, message)
                     raise HamiError(message) from error
             await asyncio.sleep(0.2)
+
+    def _departed(self, vendor: Vendor, evidence: Evidence) -> list[Candidate]:
+        """The kubelet admits a pod before it hears of its deletion. A successor's grant is not for that one."""
+        if not (departed := self._state.departed()):
+            return []
+        passed = {pod.key for pod in self._state.pods().values() if pod.status.start_time}
+        waiting = {
+            uid: pod
+            for uid, pod in departed.items()
+            if pod.key not in passed and dialect_of(vendor).phase(pod) not in ("success", "failed")
+        }
+        return evidence.candidates(waiting)
 
     def _checked(self, vendor: Vendor, candidate: Candidate, pods: Pods, evidence: Evidence) -> Tenant:
         (pod, position), dialect = candidate, dialect_of(vendor)
@@ -143,7 +158,6 @@ class Admissions:
         return written
 
     async def _refuse(self, pod: Pod, vendor: Vendor, message: str) -> None:
-        self._refused = self._refused.intersection(self._state.pods()) | {pod.metadata.uid}
         self._events.warning(pod.metadata, "AllocationFailed", message)
         if dialect_of(vendor).phase(pod):
             with suppress(ApiError, TimeoutError):  # the kubelet records the failure too

@@ -19,6 +19,7 @@ from hami_sdk.plugin.endpoint import is_listening
 from hami_sdk.plugin.settings import NodeSettings
 from hami_sdk.proto import node_agent_pb2
 from hami_sdk.proto.node_agent_pb2_grpc import add_NodeAgentServicer_to_server
+from hami_sdk.runtime.measures import CallTimes
 from hami_sdk.runtime.rpc import grpc_server
 from hami_sdk.runtime.service import Service, run
 from hami_sdk.runtime.settings import Address, Duration
@@ -58,7 +59,7 @@ async def assemble(service: Service[AgentSettings]) -> None:
     state = NodeState(api, settings.node_name, vendors)
     desk, locks = Desk(state, vendors, events, settings.close_after_failures), Locks(api, state)
     publisher, admissions = Publisher(state, desk), Admissions(state, desk, kubelet, locks, vendors, events)
-    servicer = Servicer(state, desk, publisher, admissions, settings.drain_quiet, service.metrics)
+    servicer = Servicer(state, desk, publisher, admissions, settings.drain_quiet, CallTimes(service.metrics))
     monitor = Monitor(state, settings.limiter_folder / "containers", settings.feedback_interval)
     service.metrics.register(UsageCollector(settings.node_name, desk, monitor, legacy=settings.legacy_metrics))
     for part in (*state.watches, publisher, locks, monitor):

@@ -16,6 +16,7 @@ from hami_sdk.kube.watch import Ref, Watch
 from hami_sdk.plugin.driver import NodeView, Tenant
 
 Pods = Mapping[str, Pod]  # by UID
+_SECONDS_THE_KUBELET_MAY_LAG = 60
 
 
 def _is_news(item: Object, known: Object, watch: Watch[Any]) -> bool:
@@ -29,6 +30,7 @@ class NodeState:
         self.name, self._api, self._vendors = name, api, vendors
         self.node = Node()
         self._pods: dict[str, Pod] = {}
+        self._departed: dict[str, tuple[float, Pod]] = {}  # each with when to forget it
         self._has_listed = False
         self._slots: dict[str, tuple[Pod, list[Tenant]]] = {}
         self._changed = asyncio.Event()
@@ -82,6 +84,15 @@ class NodeState:
         """Not a copy. It includes our own writes, even if the watch is behind."""
         return self._pods
 
+    def departed(self) -> Pods:
+        """Pods that were deleted before the kubelet reported on them, oldest first. It may still come to admit them."""
+        now = asyncio.get_running_loop().time()
+        self._departed = {uid: entry for uid, entry in self._departed.items() if entry[0] > now}
+        return {uid: pod for uid, (_, pod) in self._departed.items()}
+
+    def forget(self, uid: str) -> None:
+        self._departed.pop(uid, None)
+
     async def reread_pods(self) -> None:
         await self.watches[0].relist()
 
@@ -101,7 +112,9 @@ class NodeState:
             self.announce()
 
     def _drop_pod(self, ref: Ref) -> None:
-        self._pods.pop(ref.uid, None)
+        if (pod := self._pods.pop(ref.uid, None)) and not pod.status.start_time:
+            self.departed()  # so that they cannot pile up on a node with no calls
+            self._departed[ref.uid] = asyncio.get_running_loop().time() + _SECONDS_THE_KUBELET_MAY_LAG, pod
         self.announce()
 
     def view(self) -> NodeView:

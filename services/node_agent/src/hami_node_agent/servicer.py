@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import grpc
-from prometheus_client import CollectorRegistry
 
 from hami_node_agent.admissions import Admissions, Replaced
 from hami_node_agent.desk import Desk
@@ -34,12 +33,12 @@ class Servicer(NodeAgentServicer):
         publisher: Publisher,
         admissions: Admissions,
         quiet_seconds: float,
-        metrics: CollectorRegistry,
+        times: CallTimes,
     ) -> None:
         self._state, self._desk, self._publisher, self._admissions = state, desk, publisher, admissions
         self._quiet_seconds = quiet_seconds
         self.dismissing = False  # the plugins' streams never end by themselves, and would hold up the server's stop
-        self._times = CallTimes(metrics)
+        self._times = times
 
     async def Attend(self, reports: AsyncIterator[wire.Report], context: Context) -> AsyncIterator[wire.View]:
         plugin = object()

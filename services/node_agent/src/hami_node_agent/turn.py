@@ -12,7 +12,7 @@ from hami_sdk.proto.pod_resources_pb2 import PodResources
 
 
 class Undecided(HamiError):
-    """No pod fits, or several do. That may pass."""
+    """Several pods fit. That may pass."""
 
 
 class Candidate(NamedTuple):
@@ -33,13 +33,13 @@ class Evidence(NamedTuple):
         names = {(pod.metadata.namespace, pod.metadata.name) for pod in pods.values()}
         return all((entry.namespace, entry.name) in names for entry in self.listed)
 
-    def candidates(self, pods: Pods, refused: Collection[str]) -> list[Candidate]:
-        """With or without a grant: leaving out a pod that has none would hand it another's."""
+    def candidates(self, pods: Pods) -> list[Candidate]:
+        """Even those with no grant, or refused before: leaving out the right pod would hand it another's share."""
         listed = {(entry.namespace, entry.name): entry for entry in self.listed}
         found = []
         for uid, pod in pods.items():
             entry = listed.get((pod.metadata.namespace, pod.metadata.name))
-            if entry is None or pod.status.phase != "Pending" or uid in refused:
+            if entry is None or pod.status.phase != "Pending":
                 continue
             position, count = next(self._unserved(pod), (0, 0))
             if count == self.wanted and not self._is_a_predecessor(entry, uid):
@@ -68,5 +68,5 @@ def the_one(candidates: list[Candidate], evidence: Evidence) -> Candidate:
         return likely[0]
     asked = f"{evidence.wanted} of {evidence.resource}"
     if not likely:
-        raise Undecided(f"no Pending pod on this node waits for {asked}; it may have been deleted")
+        raise HamiError(f"no Pending pod on this node waits for {asked}; it may have been deleted")
     raise Undecided(f"cannot tell which pod asks for {asked}: {', '.join(each.pod.key for each in likely[:5])}")
