@@ -1,0 +1,93 @@
+"""A node on simulated time: the real agent and Allocate beside a model of the kubelet, and a judge of what they do.
+
+The judge reads pods as JSON, with none of the agent's code.
+"""
+
+import asyncio
+
+from tests.faults.node_actors import OFFER, Plugin, Selection
+from tests.faults.node_kubelet import Kubelet, containers_of, has_ended, key_of
+from tests.support import checker
+from tests.support.virtual_time import outside
+
+GRANT = "hami.io/vgpu-devices-allocated"
+
+
+def _own_share(pod, container):
+    """What Allocate must answer: the container's folder on the host, and its slot of the grant."""
+    slots = pod["metadata"]["annotations"].get(GRANT, ";" * 9).split(";")
+    return f"{pod['metadata']['uid']}_{container['name']}", slots[containers_of(pod).index(container)].split(":")[:-1]
+
+
+class Node:
+    """Make it once the API server has the node, and before any pod is bound there."""
+
+    def __init__(self, world, name):
+        self._world, self.name = world, name
+        self._selection = Selection(world.server, name)
+        self.pods = self._selection.objects["pods"]  # by UID, as the API server has them
+        self._kubelet = Kubelet(world, self)
+        self._plugin = Plugin(world, name, self._selection, self._kubelet)
+        self._running, self._last_named, self.answers = set(), {}, 0
+        world.server.observers.append(self._observe)
+
+    def waiting(self):
+        """For when all is quiet."""
+        return [f"{uid} is still Pending" for uid, pod in self.pods.items() if pod["status"]["phase"] == "Pending"]
+
+    def upset(self):
+        rng, agent = self._world.rng, self._plugin.agent
+        what = rng.choice(["agent killed", "agent paused", "kubelet restarted"])
+        self._world.faults[what] += 1
+        if what == "agent killed":
+            agent.kill()
+        elif what == "agent paused":
+            agent.pause()
+            outside(rng.choice([0.5, 5, 22]), agent.resume)
+        else:
+            self._kubelet.restart(rng.choice([0.1, 2, 10]))
+
+    def _observe(self, kind, old, new):
+        item = new or old
+        if kind == "nodes" and item["metadata"]["name"] == self.name:
+            self._selection.record(kind, self.name, old, new)
+        elif kind == "pods" and item["spec"].get("nodeName") == self.name:
+            is_news = not new or has_ended(new) or item["metadata"]["uid"] not in self.pods
+            self._selection.record(kind, item["metadata"]["uid"], old, new)
+            if is_news:
+                self._last_named[key_of(item)] = item["metadata"]["uid"]
+                self._kubelet.hear()
+
+    # What the kubelet does, and the judge
+
+    async def allocate(self, pod, container, count):
+        """Raises HamiError."""
+        allocator = self._plugin.allocator
+        if self._world.rng.random() < 0.2:  # a real kubelet nearly always asks first, but that changes little
+            await allocator.granted_cards(OFFER, count)
+        answer, self.answers = await allocator.allocate(OFFER, [""] * count), self.answers + 1
+        # Only an agent that saw a pod come and go can tell it from its successor.
+        excused = not self._lives(pod["metadata"]["uid"]) and (self._world.faulty or self._world.faults.total())
+        if answer != (own := _own_share(pod, container)) and not excused:
+            self._accuse(pod, f"was given another's share: {answer}, not {own}")
+
+    def admitted(self, pod):
+        self._running = {uid for uid in (*self._running, pod["metadata"]["uid"]) if self._lives(uid)}
+        for found in checker.card_violations(self._world.cards, [self.pods[uid] for uid in sorted(self._running)]):
+            self._accuse(pod, f"was let in, and now {found}")
+
+    def rejected(self, pod, cause):
+        self._running.discard(uid := pod["metadata"]["uid"])
+        for other in self._kubelet.listed_without_devices():
+            if other is not pod and self._last_named[key_of(other)] != other["metadata"]["uid"]:
+                self._world.faults["a listed name has been reused"] += 1  # nothing shows which pod it means
+        if self._lives(uid) and not self._world.faults.total():
+            self._accuse(pod, f"failed with no fault: {cause}")
+
+    def _lives(self, uid):
+        return uid in self.pods and not has_ended(self.pods[uid])
+
+    def _accuse(self, pod, what):
+        now, uid = asyncio.get_running_loop().time(), pod["metadata"]["uid"]
+        which = uid if self._lives(uid) else f"the late {uid}"
+        self._world.violations.append(f"at {now:.3f} on {self.name}, {which} {what}")

@@ -1,0 +1,81 @@
+"""A quick batch of one node's seeded histories, and proof that they would notice a bug."""
+
+import logging
+import re
+
+import pytest
+
+from hami_node_agent.admissions import Admissions
+from hami_node_agent.checks import Books
+from hami_node_agent.locks import Locks
+from hami_node_agent.turn import Evidence
+from hami_sdk.core.wire import keys
+from hami_sdk.proto.pod_resources_pb2 import PodResources
+from tests.faults.node_histories import Rush
+from tests.support import virtual_time
+
+
+def play(seed):
+    async def history():
+        world = Rush(seed)
+        return await world.play(), world.node.answers, world.server.version
+
+    return virtual_time.run(history())
+
+
+@pytest.fixture(autouse=True)
+def quiet(caplog):
+    caplog.set_level(logging.CRITICAL)
+
+
+@pytest.mark.parametrize("first", range(0, 80, 20))
+def test_each_container_gets_its_own_share_or_nothing(first):
+    outcomes = {seed: play(seed) for seed in range(first, first + 20)}
+    assert {seed: violations for seed, (violations, _, _) in outcomes.items() if violations} == {}
+    assert sum(answers for _, answers, _ in outcomes.values()) > 100
+
+
+def test_a_seed_replays_exactly():
+    assert play(1) == play(1)
+
+
+def _oldest_pending_pod(self, pods, candidates=Evidence.candidates):
+    everyone = [pod.metadata for pod in pods.values()]
+    return candidates(self._replace(listed=[PodResources(name=m.name, namespace=m.namespace) for m in everyone]), pods)[
+        :1
+    ]
+
+
+def _only_pods_with_a_grant(self, pods, candidates=Evidence.candidates):
+    hopeful = {uid: p for uid, p in pods.items() if p.metadata.annotations.get(keys.BIND_PHASE, "failed") != "failed"}
+    return candidates(self, hopeful)
+
+
+def _check_as_if_alone(self, pod, position, _, check=Books.check):
+    check(self, pod, position, ())
+
+
+async def _keep_the_lock(self):
+    pass
+
+
+PLANTED = {
+    "the oldest pending pod is served": (Evidence, "candidates", _oldest_pending_pod, r"n1, p\S+ was given another's"),
+    "a pod that will be refused is no candidate": (
+        Evidence,
+        "candidates",
+        _only_pods_with_a_grant,
+        r"n1, p\S+ was given",
+    ),
+    "a deleted pod is forgotten at once": (Admissions, "_departed", lambda *_: [], "the late .* was given another's"),
+    "ids in the kubelet's list are ignored": (Evidence, "_is_a_predecessor", lambda *_: False, "failed with no fault"),
+    "a grant is trusted to fit": (Books, "check", _check_as_if_alone, "memory of 10000"),
+    "HAMi's lock is kept": (Locks, "release", _keep_the_lock, "the lock is still"),
+}
+
+
+@pytest.mark.parametrize("bug", PLANTED)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    owner, name, faulty, symptom = PLANTED[bug]
+    monkeypatch.setattr(owner, name, faulty)
+    assert any(re.search(symptom, violation) for seed in range(300) for violation in play(seed)[0])
