@@ -211,3 +211,15 @@ async def test_preferences_count_before_the_policy(cluster):
     term = {"weight": 100, "preference": {"matchExpressions": [{"key": "zone", "operator": "In", "values": ["east"]}]}}
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
     assert await bound(cluster, "second", nvidia(1, 3000), affinity=affinity) == "c-liked"
+
+
+async def test_kube_scheduler_does_not_look_for_victims_on_nodes_that_the_filter_refused(cluster):
+    """It would fail, in other words each time, and each such change to the pod would have it try again at once."""
+    for name in ("a", "b", "c"):
+        await add_node(cluster, name)
+        await bound(cluster, f"on-{name}", nvidia(1, memory=10000), priorityClassName="low")
+
+    why = await waiting(cluster, "too-big", nvidia(1, memory=20000), priorityClassName="high")
+
+    assert "3 1/1 CardInsufficientMemory" in why
+    assert "Preemption is not helpful" in why

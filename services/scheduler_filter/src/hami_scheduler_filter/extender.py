@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -18,14 +18,16 @@ from hami_sdk.core.errors import HamiError
 from hami_sdk.core.objects import Node, Pod
 from hami_sdk.core.wire import keys
 from hami_sdk.runtime import tracing
-from hami_sdk.runtime.http import extender_fields
+from hami_sdk.runtime.http import decode_pod, extender_fields
 from hami_sdk.runtime.measures import CallTimes
 
 log = logging.getLogger(__name__)
 
+MAX_NODES = 100_000  # in one call; Kubernetes supports 5,000
+
 
 class NodeList(msgspec.Struct):
-    items: list[msgspec.Raw] | None = None
+    items: Annotated[list[msgspec.Raw], msgspec.Meta(max_length=MAX_NODES)] | None = None
 
 
 class Arguments(NamedTuple):
@@ -38,19 +40,19 @@ class Result(msgspec.Struct, rename="pascal"):
     nodes: NodeList | None = None
     node_names: Sequence[str] | None = None
     failed_nodes: dict[str, str] | None = None
-    failed_and_unresolvable_nodes: None = None
+    failed_and_unresolvable_nodes: dict[str, str] | None = None
     error: str = ""
 
 
-_decode_pod = msgspec.json.Decoder(Pod | None).decode
-_decode_names = msgspec.json.Decoder(list[str] | None).decode
+_decode_names = msgspec.json.Decoder(Annotated[list[str], msgspec.Meta(max_length=MAX_NODES)] | None).decode
 _decode_nodes = msgspec.json.Decoder(NodeList | None).decode
 
 
 def decode_arguments(body: bytes) -> Arguments:
     fields = extender_fields(body)
-    if (pod := _decode_pod(fields.get("pod", b"null"))) is None:
+    if (sent := bytes(fields.get("pod", b"null"))) == b"null":
         raise msgspec.ValidationError("extender args missing pod")
+    pod = decode_pod(sent)
     listed = _decode_nodes(fields.get("nodes", b"null"))
     nodes = None if listed is None else [(msgspec.json.decode(raw, type=Node), raw) for raw in listed.items or ()]
     return Arguments(pod, _decode_names(fields.get("nodenames", b"null")) or [], nodes)
@@ -64,6 +66,11 @@ class Extender:
     def __init__(self, desk: Desk, mirror: Mirror, reports: Reports, times: CallTimes) -> None:
         self._desk, self._mirror, self._reports, self._times = desk, mirror, reports, times
         self.on_offer: list[Callable[[Pod, Offer, str], None]] = []  # after the reply, with the node or ""
+        self._lowest_priority = 0  # of the pods that have been seen bound
+        mirror.on_bound.append(self._note_priority)
+
+    def _note_priority(self, pod: Pod) -> None:
+        self._lowest_priority = min(self._lowest_priority, pod.spec.priority)
 
     def filter(self, pod: Pod, names: Sequence[str]) -> Result:
         after_reply = asyncio.get_running_loop().call_soon
@@ -82,7 +89,11 @@ class Extender:
             if not nodes and (refusals or offer):
                 measure.outcome = "no_room"
                 after_reply(self._reports.unplaced, pod, names, refusals)
-                return Result(failed_nodes=_failed_nodes(names, refusals))
+                failed = _failed_nodes(names, refusals)
+                # kube-scheduler's search for victims asks no extender, so on these nodes it would end in an error. That
+                # is worded differently each time, and each new wording in the pod's status has it tried again at once.
+                may_preempt = pod.spec.priority > self._lowest_priority
+                return Result(failed_nodes=failed, failed_and_unresolvable_nodes=failed if may_preempt else None)
             if offer is not None:
                 after_reply(self._reports.placed, pod, nodes[0], len(names), offer)
             return Result(node_names=nodes)

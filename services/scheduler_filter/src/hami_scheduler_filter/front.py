@@ -12,11 +12,11 @@ from hami_scheduler_filter.extender import Arguments, Extender, Result
 from hami_scheduler_filter.leadership import Leadership
 from hami_scheduler_filter.mirror import Mirror
 from hami_sdk.core.errors import ErrInvalidDeviceRequest, HamiError
-from hami_sdk.core.objects import Pod
 from hami_sdk.core.wire import keys
 from hami_sdk.proto import scheduler_pb2 as pb
 from hami_sdk.proto.scheduler_pb2_grpc import SchedulerServicer
 from hami_sdk.runtime import rpc
+from hami_sdk.runtime.http import MALFORMED, decode_pod
 from hami_sdk.runtime.measures import CallTimes
 from hami_sdk.runtime.scheduler_client import Refused, SchedulerClient, Unanswered
 
@@ -55,14 +55,14 @@ class Front(SchedulerServicer):
     async def Filter(self, request: pb.FilterRequest, context: rpc.Context) -> pb.FilterReply:
         async with self._answering("Filter", context):
             result = await self.post_filter(
-                Arguments(_decode_pod(request.pod), list(request.nodes), None), forwarded=True
+                Arguments(decode_pod(request.pod), list(request.nodes), None), forwarded=True
             )
             return pb.FilterReply(result=msgspec.json.encode(result))
 
     async def CheckQuota(self, request: pb.CheckQuotaRequest, context: rpc.Context) -> pb.CheckQuotaReply:
         async with self._answering("CheckQuota", context):
             await self._mirror.filled.wait()  # a standby's books will do for a courtesy
-            pod, quotas = _decode_pod(request.pod), self._mirror.ledger.quotas
+            pod, quotas = decode_pod(request.pod), self._mirror.ledger.quotas
             limited = pod.metadata.namespace in quotas.specs
             return pb.CheckQuotaReply(excess=quotas.excess(self._mirror.vendors.demand(pod)) if limited else "")
 
@@ -80,7 +80,7 @@ class Front(SchedulerServicer):
         try:
             with rpc.server_span(call, context, trace), self._times.measure(call):
                 yield
-        except (msgspec.DecodeError, ErrInvalidDeviceRequest) as error:
+        except (*MALFORMED, ErrInvalidDeviceRequest) as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except Refused as error:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
@@ -103,6 +103,3 @@ class Front(SchedulerServicer):
                 raise Unanswered("the scheduler filter has no leader yet")
             await asyncio.sleep(0.01)
         return None
-
-
-_decode_pod = msgspec.json.Decoder(Pod).decode

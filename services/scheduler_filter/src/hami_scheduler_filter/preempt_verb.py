@@ -8,7 +8,7 @@ from hami_scheduler_filter.desk import Desk
 from hami_scheduler_filter.preemption import Preemption
 from hami_sdk.core.errors import HamiError
 from hami_sdk.core.objects import Pod
-from hami_sdk.runtime.http import extender_fields
+from hami_sdk.runtime.http import decode_pod, extender_fields
 
 
 class _Victim(msgspec.Struct):
@@ -27,7 +27,7 @@ class Proposal(NamedTuple):
 
 def decode_proposal(body: bytes) -> Proposal:
     fields = extender_fields(body)
-    pod = msgspec.json.decode(fields.get("pod", b"null"), type=Pod)
+    pod = decode_pod(fields.get("pod", b"null"))
     return Proposal(pod, msgspec.json.decode(fields.get("nodenametometavictims", b"null"), type=dict[str, _Victims]))
 
 
