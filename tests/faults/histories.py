@@ -9,8 +9,10 @@ import logging
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
+from tests.faults.node_histories import Rush
 from tests.faults.storm import Storm
 from tests.support import virtual_time
 
@@ -24,9 +26,9 @@ class Outcome(NamedTuple):
     last_version: int
 
 
-def play(seed):
+def play(seed, kind=Storm):
     async def history():
-        world = Storm(seed)
+        world = kind(seed)
         violations = await world.play()
         bound = {pod["metadata"]["uid"] for _, _, pod in world.server.history["pods"] if pod["spec"].get("nodeName")}
         return Outcome(violations, len(bound), world.faults, world.server.version)
@@ -51,10 +53,11 @@ def main():
     parser.add_argument("count", type=int, nargs="?", default=100_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, help="processes; one for each core by default")
+    parser.add_argument("--node", dest="kind", action="store_const", const=Rush, default=Storm, help="of one busy node")
     arguments = parser.parse_args()
     seeds, failed, binds, faults = range(arguments.first, arguments.first + arguments.count), 0, 0, Counter()
     with ProcessPoolExecutor(arguments.jobs, initializer=_collect_seldom) as pool:
-        for played, outcome in enumerate(pool.map(play, seeds, chunksize=25), 1):
+        for played, outcome in enumerate(pool.map(partial(play, kind=arguments.kind), seeds, chunksize=25), 1):
             failed, binds, faults = failed + bool(outcome.violations), binds + outcome.binds, faults + outcome.faults
             for violation in outcome.violations[:3]:
                 print(f"seed {seeds[played - 1]}: {violation}", flush=True)

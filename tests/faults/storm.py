@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hami_sdk.kube.api import ApiError
 from tests.faults.kube_scheduler import KubeScheduler
+from tests.faults.node import Node
 from tests.faults.world import World, key_of
 from tests.support import checker, virtual_time
 from tests.support.api_server import Link
@@ -24,7 +25,7 @@ class Plan(NamedTuple):
 
 
 # A race needs only two pods and one card, so many short histories find more than a few long ones.
-SHORT = Plan(12, 2, 1, 25, (0.5, 1, 1), {"reservation_timeout": 8, "leader_elect_lease_duration": 8})
+SHORT = Plan(12, 2, 1, 25, (0.25, 0.5, 0.5), {"reservation_timeout": 8, "leader_elect_lease_duration": 4})
 LONG = Plan(90, 3, 2, 120, (0,), {})
 ONE_LONG_IN = 100
 
@@ -32,12 +33,14 @@ ONE_LONG_IN = 100
 class FaultyLink(Link):
     def __init__(self, world, actor):
         super().__init__(world.server)
-        self._world, self._actor = world, actor
+        self._world, self._actor, self.cut_off_until = world, actor, 0
 
     def fate(self, method, path):
         world, rng, writes = self._world, self._world.rng, method != "GET" and "/events" not in path
         if not world.faulty:
             return 0.001, 0.002
+        if self._is_cut_off():
+            return None, None
         delay = rng.choice([0.001, 0.002, 0.02, 0.3])
         if writes and world.fault("crash before a write", 0.01):
             world.replace(self._actor)
@@ -47,6 +50,8 @@ class FaultyLink(Link):
         if world.fault("lost reply", 0.03):
             return delay, None
         if writes and world.fault("late write", 0.25 if path.endswith("/binding") else 0.02):
+            if path.endswith("/binding") and rng.random() < 0.5:  # the worst moment
+                virtual_time.outside(rng.uniform(0, 1), world.upset_leader)
             return world.long_delay(), None
         return delay, delay + rng.choice([0.001, 0.001, 0.1])
 
@@ -55,6 +60,8 @@ class FaultyLink(Link):
             self._world.replace(self._actor)
 
     async def hiccup(self):
+        if self._is_cut_off():
+            await virtual_time.news_after(self.cut_off_until - asyncio.get_running_loop().time())
         if self._world.fault("stale watch", 0.03):
             await virtual_time.news_after(self._world.rng.choice([0.5, self._world.long_delay()]))
         if self._world.fault("dropped watch", 0.03):
@@ -63,13 +70,16 @@ class FaultyLink(Link):
     def repeats(self):
         return self._world.fault("replayed watch event", 0.03)
 
+    def _is_cut_off(self):
+        return asyncio.get_running_loop().time() < self.cut_off_until
+
 
 class Storm(World):
     def __init__(self, seed):
         self.plan, self.replicas = LONG if seed % ONE_LONG_IN == 0 else SHORT, 1 + seed % 3
         preemption = "evict" if seed % 4 > 1 else "report"
         super().__init__(seed, leader_elect=self.replicas > 1, preemption=preemption, **self.plan.flags)
-        self.faulty, self.faults, self._last_echo = True, Counter(), 0
+        self.faulty, self.faults, self.nodes, self._last_echo = True, Counter(), [], 0
         self.intensity, self.tick = self.rng.choice([0.2, 1, 1, 2]), self.rng.choice(self.plan.ticks)
 
     def link_for(self, actor):
@@ -89,24 +99,31 @@ class Storm(World):
 
     def replace(self, actor):
         if actor.alive:
-            actor.kill()
-            start = self.start_filter if actor in self.filters else self.start_binder
-            virtual_time.outside(self.rng.uniform(0, 3), start)
+            actor.kill()  # an agent starts its own successor
+            for actors, start in ((self.filters, self.start_filter), (self.binders, self.start_binder)):
+                if actor in actors:
+                    virtual_time.outside(self.rng.uniform(0, 3), start)
+
+    def serve(self, pod):
+        """The nodes do."""
 
     async def play(self):
         """The violations."""
         rng, plan, clock = self.rng, self.plan, asyncio.get_running_loop().time
         for number in range(rng.randint(plan.nodes - 1, plan.nodes)):
             self.add_node(f"n{number}", cards=rng.randint(1, plan.most_cards), locked=rng.random() < 0.3)
+            self.nodes.append(Node(self, f"n{number}"))
         self.set_quota("team", 9000)
         for _ in range(self.replicas):
             self.start_filter()
         self.start_binder(), self.start_binder()
         self.kube_scheduler = KubeScheduler(self)
         self._submit(), self._submit()
+        upsets = [self.upset_leader, self.upset_leader, self._upset_anyone, self._upset_a_node, self._upset_the_cluster]
+        moves = [self._submit] * 5 + [self._end_pod] * 6 + [self._submit_gang] + upsets
         while clock() < plan.seconds:
             await asyncio.sleep(rng.expovariate(1))
-            rng.choice([self._submit] * 6 + [self._end_pod] * 6 + [self._upset] * 7 + [self._submit_gang])()
+            rng.choice(moves)()
         self.faulty = False
         await asyncio.sleep(max(self._last_echo - clock(), 3) + 0.5)
         deadline = clock() + _SECONDS_TO_SETTLE
@@ -116,7 +133,8 @@ class Storm(World):
 
     def _unsettled(self):
         fitting = checker.waiting_though_they_fit(self.cards, self.server.pods, self.memory_quotas)
-        return self.violations_once_quiet() + [f"{name} fits but waits" for name in fitting]
+        stuck = [each for node in self.nodes for each in node.waiting()]
+        return self.violations_once_quiet() + [f"{name} fits but waits" for name in fitting] + stuck
 
     def _share(self):
         count = self.rng.choice([1, 1, 1, self.plan.most_cards])
@@ -136,6 +154,7 @@ class Storm(World):
     def _end_pod(self):
         if not (pods := self.server.pods):
             return
+        pods += checker.holding(pods) * 2
         pod, how = self.rng.choice(pods), self.rng.choice(["delete", "recreate", "finish", "terminate"])
         if how in ("delete", "recreate") or not pod["spec"].get("nodeName"):
             self.server.delete("pods", key_of(pod))
@@ -146,24 +165,35 @@ class Storm(World):
         else:
             self.server.terminate(key_of(pod), self.long_delay())
 
-    def _upset(self):
-        rng, actors = self.rng, [a for a in self.filters * 2 + self.binders if a.alive and a.running]
-        what = rng.choice(["kill", "stop", "pause", "clock jump", "compaction", "scheduler restart", "quota raise"])
-        self.faults[what] += 1
+    def upset_leader(self):
+        for actor in self.filters:
+            if self.faulty and actor.running and actor.replica.leadership.in_office:
+                self._upset_actor(actor)
+
+    def _upset_anyone(self):
+        if actors := [actor for actor in self.filters + self.binders if actor.running]:
+            self._upset_actor(self.rng.choice(actors))
+
+    def _upset_a_node(self):
+        self.rng.choice(self.nodes).upset()
+
+    def _upset_the_cluster(self):
+        self.faults[what := self.rng.choice(["compaction", "scheduler restart", "quota raise"])] += 1
         if what == "compaction":
             self.server.compact()
         elif what == "quota raise":
             self.set_quota("team", self.memory_quotas["team"] + 3000)
-        elif what == "scheduler restart":
+        else:
             self.kube_scheduler.kill()
             self.kube_scheduler = KubeScheduler(self)
-        elif actors:
-            self._upset_actor(rng.choice(actors), what)
 
-    def _upset_actor(self, actor, what):
+    def _upset_actor(self, actor):
+        self.faults[what := self.rng.choice(["kill", "kill", "stop", "pause", "partition", "clock jump"])] += 1
         if what == "pause":
             actor.pause()
             virtual_time.outside(self.long_delay(), actor.resume)
+        elif what == "partition":  # from the API server; callers still reach it
+            actor.link.cut_off_until = asyncio.get_running_loop().time() + self.long_delay()
         elif what == "clock jump":  # HAMi's lock compares clocks, so only the filter's may be far off
             actor.clock_offset = self.rng.uniform(-1, 1) * (3600 if actor in self.filters else 20)
         elif what == "stop" and actor in self.filters and not actor.stopping:

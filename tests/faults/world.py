@@ -140,9 +140,9 @@ class World:
         if node in self.locked_nodes and checker.peaks(new) and not lock.endswith(f",{namespace},{name}"):
             found.append(f"the plugin would serve {name} with the grant of the lock's holder: {lock!r}")
         self.violations += [f"at {asyncio.get_running_loop().time():.3f}, binding {name}: {each}" for each in found]
-        outside(0.02, self._serve, new)
+        outside(0.02, self.serve, new)
 
-    def _serve(self, pod):
+    def serve(self, pod):
         """What a node does once its plugin has been called."""
         (namespace, name), node = key_of(pod), pod["spec"]["nodeName"]
         if (current := self.server.pod(name, namespace)) and current["metadata"]["uid"] == pod["metadata"]["uid"]:

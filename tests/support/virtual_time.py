@@ -10,6 +10,7 @@ from collections import deque
 
 _PROCESS = contextvars.ContextVar("process", default=None)
 _NOWHERE = contextvars.Context()
+_MOST_TURNS = 1_000_000
 EPOCH = 1_800_000_000
 
 
@@ -64,7 +65,9 @@ class _Loop(asyncio.AbstractEventLoop):
 
     def run_until(self, is_over):
         ready, timers = self.ready, self._timers
-        while not is_over():
+        for _ in range(_MOST_TURNS):
+            if is_over():
+                return
             if not ready:
                 assert timers, "everything is waiting, and nothing is due"
                 self.now = max(self.now, timers[0][0])
@@ -77,6 +80,7 @@ class _Loop(asyncio.AbstractEventLoop):
                     step.context.run(step.callback, *step.args)
                 else:
                     process.backlog.append(step)
+        raise AssertionError(f"still busy at {self.now:.0f} s: something runs in circles")
 
 
 class Process:
