@@ -34,6 +34,8 @@ class Stage:
             await self.release.wait()
             await reply.write(b"o\n" + b"x" * 10 * 2**20 + b"\ncut")
             return reply
+        if request.path == "/deep":
+            return web.Response(body=b'{"kept":1,"deep":%b%b}\n' % (b"[" * 50_000, b"]" * 50_000))
         status, pause = self.script.pop(0) if self.script else (200, None)
         return web.json_response({"message": "said"}, status=status, headers={"Retry-After": pause} if pause else {})
 
@@ -89,6 +91,12 @@ async def test_a_watch_line_may_be_of_any_length_and_a_cut_one_is_handed_on(stag
         (b"xxxx", 10 * 2**20 + 1),
         (b"cut", 3),
     ]
+
+
+async def test_a_reply_or_an_event_of_any_depth_can_be_decoded(stage):
+    client = await stage.connect()
+    replies = [await client.call("GET", "/deep"), *[line async for line in client.stream("/deep", 60)]]
+    assert [json.loads(reply)["kept"] for reply in replies] == [1, 1]
 
 
 @pytest.mark.parametrize("way", ["exec", "tokenFile"])

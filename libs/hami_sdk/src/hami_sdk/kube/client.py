@@ -17,6 +17,7 @@ from kubernetes.aio.config import ConfigException
 from hami_sdk.core.errors import ConfigError
 from hami_sdk.kube.api import Api, ApiError
 from hami_sdk.kube.credentials import Credentials
+from hami_sdk.kube.nesting import readable
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ class Client(Api):
 
     async def call(self, method: str, path: str, body: Any = None) -> bytes:
         async with self._request(method, path, body, self._timeout) as reply:
-            return await reply.read()
+            return readable(await reply.read())
 
     async def stream(self, path: str, seconds: float) -> AsyncIterator[bytes]:
         # aiohttp's own lines end at 4 MiB. A pod of 1.5 MiB can take 9 in JSON, where `<` is six bytes.
@@ -71,7 +72,7 @@ class Client(Api):
             async for chunk in reply.content.iter_any():
                 *ends, rest = chunk.split(b"\n")
                 for end in ends:
-                    yield b"".join((begun, end, b"\n"))
+                    yield readable(b"".join((begun, end, b"\n")))
                     begun.clear()
                 begun += rest
             if begun:
