@@ -174,7 +174,10 @@ async def test_a_vendors_plugin_may_record_that_it_served_a_bound_pod_but_not_ch
 async def test_a_node_agent_may_write_only_its_own_node_and_that_nodes_pods(hami):
     for name in ("n1", "n2"):
         await hami.cluster.create(manifests.node(name))
-    agent = await hami.client(OWN, "hami-node-agent", "--bound-object-kind=Node", "--bound-object-name=n1")
+    await hami.cluster.create(
+        manifests.pod("agent", namespace=OWN, nodeName="n1", serviceAccountName="hami-node-agent")
+    )
+    agent = await hami.client(OWN, "hami-node-agent", "--bound-object-kind=Pod", "--bound-object-name=agent")
     served = {"hami.io/bind-phase": "success"}
 
     assert await hami.write(agent, "pods", served, nodeName="n1") is None
@@ -261,7 +264,10 @@ async def test_kube_scheduler_has_its_rights_when_the_built_in_role_lacks_them(h
 
     scheduler = await hami.client(OWN, "hami-kube-scheduler")
     for plural in ("deviceclasses", "resourceclaims", "resourceslices"):
-        assert await refusal(scheduler.call("GET", path_of(plural, group="/apis/resource.k8s.io/v1"))) is None
+        # Asked of the authorizer, since older releases do not serve these kinds.
+        question = {"spec": {"resourceAttributes": {"group": "resource.k8s.io", "resource": plural, "verb": "list"}}}
+        review = await scheduler.call("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", question)
+        assert json.loads(review)["status"]["allowed"]
 
 
 async def test_the_control_planes_pods_pass_pod_security_restricted(hami):
