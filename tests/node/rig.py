@@ -7,10 +7,10 @@ from pathlib import Path
 
 from hami_lab import manifests
 from hami_lab.cluster import Cluster
-from hami_lab.services import Service, start_service
+from hami_lab.nodes import INVENTORY, start_nvidia_services
+from hami_lab.services import Service
 from hami_lab.simulated.kubelet import SimulatedKubelet, add_simulated_kubelet
 
-INVENTORY = "hami.io/node-nvidia-register"
 ALLOCATED, PENDING = "hami.io/vgpu-devices-allocated", "hami.io/vgpu-devices-to-allocate"
 PHASE = "hami.io/bind-phase"
 
@@ -51,7 +51,7 @@ class Rig:
 
     def set_cards(self, *cards, driver=True):
         draft = self.cluster.write(f"{self.name}-draft", {"cards": cards, "driver": driver})
-        draft.replace(self.cluster.folder / f"{self.name}-cards.yaml")
+        draft.replace(self.cluster.folder / self.name / "cards.yaml")
 
     async def bind(self, name, limits, slots, annotations=None, **spec):
         grant = {"hami.io/vgpu-node": self.name, PHASE: "allocating", ALLOCATED: slots, PENDING: slots}
@@ -73,17 +73,10 @@ def share(card, memory, cores=0):
     return f"{card['id']},NVIDIA,{memory},{cores}:"
 
 
-async def start_rig(cluster, name, *flags, cards=({"count": 2},), limiter=None, labels=None, env=None):
+async def start_rig(cluster, name, *flags, cards=({"count": 2},), labels=None):
     """With no `cards`, the plugin uses the real driver."""
-    kubelet, folder = await add_simulated_kubelet(cluster, name, labels), cluster.folder / name
-    shared = [f"--kubelet-root={kubelet.root}", f"--agent-socket={folder}/agent.sock", f"--hook-path={folder}"]
-    own = [f"--lock-path={folder}/lock", f"--limiter-source={limiter or cluster.write('libvgpu.so', 'a stand-in')}"]
-    if cards:
-        own.append(f"--simulated-cards={cluster.write(f'{name}-cards.yaml', {'cards': cards})}")
+    kubelet = await add_simulated_kubelet(cluster, name, labels)
     quick = ["--feedback-interval=200ms", "--drain-quiet=300ms", "--close-after-failures=2s"]
-    agent = await start_service(cluster, "node-agent", *shared, *quick, name=f"{name}-agent", env={"NODE_NAME": name})
-    plugin = await start_service(
-        cluster, "device-plugin-nvidia", *shared, *own, "--scan-interval=100ms", *flags, name=f"{name}-plugin", env=env
-    )
-    await asyncio.gather(agent.ready(), plugin.ready())
-    return Rig(cluster, name, kubelet, agent, plugin, folder / "vgpu")
+    node = await start_nvidia_services(cluster, kubelet, cards, quick, ["--scan-interval=100ms", *flags])
+    await asyncio.gather(node.agent.ready(), node.plugin.ready())
+    return Rig(cluster, name, kubelet, node.agent, node.plugin, cluster.folder / name / "vgpu")

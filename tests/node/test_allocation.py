@@ -62,7 +62,7 @@ async def test_a_container_gets_its_limits_and_the_pod_records_it(cluster, rig):
     override, read_only = mounts["/overrideEnv"]
     assert read_only and dict(line.split("=") for line in override.read_text().split()) == limits
     assert mounts["/etc/ld.so.preload"][0].read_text() == f"{rig.lib}/libvgpu.so\n"
-    assert mounts[f"{rig.lib}/libvgpu.so"][0].read_text() == "a stand-in"
+    assert mounts[f"{rig.lib}/libvgpu.so"][0].read_text().startswith("A stand-in")
     meta = pod["metadata"]
     assert (meta["annotations"][PHASE], meta["annotations"][PENDING]) == ("success", ";")
     assert meta["labels"]["hami.io/vgpu-node"] == "n1"

@@ -27,7 +27,7 @@ pytestmark = [
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def rig(cluster):
-    return await start_rig(cluster, "gpu-node", cards=None, limiter=LIBVGPU)
+    return await start_rig(cluster, "gpu-node", f"--limiter-source={LIBVGPU}", cards=())
 
 
 async def test_discovery_matches_nvidia_smi(rig):

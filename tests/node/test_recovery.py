@@ -10,8 +10,9 @@ import pytest_asyncio
 from prometheus_client.parser import text_string_to_metric_families
 
 from hami_lab.manifests import nvidia
+from hami_lab.nodes import INVENTORY
 from hami_sdk.kube.api import path_of
-from tests.node.rig import INVENTORY, share, start_rig
+from tests.node.rig import share, start_rig
 from tests.support.rival import rival_plugin
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -92,7 +93,7 @@ async def test_what_old_replies_name_is_back_before_the_plugin_registers(cluster
     (reply,) = rig.kubelet.replies(await serves(rig))
     await rig.plugin.process.kill()
     await rig.until_annotation_is_gone()
-    for folder in rig.lib, rig.lib.parent / "lock":
+    for folder in rig.lib, rig.lib.parent / "vgpulock":
         shutil.rmtree(folder)
     await cluster.until("the kubelet to notice", lambda: not rig.kubelet.devices.healthy(GPU))
     await rig.plugin.process.start()

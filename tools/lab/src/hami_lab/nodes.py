@@ -57,10 +57,24 @@ async def add_nvidia_node(
 ) -> NvidiaNode:
     """On that machine, or on a new node of that name with a simulated kubelet. Returns when it takes pods."""
     host = where if isinstance(where, Machine) else await add_simulated_kubelet(cluster, where)
-    name, folder = host.name, cluster.folder / host.name
-    listing = cluster.write(f"{name}/cards.yaml", {"cards": simulated_cards})
-    limiter = cluster.write(f"{name}/libvgpu.so", "A stand-in: without cards there is nothing to limit.\n")
-    own = [f"--simulated-cards={listing}", f"--limiter-source={limiter}"]
+    node = await start_nvidia_services(cluster, host, simulated_cards, agent_flags, plugin_flags)
+    await node.ready()
+    return node
+
+
+async def start_nvidia_services(
+    cluster: Cluster,
+    host: Machine | SimulatedKubelet,
+    simulated_cards: Sequence[Json],
+    agent_flags: Sequence[str],
+    plugin_flags: Sequence[str],
+) -> NvidiaNode:
+    """Returns at once. With no simulated cards, the plugin uses the real driver."""
+    name, folder, own = host.name, cluster.folder / host.name, []
+    if simulated_cards:
+        listing = cluster.write(f"{name}/cards.yaml", {"cards": simulated_cards})
+        limiter = cluster.write(f"{name}/libvgpu.so", "A stand-in: without cards there is nothing to limit.\n")
+        own = [f"--simulated-cards={listing}", f"--limiter-source={limiter}"]
     if isinstance(host, Machine):
         paths, through = [f"--lib-path={LIB_PATH_ON_MACHINE}"], host.enter
     else:  # several may share this machine
@@ -72,6 +86,4 @@ async def add_nvidia_node(
         return await start_service(cluster, service, *paths, *flags, name=f"{name}-{service}", env=env, through=through)
 
     agent = await start("node-agent", *agent_flags)
-    node = NvidiaNode(cluster, host, agent, await start("device-plugin-nvidia", *own, *plugin_flags))
-    await node.ready()
-    return node
+    return NvidiaNode(cluster, host, agent, await start("device-plugin-nvidia", *own, *plugin_flags))
