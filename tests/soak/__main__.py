@@ -35,7 +35,7 @@ def _report(soak):
     for name, series in soak.memory.items():
         print(f"  {name:17}", *(f"{mib:6.1f}" for mib in series))
     print("\nSeconds until each audit was clean:", *(f"{seconds:.0f}" for seconds in soak.seconds_to_settle))
-    print(*judge.violations, f"{len(judge.violations)} violations in {soak.seconds:.0f} s", sep="\n")
+    print(f"{len(judge.violations)} violations in {soak.seconds:.0f} s")
 
 
 def main():

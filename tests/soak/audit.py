@@ -16,8 +16,8 @@ _OWN_BOOKS = pb.Inquiry(local=True)
 
 async def discrepancies(cluster, deployment, record, judge):
     pods = (await cluster.read("/api/v1/pods"))["items"]
-    if _versions(pods) != _versions(record.pods.values()):
-        return ["the record differs from the API server's pods"]
+    if changing := _changing(pods, record):
+        return changing
     found, open_nodes = [], [name for name in deployment.hosts if name not in deployment.real_nodes]
     open_nodes += [name for name, node in deployment.real_nodes.items() if await node.is_open()]
     for name, address in deployment.filters.items():
@@ -33,11 +33,14 @@ async def discrepancies(cluster, deployment, record, judge):
         found += [f"{name}: {each}" for each in wrong]
     found += judge.unsettled(open_nodes)
     found += [f"{key_of(p)} is bound but not started" for p in pods if node_of(p) and p["status"]["phase"] == "Pending"]
-    return found if _versions(pods) == _versions(record.pods.values()) else [*found, "pods are still changing"]
+    return found + _changing(pods, record)
 
 
-def _versions(pods):
-    return {pod["metadata"]["resourceVersion"] for pod in pods}
+def _changing(pods, record):
+    def versions(pods):
+        return {(key_of(pod), pod["metadata"]["resourceVersion"]) for pod in pods}
+
+    return [f"{key} is changing" for key in dict(versions(pods) ^ versions(record.pods.values()))]
 
 
 def wrong_cards(page, pods, card_ids):

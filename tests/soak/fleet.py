@@ -3,11 +3,10 @@
 import json
 from typing import NamedTuple
 
-from tests.support.checker import Limit
+from tests.support.checker import GANG, Limit
 
 ASKED = "soak.hami.io/asked"
 LOCK = "hami.io/mutex.lock"
-GANG, GANG_SIZE = "scheduling.x-k8s.io/pod-group", "hami.io/pod-group-size"
 CARDS_ON_A_NODE = 2
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from tests.soak.fleet import GANG_SIZE, QUOTAS, asked_by, gang_of, holds_lock, key_of
+from tests.soak.fleet import QUOTAS, asked_by, gang_of, holds_lock, key_of
 from tests.soak.record import is_binding, node_of
 from tests.support import checker
 
@@ -70,7 +70,7 @@ class Judge:
 
     def _wrong_with_gang(self, pod, gang):
         members = self._members(gang)
-        missing = int(pod["metadata"]["annotations"][GANG_SIZE]) - sum(bool(node_of(each)) for each in members)
+        missing = int(pod["metadata"]["annotations"][checker.GANG_SIZE]) - sum(bool(node_of(each)) for each in members)
         self.counts["gangs bound whole"] += not missing
         if gang in self._broken_gangs or not missing:
             return
@@ -83,12 +83,12 @@ class Judge:
         """What must not last once all is quiet."""
         for pod in (pod for pod in self._record.pods.values() if not node_of(pod)):
             name, gang, needed = "/".join(key_of(pod)), gang_of(pod), 1
-            if gang in self._broken_gangs and gang:
+            if gang and gang in self._broken_gangs:
                 continue
             if gang and any(map(node_of, self._members(gang))):
                 yield f"{name} waits though others of its gang are bound"
             elif gang:
-                needed = int(pod["metadata"]["annotations"][GANG_SIZE])
+                needed = int(pod["metadata"]["annotations"][checker.GANG_SIZE])
             if self._copies_that_fit(pod, open_nodes) >= needed:
                 yield f"{name} fits but waits"
 

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 from hami_lab.cluster import open_cluster
@@ -38,7 +39,8 @@ def leaks(memory):
 class Soak:
     def __init__(self, cluster, deployment, record, tasks, seed, upsets):
         self._cluster, self._deployment, self._record = cluster, deployment, record
-        self._began, self._diary = time.monotonic(), cluster.resources.enter_context(_open_diary(cluster))
+        self._diary = cluster.resources.enter_context((cluster.folder / "soak.log").open("w", buffering=1))
+        self._began = time.monotonic()
         self.judge = Judge(record, deployment.hosts)
         self.tenants = Tenants(cluster, record, random.Random(seed), tasks)
         self.upsets = Upsets(cluster, deployment, self.judge, random.Random(seed), upsets, self._note)
@@ -54,11 +56,9 @@ class Soak:
         upsets = len(self.upsets.left)
         steps = [((i + 0.5) * pods / upsets, self.upsets.begin_next) for i in range(upsets)]
         steps += [(due, self._audit) for due in [*range(_PODS_BETWEEN_AUDITS, pods, _PODS_BETWEEN_AUDITS), pods]]
-        steps += [(tenth * pods / 10, lambda: self._measure(progress)) for tenth in range(1, 11)]
+        steps += [(tenth * pods / 10, partial(self._measure, progress)) for tenth in range(1, 11)]
         for due, step in sorted(steps, key=lambda entry: entry[0]):
-            while self.tenants.submitted < due:
-                await self._cluster.until("a call for more pods", self.tenants.try_to_submit, _SECONDS_TO_SETTLE)
-                await asyncio.sleep(0.005)
+            await self.tenants.submit_until(due, stored=step == self._audit)
             await step()
         await self.tenants.leave()
         await self._cluster.until("the last pod to go", lambda: not self._record.pods)
@@ -72,7 +72,7 @@ class Soak:
         progress(self)
 
     async def _audit(self):
-        await self._cluster.until("the upsets to end", lambda: self.upsets.are_over and self.tenants.are_idle, 180)
+        await self._cluster.until("the upsets to end", lambda: self.upsets.are_over, _SECONDS_TO_SETTLE)
         began = self.seconds
         while found := await discrepancies(self._cluster, self._deployment, self._record, self.judge):
             self._note(f"not settled: {found}")
@@ -97,14 +97,10 @@ class Soak:
             self._note(f"{name} {state or 'gone'}")
 
 
-def _open_diary(cluster):
-    return (cluster.folder / "soak.log").open("w", buffering=1)
-
-
 async def run(pods, upsets, seed, progress=lambda soak: None):
     """Returns the finished Soak. Unless that is clean, all logs are kept."""
     async with open_cluster(API_SERVER_FLAG, "--shutdown-watch-termination-grace-period=1s") as cluster:
-        record, clean = Record(), False
+        record, soak, clean = Record(), None, False
         try:
             cluster.spawn(record.follow(cluster.etcd_url))
             deployment = await deploy(cluster)
@@ -118,4 +114,5 @@ async def run(pods, upsets, seed, progress=lambda soak: None):
                 kept = tempfile.mkdtemp(prefix="hami-soak-", dir="/tmp")
                 for log in cluster.folder.glob("*.log"):
                     shutil.copy(log, kept)
+                print(*(soak.judge.violations if soak else ()), sep="\n")
                 print(f"The logs are in {kept}; soak.log has every upset and every change to a pod or node.")

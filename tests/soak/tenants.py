@@ -8,12 +8,14 @@ from hami_lab import manifests
 from hami_lab.simulated.pods import keep_trying
 from hami_sdk.kube.api import ApiError, path_of
 from tests.soak.deployment import PRIORITIES
-from tests.soak.fleet import GANG, GANG_SIZE, KINDS, QUOTAS, asked_by, gang_of, key_of, note_of
+from tests.soak.fleet import KINDS, QUOTAS, asked_by, gang_of, key_of, note_of
 from tests.soak.judge import was_refused
 from tests.soak.record import node_of
 from tests.support.backends import BACKENDS
+from tests.support.checker import GANG, GANG_SIZE
 
 _MOST_IN_FLIGHT = 24  # pods on their way to the scheduler, or with it
+_SECONDS_OF_STALL = 200
 _POLICIES = {
     "hami.io/node-scheduler-policy": ["binpack", "spread", "least-waste"],
     "hami.io/gpu-scheduler-policy": ["binpack", "spread"],
@@ -24,14 +26,10 @@ class Tenants:
     def __init__(self, cluster, record, rng, tasks):
         self._cluster, self._record, self._rng, self._tasks = cluster, record, rng, tasks
         self.submitted = self.refused_at_admission = 0
-        self._numbers, self._free_names = itertools.count(), []
-        self._sending = set()  # keys of the pods being created
+        self._numbers, self._free_names = itertools.count(), []  # the name of the last pod to go, to be used again
+        self._sending = 0  # pods being created
         self._crowds = defaultdict(set)  # by vendor, the keys of the pods that exist and have not been told to go
         record.observers.append(self._see)
-
-    @property
-    def are_idle(self):
-        return not self._sending
 
     def _see(self, kind, old, new):
         if kind != "pods":
@@ -44,16 +42,25 @@ class Tenants:
         elif new["status"]["phase"] != old["status"]["phase"] and new["status"]["phase"] in ("Succeeded", "Failed"):
             self._tasks.create_task(self._delete(new, after=0.5))
 
-    def try_to_submit(self):
+    async def submit_until(self, count, *, stored=False):
+        """With `stored`, it also waits for the API server's answers, and makes up for the pods that it refused."""
+        while self.submitted < count or (stored and self._sending):
+            if self.submitted < count:
+                await self._cluster.until("the scheduler to take more pods", self._try_to_submit, _SECONDS_OF_STALL)
+            else:
+                await self._cluster.until("the last pods to be created", lambda: not self._sending, _SECONDS_OF_STALL)
+            await asyncio.sleep(0.005)
+
+    def _try_to_submit(self):
         """One pod or gang, in place of some that leave. False if there is no call for one now."""
         rng, pods = self._rng, self._record.pods
-        if len(self._sending) + sum(not (node_of(p) or was_refused(p)) for p in pods.values()) >= _MOST_IN_FLIGHT:
+        if self._sending + sum(not (node_of(p) or was_refused(p)) for p in pods.values()) >= _MOST_IN_FLIGHT:
             return False
         for word in rng.choices(list(KINDS), [kind.crowd for kind in KINDS.values()], k=3):
             if self._make_room(word):
                 for pod in self._gang(word) if rng.random() < 0.04 else [self._single(word)]:
                     self.submitted += 1
-                    self._sending.add(key_of(pod))
+                    self._sending += 1
                     self._tasks.create_task(self._create(pod))
                 return True
         return False
@@ -72,8 +79,10 @@ class Tenants:
                 return False
             for pod in rng.choice(unbound if withdraw else started):
                 crowd.remove(key_of(pod))
-                finishes = pod["status"]["phase"] == "Running" and rng.random() < 0.2
-                self._tasks.create_task(self._finish(pod) if finishes else self._delete(pod))
+                if pod["status"]["phase"] == "Running" and rng.random() < 0.2:
+                    self._tasks.create_task(write_phase(self._cluster.api, pod, "Succeeded"))
+                else:
+                    self._tasks.create_task(self._delete(pod))
         return True
 
     def _single(self, word):
@@ -129,10 +138,7 @@ class Tenants:
                 if "denied the request" in str(error) or error.status in (400, 422):
                     raise
             await asyncio.sleep(0.3)
-        self._sending.remove(key_of(pod))
-
-    async def _finish(self, pod):
-        await write_phase(self._cluster.api, pod, "Succeeded")
+        self._sending -= 1
 
     async def _delete(self, pod, after=0):
         await asyncio.sleep(after)

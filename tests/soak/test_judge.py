@@ -7,11 +7,12 @@ import pytest
 
 from hami_sdk.proto import insight_pb2 as pb
 from tests.soak.audit import wrong_cards
-from tests.soak.fleet import GANG, GANG_SIZE, LOCK, Share, key_of, note_of, played_hosts
+from tests.soak.fleet import LOCK, Share, key_of, note_of, played_hosts
 from tests.soak.judge import Judge
 from tests.soak.record import Gap, Record
 from tests.soak.soak import leaks
 from tests.support.builders import node_json, pod_json
+from tests.support.checker import GANG, GANG_SIZE
 
 FREE, LOCKED = "nvidia-lock-free-a", "nvidia-a"
 
