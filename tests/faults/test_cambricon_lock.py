@@ -20,7 +20,7 @@ class Bind:
 
     async def takes(self):
         try:
-            async with self.locks.turn("n1") as deadline:
+            async with self.locks.turn("n1", self.pod) as deadline:
                 await self.locks.take("n1", self.pod, [LOCK], self.held, deadline)
         except LockBusy:
             return False

@@ -143,6 +143,19 @@ async def test_a_bind_gives_up_within_the_extenders_timeout_and_leaves_anothers_
 
 
 @simulated
+async def test_the_pod_whose_failed_bind_left_the_lock_does_not_queue_behind_those_who_wait_for_it():
+    scene = Scene(MUTEX, annotations={MUTEX: NodeLock(EPOCH, "default", "holder").encode()})
+    holder = scene.add("holder")
+    waiter = asyncio.create_task(scene.bind("waiter"))
+    await asyncio.sleep(1)
+
+    await scene.binder.bind(Ref("default", "holder", holder["metadata"]["uid"]), "n1")
+    scene.unlock()
+    await waiter
+    assert wall_clock() - EPOCH < 2
+
+
+@simulated
 async def test_cambricons_lock_is_a_bare_time_that_lasts_two_minutes():
     scene = Scene(CAMBRICON, annotations={CAMBRICON: NodeLock(EPOCH - 121).encode()})
     await scene.bind("a")

@@ -71,7 +71,7 @@ class Binder:
                 return
             request.reread = not claim.locks_needed
             if wanted := [*claim.locks_needed, *bind.locks]:
-                deadline = deadline or await until_done.enter_async_context(self._locks.turn(bind.node))
+                deadline = deadline or await until_done.enter_async_context(self._locks.turn(bind.node, bind.pod))
                 await self._locks.take(bind.node, bind.pod, wanted, bind.locks, deadline)
                 request.locks_held[:] = bind.locks
         raise HamiError(f"the pod changed {_MOST_CLAIMS} times while it was being bound")

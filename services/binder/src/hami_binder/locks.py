@@ -25,19 +25,28 @@ class LockBusy(HamiError):
     pass
 
 
+class _Queue(asyncio.Lock):
+    """This process's binds to one node."""
+
+    waits_for = ("", "")  # the namespace and name in the lock that its first bind last found taken
+
+
 class NodeLocks:
     def __init__(self, api: Api, now: Callable[[], float], *, expiry: float, patience: float) -> None:
         self._api, self._now, self._expiry, self._patience = api, now, expiry, patience
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[str, _Queue] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def turn(self, node: str) -> AsyncIterator[float]:
+    async def turn(self, node: str, pod: Ref) -> AsyncIterator[float]:
         """Lets this process's binds to a node go in order of arrival, so that only one of them polls its locks.
 
         It gives the time, on the event loop's clock, at which the bind must stop waiting.
         """
         deadline = asyncio.get_running_loop().time() + self._patience
-        queue = self._turns.setdefault(node, asyncio.Lock())
+        queue = self._turns.setdefault(node, _Queue())
+        if queue.waits_for == (pod.namespace, pod.name):  # an earlier bind of it left the lock, and nobody else can go
+            yield deadline
+            return
         try:
             async with asyncio.timeout_at(deadline):
                 await queue.acquire()
@@ -115,6 +124,8 @@ class NodeLocks:
         expiry = _CAMBRICON_EXPIRY if key == keys.CAMBRICON_LOCK else self._expiry
         if abs(self._now() - lock.taken_at) > expiry or (lock.namespace, lock.pod) == (pod.namespace, pod.name):
             return False
+        if queue := self._turns.get(node):
+            queue.waits_for = lock.namespace, lock.pod
         if not (lock.pod and check_holder):
             return True
         holder = await self._api.get(path_of("pods", lock.namespace, lock.pod), Pod)
