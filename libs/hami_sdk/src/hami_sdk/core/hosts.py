@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +24,16 @@ class Host(NamedTuple):
     @classmethod
     def of(cls, quantities: Mapping[str, Quantity]) -> "Host":
         """Raises HamiError."""
-        try:
-            cpu, memory, pods = (parse_quantity(quantities.get(name, 0)) for name in cls._fields)
-        except ValueError as error:
-            raise HamiError(f"cpu, memory or pods: {error}") from None
-        return cls(*(min(max(math.ceil(amount), 0), _MOST) for amount in (cpu * 1000, memory, pods)))
+        return _parsed(quantities.get("cpu", 0), quantities.get("memory", 0), quantities.get("pods", 0))
+
+
+@lru_cache(maxsize=1024)
+def _parsed(*quantities: Quantity) -> Host:
+    try:
+        cpu, memory, pods = map(parse_quantity, quantities)
+    except ValueError as error:
+        raise HamiError(f"cpu, memory or pods: {error}") from None
+    return Host(*(min(max(math.ceil(amount), 0), _MOST) for amount in (cpu * 1000, memory, pods)))
 
 
 NO_HOST = Host()
@@ -72,7 +78,7 @@ class Hosts:
         self.free = self.allocatable.copy()
         self._row_of: dict[str, int] = {}
         self._used: defaultdict[str, Host] = defaultdict(Host)  # by node
-        self._held: dict[str, tuple[str, Host]] = {}  # by pod UID
+        self._held: dict[str, tuple[str, int, int, int]] = {}  # by pod UID; the garbage collector skips plain tuples
 
     def put_node(self, name: str, row: int, rows: int, allocatable: Host) -> None:
         if more := rows - self.free.shape[1]:
@@ -85,13 +91,13 @@ class Hosts:
 
     def book(self, uid: str, node: str, host: Host = NO_HOST) -> None:
         """Sets what a pod holds, in place of anything earlier. With no node it holds nothing."""
-        if (before := self._held.get(uid)) == (node, host):
+        if (before := self._held.get(uid)) == (node, *host):
             return
         if before:
             del self._held[uid]
-            self._add(before[0], Host(*(-amount for amount in before[1])))
+            self._add(before[0], Host(*(-amount for amount in before[1:])))
         if node:
-            self._held[uid] = (node, host)
+            self._held[uid] = (node, *host)
             self._add(node, host)
 
     def fitting(self, host: Host, rows: int | slice = slice(None)) -> NDArray[np.bool_]:

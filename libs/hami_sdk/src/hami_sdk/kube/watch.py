@@ -1,6 +1,7 @@
 """List and watch one kind of object, through disconnects and expired versions."""
 
 import asyncio
+import itertools
 import logging
 import random
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -16,7 +17,8 @@ from hami_sdk.kube.api import Api, ApiError
 T = TypeVar("T", bound=Object)
 log = logging.getLogger(__name__)
 
-_PAGE_SIZE = 500  # small enough that reading a page never holds up a request for long
+_PAGE_SIZE = 500
+_OBJECTS_PER_TURN = 8  # of the event loop, so that no list or storm of changes holds up a request
 _WATCH_SECONDS = 120
 _GRACE_SECONDS = 15  # past the server's own end of the watch, after which the connection must be dead
 _LONGEST_PAUSE = 2.0
@@ -31,6 +33,19 @@ class Ref(NamedTuple):
     @classmethod
     def of(cls, item: Object) -> "Ref":
         return cls(item.metadata.namespace, item.metadata.name, item.metadata.uid or item.key)
+
+
+class _Known(Model):
+    """Unlike a `Ref`, it is no work for the garbage collector."""
+
+    namespace: str
+    name: str
+    uid: str
+    version: int  # a hash
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.namespace, self.name, self.uid)
 
 
 class _PageMetadata(Model):
@@ -69,7 +84,8 @@ class Watch(Generic[T]):
         self._api, self._path, self._put, self._drop = api, path, put, drop
         self._query = {key: value for key, value in query.items() if value}
         self._decode = msgspec.json.Decoder(shape).decode
-        self._known: dict[str, Ref] = {}
+        self._known: dict[str, _Known] = {}
+        self._handled = itertools.count(1)
         self.version = ""  # of the last change seen; empty when the next step is a list
         self.synced = asyncio.Event()
         self._mirroring: asyncio.Task[None] | None = None
@@ -120,11 +136,13 @@ class Watch(Generic[T]):
             for item in map(self._decode, page.items or ()):
                 missing.discard(item.key)
                 self._see(item)
+                await self._give_way()
             if not page.metadata.next_page:
                 break
             paging = {"continue": page.metadata.next_page}
         for key in sorted(missing):
-            self._drop(self._known.pop(key))
+            self._drop(self._known.pop(key).ref)
+            await self._give_way()
         self.version = page.metadata.resource_version
         self.synced.set()
 
@@ -145,20 +163,29 @@ class Watch(Generic[T]):
                 continue
             item = self._decode(event.object)
             if event.type == "DELETED":
-                if ref := self._known.pop(item.key, None):
-                    self._drop(ref)
+                if known := self._known.pop(item.key, None):
+                    self._drop(known.ref)
             else:
                 self._see(item)
             self.version = item.metadata.resource_version
+            await self._give_way()
 
     def _see(self, item: T) -> None:
         meta, key = item.metadata, item.key
-        before = self._known.get(key)
-        if before is None or before.uid != meta.uid:
+        before, now = self._known.get(key), _Known(meta.namespace, meta.name, meta.uid, hash(meta.resource_version))
+        if before is not None and before.uid == now.uid:
+            if before.version == now.version:  # as most of a second list is
+                return
+            before.version = now.version
+        else:
             if before is not None:
-                self._drop(before)
-            self._known[key] = Ref(meta.namespace, meta.name, meta.uid)
+                self._drop(before.ref)
+            self._known[key] = now
         self._put(item)
+
+    async def _give_way(self) -> None:
+        if next(self._handled) % _OBJECTS_PER_TURN == 0:
+            await asyncio.sleep(0)
 
 
 @asynccontextmanager

@@ -1,8 +1,7 @@
 """Why each pod got its node, which only the filter call that placed it can know."""
 
-from typing import NamedTuple
-
 import numpy as np
+from msgspec import Struct
 
 from hami_scheduler_filter.mirror import Mirror
 from hami_sdk.core.engine.placement import Offer
@@ -13,7 +12,7 @@ _FULL_SCORE, _SCORE_OF_A_CARD = 30, 10
 _MOST_WINS = 200_000  # more than a cluster has pods
 
 
-class _Win(NamedTuple):
+class _Win(Struct, gc=False):
     node: str
     offered: int
     with_room: int

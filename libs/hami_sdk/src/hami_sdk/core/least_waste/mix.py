@@ -1,7 +1,13 @@
 """What the cluster's pods ask for: those that run, and those that have been offered nodes and wait."""
 
+import heapq
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from hami_sdk.core.demand import Demand, Scope
 from hami_sdk.core.engine.ask import Ask
@@ -11,13 +17,14 @@ from hami_sdk.core.policy import DefaultPolicy
 from hami_sdk.core.request import Amounts, Request, Role
 from hami_sdk.core.vendors.base import Vendor
 
+T = TypeVar("T")
 _MOST_SHAPES = 128  # the rarer ones are left out, so that no workload can make a filter slow
 MOST_HOSTS = 16  # for each shape; the commonest stand for the others
 _RECENT = 64  # changes
 _ANY_POLICY = DefaultPolicy().for_pod({})
 
 
-class Shape(NamedTuple):
+class Shape(Struct, frozen=True, gc=False):
     """One container's request, apart from whose it is."""
 
     vendor: Vendor
@@ -43,12 +50,21 @@ def shapes_of(demand: Demand) -> list[Shape]:
     return shapes
 
 
+class _Part(Struct, frozen=True, gc=False):
+    """A `Host` that is no work for the garbage collector."""
+
+    cpu: int
+    memory: int
+    pods: int
+
+
 class Mix:
     def __init__(self) -> None:
         self.changes = 0
         self._leaving = 0.0  # the part of the recent changes that were departures
-        self._counts: defaultdict[str, dict[Shape, Counter[Host]]] = defaultdict(dict)  # by family
-        self._of_pod: dict[str, list[tuple[Shape, Host]]] = {}  # by UID
+        self._counts: defaultdict[str, dict[Shape, int]] = defaultdict(dict)  # by family
+        self._hosts: dict[Shape, dict[_Part, int]] = {}
+        self._of_pod: dict[str, tuple[_Part, *tuple[Shape, ...]]] = {}  # by UID
 
     def __len__(self) -> int:
         return len(self._of_pod)
@@ -60,32 +76,36 @@ class Mix:
         """A pod counts once, however often it is added."""
         if uid in self._of_pod or not (shapes := shapes_of(demand)):
             return
-        part = Host(host.cpu // len(shapes), host.memory // len(shapes), host.pods)
-        self._of_pod[uid] = [(shape, part) for shape in shapes]
-        for shape in shapes:
-            self._counts[shape.vendor.family].setdefault(shape, Counter())[part] += 1
-        self._changed(left=False)
+        part = _Part(host.cpu // len(shapes), host.memory // len(shapes), host.pods)
+        self._of_pod[uid] = (part, *shapes)
+        self._count(part, shapes, 1)
 
     def remove(self, uid: str) -> None:
-        if uid in self._of_pod:
-            self._changed(left=True)
-        for shape, host in self._of_pod.pop(uid, ()):
-            shapes = self._counts[shape.vendor.family]
-            shapes[shape][host] -= 1
-            if not shapes[shape][host]:
-                del shapes[shape][host]
-            if not shapes[shape]:
-                del shapes[shape]
+        if counted := self._of_pod.pop(uid, None):
+            self._count(counted[0], counted[1:], -1)
 
     @property
     def turnover(self) -> float:
         """From 0 where pods only arrive, to 1 where as many leave."""
         return min(2 * self._leaving, 1)
 
-    def _changed(self, *, left: bool) -> None:
+    def _count(self, part: _Part, shapes: Sequence[Shape], step: int) -> None:
+        for shape in shapes:
+            _tally(self._counts[shape.vendor.family], shape, step)
+            _tally(hosts := self._hosts.setdefault(shape, {}), part, step)
+            if not hosts:
+                del self._hosts[shape]
         self.changes += 1
-        self._leaving += (left - self._leaving) / _RECENT
+        self._leaving += ((step < 0) - self._leaving) / _RECENT
 
     def shapes(self, family: str) -> list[tuple[Shape, Counter[Host]]]:
         """The commonest first, each with how many of its requests come with what CPU and memory."""
-        return sorted(self._counts[family].items(), key=lambda entry: -entry[1].total())[:_MOST_SHAPES]
+        commonest = heapq.nlargest(_MOST_SHAPES, self._counts[family].items(), key=itemgetter(1))
+        return [(s, Counter({Host(*astuple(part)): n for part, n in self._hosts[s].items()})) for s, _ in commonest]
+
+
+def _tally(counts: dict[T, int], key: T, step: int) -> None:
+    if count := counts.get(key, 0) + step:
+        counts[key] = count
+    else:
+        del counts[key]

@@ -80,7 +80,9 @@ class Occupants:
 
     def drop(self, uid: str) -> None:
         if occupant := self.by_uid.pop(uid, None):
-            self._priorities -= Counter([occupant.priority])
+            self._priorities[occupant.priority] -= 1
+            if not self._priorities[occupant.priority]:
+                del self._priorities[occupant.priority]
             if occupant.gang and self._gangs[occupant.gang].pop(uid) and not self._gangs[occupant.gang]:
                 del self._gangs[occupant.gang]
 

@@ -5,6 +5,8 @@ from enum import Enum
 from itertools import groupby
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from hami_sdk.core.engine import checks
 from hami_sdk.core.engine.ask import Ask, Runs
 from hami_sdk.core.engine.cards import NO_LOAD, Card, Load
@@ -28,7 +30,7 @@ class Server(NamedTuple):
     labels: frozenset[tuple[str, str]]
 
 
-class Traits(NamedTuple):
+class Traits(Struct, frozen=True, gc=False):
     links: str  # the node's scores, left unread until a pod asks for topology
     profiles: Profiles | None
     server: Server | None
@@ -39,7 +41,7 @@ class Oddity(Enum):
 
 
 def state_of(card: Card) -> Server | MigCard | Oddity | None:
-    _, profiles, server = card.traits
+    profiles, server = card.traits.profiles, card.traits.server
     if server is not None:
         assert isinstance(server, Server)
         return server
