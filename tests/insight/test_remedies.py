@@ -245,3 +245,16 @@ def test_the_books_may_change_between_any_two_steps(books):
             ledger.book(f"uid-p{rng.randrange(30)}", None)
             books.hold(f"{name}-0", 300, name=f"p{rng.randrange(30)}")
     assert steps > 200
+
+
+@pytest.mark.parametrize("steps_before", range(1, 16))
+def test_many_larger_nodes_may_join_between_any_two_steps(steps_before):
+    books = Books(*(nvidia_node(f"n{number}", 4, 10000) for number in range(24)))
+    for number in range(96):
+        books.hold(f"n{number // 4}-{number % 4}", 2000 + number, 10)
+    steps = check(pod(gpu(3, 5000, 10), gpu(3, 5000, 10)), World(books.ledger, books.vendors))
+    for _ in range(steps_before):
+        next(steps)
+    for number in range(30):
+        books.ledger.put_node(nvidia_node(f"new{number}", 8, 1000))
+    assert finish(steps).summary == "It fits none of 24 nodes."

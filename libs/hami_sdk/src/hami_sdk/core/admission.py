@@ -7,6 +7,7 @@ from hami_sdk.core.demand import Demand
 from hami_sdk.core.errors import HamiError
 from hami_sdk.core.objects import Container, Pod
 from hami_sdk.core.pod_edit import PodEdit
+from hami_sdk.core.policy import DefaultPolicy
 from hami_sdk.core.rules import Rules
 from hami_sdk.core.slips import slips
 from hami_sdk.core.vendors.registry import Vendors
@@ -26,17 +27,23 @@ class Admitted(NamedTuple):
 
 def admit(edit: PodEdit, vendors: Vendors, rules: Rules) -> Admitted:
     """Changes the pod in place; a second call changes nothing. Raises ErrInvalidDeviceRequest or Forbidden."""
+    demand = make_admissible(edit, vendors, rules, DefaultPolicy())
+    return Admitted(edit.patch, list(slips(edit.pod, vendors, rules)), demand)
+
+
+def make_admissible(edit: PodEdit, vendors: Vendors, rules: Rules, policy: DefaultPolicy) -> Demand | None:
+    """`admit` without its warnings."""
     pod = edit.pod
     if not pod.spec.containers:
         raise Forbidden("pod has no containers")
     edit.remove_metadata(vendors.grant_keys)  # on any pod, or it could bring a grant of its own making
     if not rules.is_ours(pod):
-        return Admitted(edit.patch, list(slips(pod, vendors, rules)), None)
+        return None
     for container in pod.containers:
         for vendor in vendors.named_by(container):
             if vendor.count.read(container) != 0:
                 vendor.mutate(edit, container)
-    demand = vendors.demand(pod)
+    demand = vendors.demand(pod, policy)
     if pod.metadata.namespace not in rules.trusted_namespaces:
         for container in pod.containers:
             _hide_cards(edit, container, vendors)
@@ -46,7 +53,7 @@ def admit(edit: PodEdit, vendors: Vendors, rules: Rules) -> Admitted:
             edit.set_scheduler(rules.scheduler_name)
             if pod.spec.node_name:
                 raise Forbidden("pod has node assigned, so no scheduler would grant its devices: use a nodeSelector")
-    return Admitted(edit.patch, list(slips(pod, vendors, rules)), demand if demand.requests else None)
+    return demand if demand.requests else None
 
 
 def protect_others(pod: Pod, demand: Demand, rules: Rules) -> None:

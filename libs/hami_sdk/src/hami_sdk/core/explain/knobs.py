@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from hami_sdk.core.admission import Forbidden, admit
+from hami_sdk.core.admission import Forbidden, make_admissible
 from hami_sdk.core.demand import Demand
 from hami_sdk.core.errors import ErrInvalidDeviceRequest
 from hami_sdk.core.explain.findings import Edit
@@ -94,8 +94,8 @@ def variant(pod: Pod, settings: Settings, world: World) -> Variant | None:
             continue
         changed = edited(pod, edits + companions)
         with suppress(ErrInvalidDeviceRequest, Forbidden):
-            admit(PodEdit(changed), world.vendors, world.rules)
-            return Variant(edits + companions, world.vendors.demand(changed, world.policy))
+            demand = make_admissible(PodEdit(changed), world.vendors, world.rules, world.policy)
+            return Variant(edits + companions, demand or world.vendors.demand(changed, world.policy))
     return None
 
 

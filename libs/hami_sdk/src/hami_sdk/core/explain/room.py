@@ -19,7 +19,7 @@ from hami_sdk.core.vendors.registry import Vendors
 
 _COST_OF_WAITING, _COST_OF_QUOTA = 0.6, 0.55  # so an amount is suggested first only if it keeps about half
 _MOST_PODS = 32  # to wait for, for a quota's sake
-_CHARGES_A_STEP = 10_000
+_CHARGES_A_STEP = 2000
 
 
 def quota_lines(demand: Demand, ledger: Ledger, placement: Placement | None) -> list[QuotaLine]:

@@ -1,8 +1,8 @@
 """Questions put to the placement engine. None of them leaves a trace in the books."""
 
 import copy
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,7 +20,8 @@ from hami_sdk.core.rules import Rules
 from hami_sdk.core.steps import Steps
 from hami_sdk.core.vendors.registry import Vendors
 
-_NODES_A_STEP = 24
+T = TypeVar("T")
+_WALKS_A_STEP = 24  # of one container through one node
 
 
 class World(NamedTuple):
@@ -37,7 +38,7 @@ class _SlowOffer(Offer):
         search, rows = self._search, self.hopeful[np.argsort(self.scores, kind="stable")]  # the emptiest first
         if found := search.best(rows[:1], np.zeros(1)):
             return self._placement(found)
-        for batch in _batches(self._worth_a_walk(rows[1:])):
+        for batch in self._batches(rows[1:]):
             fitting = batch[[not isinstance(outcome, Refusal) for outcome in search.outcomes(batch)]]
             if found := search.best(fitting[:1], np.zeros(1)):
                 return self._placement(found)
@@ -45,17 +46,18 @@ class _SlowOffer(Offer):
         return None
 
     def all_refusals(self) -> Steps[list[Refusal | None]]:
-        for batch in _batches(self._worth_a_walk(self.hopeful)):
+        for batch in self._batches(self.hopeful):
             self._search.outcomes(batch)
             yield
         return self.refusals()
 
-    def _worth_a_walk(self, rows: Rows) -> Rows:
-        return rows[~self._search.too_tight[rows]] if len(rows) > _NODES_A_STEP else rows
-
-
-def _batches(rows: Rows) -> Iterator[Rows]:
-    return (rows[start : start + _NODES_A_STEP] for start in range(0, len(rows), _NODES_A_STEP))
+    def _batches(self, rows: Rows) -> Iterator[Rows]:
+        """Of those that are worth a walk. Small at first, since the first node that fits is enough."""
+        size, most = 1, max(_WALKS_A_STEP // max(len(self._search.asks), 1), 1)
+        rows = rows[~self._search.too_tight[rows]] if len(rows) > _WALKS_A_STEP else rows
+        while len(rows):
+            yield rows[:size]
+            rows, size = rows[size:], min(2 * size, most)
 
 
 class Trials:
@@ -70,19 +72,33 @@ class Trials:
         policy = demand.policy
         # As the filter does: several containers may fit in one order of cards and not in another.
         for each in (policy, *(policy.with_hami_orders() if policy.least_waste and len(demand.requests) > 1 else ())):
-            yield
-            ledger = self.ledger
-            if ignore_quota:
-                ledger = copy.copy(ledger)
-                ledger.quotas = Quotas()
-            offer = _SlowOffer(ledger, replace(demand, policy=each), self.nodes, self._memory)
-            if placement := (yield from offer.any_placement()):
+            if placement := (
+                yield from self._ask(_SlowOffer.any_placement, replace(demand, policy=each), ignore_quota)
+            ):
                 return placement
         return None
 
     def refusals(self, demand: Demand) -> Steps[list[Refusal | None]]:
-        yield
-        return (yield from _SlowOffer(self.ledger, demand, self.nodes, self._memory).all_refusals())
+        return self._ask(_SlowOffer.all_refusals, demand, False)
+
+    def _ask(self, question: Callable[[_SlowOffer], Steps[T]], demand: Demand, ignore_quota: bool) -> Steps[T]:
+        """An offer's columns no longer line up with a ledger that has grown, so then it starts again."""
+        while True:
+            yield
+            ledger, shape = self.ledger, self._shape()
+            if ignore_quota:
+                ledger = copy.copy(ledger)
+                ledger.quotas = Quotas()
+            steps = question(_SlowOffer(ledger, demand, self.nodes, self._memory))
+            try:
+                while self._shape() == shape:
+                    yield next(steps)
+            except StopIteration as end:
+                answer: T = end.value
+                return answer
+
+    def _shape(self) -> object:
+        return len(self.ledger.by_row), [table.listed.shape for table in self.ledger.tables.values()]
 
     def fits_where(self, demand: Demand, placement: Placement) -> bool:
         """Whether it fits the node of that placement. One walk, whatever the size of the cluster."""
