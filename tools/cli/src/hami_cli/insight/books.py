@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Sequence
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from hami_cli.insight.output import Json
 from hami_sdk.proto import insight_pb2 as pb
 from hami_sdk.runtime.insight_client import CARDS, MOST_NODES_MEASURED, USAGE, InsightClient
 
 _CARD_FIELDS = [field.name for field in pb.CardUse.DESCRIPTOR.fields if field.name != "tenants"]
+_values_of, _BY_NAME = attrgetter(*_CARD_FIELDS), itemgetter("namespace", "name")
 _CALLS_AT_ONCE = 4
 
 
@@ -50,8 +51,8 @@ class Books:
 def card_json(card: pb.CardUse) -> Json:
     """As `plain` would give it, but fast enough for 40,000."""
     tenants = [{"namespace": t.namespace, "name": t.name, "memory": t.memory, "cores": t.cores} for t in card.tenants]
-    tenants.sort(key=itemgetter("namespace", "name"))
-    return {name: getattr(card, name) for name in _CARD_FIELDS} | {"tenants": tenants}
+    tenants.sort(key=_BY_NAME)
+    return dict(zip(_CARD_FIELDS, _values_of(card), strict=True), tenants=tenants)
 
 
 def shares_of(card: Json) -> list[tuple[Json, float]]:

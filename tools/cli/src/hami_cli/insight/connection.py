@@ -3,9 +3,8 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import yaml
@@ -37,30 +36,19 @@ async def connect(target: Target) -> AsyncIterator[InsightClient]:
         ) as channel:
             yield DirectInsight(channel, target.filter_address)
     else:
-        async with AsyncExitStack() as resources:
-            yield AggregatedInsight(_Session(target, 60, resources).call)
+        async with _api_server(target, 60) as api:
+            yield AggregatedInsight(api.call)
 
 
-class _Session:
-    """Reads the kubeconfig again when its credentials have expired, as a cloud's do within a dashboard's life."""
+@asynccontextmanager
+async def _api_server(target: Target, seconds: float) -> AsyncIterator[Api]:
+    from hami_sdk.kube.client import Client
 
-    def __init__(self, target: Target, seconds: float, resources: AsyncExitStack) -> None:
-        self._target, self._seconds, self._resources = target, seconds, resources
-        self._api: Api | None = None
-
-    async def call(self, method: str, path: str, body: Any = None) -> bytes:
-        from hami_sdk.kube.client import Client
-
-        if self._api is not None:
-            try:
-                return await self._api.call(method, path, body)
-            except ApiError as error:
-                if error.status != 401:
-                    raise
-        file, context = self._target.kubeconfig, self._target.context or None
-        self._api = client = await Client.connect(timeout=self._seconds, file=file, context=context)
-        self._resources.push_async_callback(client.close)
-        return await client.call(method, path, body)
+    client = await Client.connect(timeout=seconds, file=target.kubeconfig, context=target.context or None)
+    try:
+        yield client
+    finally:
+        await client.close()
 
 
 def _contexts(target: Target) -> tuple[dict[str, str], str]:
@@ -101,8 +89,7 @@ class _Names(Model):
 
 def completions(kind: str, typed: str, target: Target, namespace: str) -> list[str]:
     async def listed(path: str) -> list[Object]:
-        async with AsyncExitStack() as resources:
-            api = _Session(target, _SECONDS_TO_COMPLETE, resources)
+        async with _api_server(target, _SECONDS_TO_COMPLETE) as api:
             return msgspec.json.decode(await api.call("GET", f"{path}?limit=500"), type=_Names).items
 
     names: list[str] = []

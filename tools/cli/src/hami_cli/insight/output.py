@@ -5,6 +5,7 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -36,6 +37,8 @@ def plain(value: Any) -> Any:
 
 def printable(value: Any) -> Any:
     """Names and annotations come from other people, and must not steer the terminal."""
+    if (text := msgspec.json.encode(value).decode()).isprintable() and "\\" not in text:
+        return value  # as nearly always, and far quicker than looking at each of a million values
     if isinstance(value, dict):
         return {key: printable(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -81,16 +84,22 @@ def styled(cell: Cell) -> Text:
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str | Cell]]) -> list[str]:
     """Lines like kubectl's. A heading that starts with `>` aligns its column right. Rich's own take 1 ms a row."""
-    coloured = console.is_terminal and not console.no_color
-    cells = [[[(heading.removeprefix(">"), "bold")] for heading in headings]]
-    cells += ([[(cell, "")] if isinstance(cell, str) else cell for cell in row] for row in rows)
-    lengths = [[sum(len(text) for text, _ in cell) for cell in row] for row in cells]
-    widths = [max(column) for column in zip(*lengths, strict=True)]
-    lines = []
-    for row, row_lengths in zip(cells, lengths, strict=True):
-        pieces = []
-        for heading, cell, length, width in zip(headings, row, row_lengths, widths, strict=True):
-            text = "".join(Style.parse(style).render(text) if coloured and style else text for text, style in cell)
-            pieces.append(" " * (width - length) + text if heading.startswith(">") else text + " " * (width - length))
-        lines.append("  ".join(pieces).rstrip())
-    return lines
+    titles = [[(heading.removeprefix(">"), "bold")] for heading in headings]
+    columns = map(_column, headings, zip(titles, *rows, strict=True))
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
+def _column(heading: str, cells: Sequence[str | Cell]) -> list[str]:
+    texts = [cell if isinstance(cell, str) else "".join([text for text, _ in cell]) for cell in cells]
+    width, pad = max(map(len, texts)), str.rjust if heading.startswith(">") else str.ljust
+    if not console.is_terminal or console.no_color:
+        return [pad(text, width) for text in texts]
+    shown = (
+        c if isinstance(c, str) else "".join([_template(style) % text for text, style in c if text]) for c in cells
+    )
+    return [pad(each, width + len(each) - len(text)) for each, text in zip(shown, texts, strict=True)]
+
+
+@cache
+def _template(style: str) -> str:
+    return Style.parse(style).render("%s")

@@ -1,6 +1,7 @@
 """`hami top`. Its JSON rows hold the figures of its tables: memory in MiB, and null for what was not measured."""
 
 import asyncio
+import gc
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from hami_sdk.runtime.insight_client import Unreachable
 
 _MOST_NODES_MEASURED = 256
 _SECONDS_BETWEEN_REFRESHES = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000  # 40,000 cards make over a million, and hardly a cycle
 _SUMMED = ("cards", "booked_memory", "used_memory", "booked_cores", "used_cores")
 
 
@@ -24,6 +26,7 @@ class Top:
         self._on_screen = False
 
     def run(self, target: Target, namespace: str, everywhere: bool, watch: bool) -> None:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         self._on_screen = watch and console.is_terminal and self._output is Format.TEXT
         with console.screen() if self._on_screen else nullcontext():
             asyncio.run(self._run(target, namespace, everywhere, watch))
@@ -89,24 +92,21 @@ def _notes(subject: Subject, result: Json) -> Iterator[str]:
 
 
 def _cards(nodes: Iterable[pb.NodeUse], readings: Iterable[pb.Usage.Reading]) -> Iterator[Json]:
-    measured = {(each.node, each.card_id, each.namespace, each.pod): each for each in readings}
-
-    def used(*key: str) -> Json:
-        reading = measured.get((key[0], key[1], key[2], key[3]), _UNMEASURED)
-        memory, cores = reading.HasField("memory"), reading.HasField("cores")
-        return {
-            "used_memory": reading.memory if memory else None,
-            "used_cores": round(reading.cores) if cores else None,
-        }
-
+    used = {(each.node, each.card_id, each.namespace, each.pod): _use(each) for each in readings}
+    unmeasured = _use(pb.Usage.Reading())
     for node in nodes:
+        name = node.name
         for card in map(card_json, node.cards):
             for tenant in card["tenants"]:
-                tenant |= used(node.name, card["id"], tenant["namespace"], tenant["name"] or "?")
-            yield {"node": node.name, **card, **used(node.name, card["id"], "", "")}
+                tenant |= used.get((name, card["id"], tenant["namespace"], tenant["name"] or "?"), unmeasured)
+            yield {"node": name, **card, **used.get((name, card["id"], "", ""), unmeasured)}
 
 
-_UNMEASURED = pb.Usage.Reading()
+def _use(reading: pb.Usage.Reading) -> Json:
+    return {
+        "used_memory": reading.memory if reading.HasField("memory") else None,
+        "used_cores": round(reading.cores) if reading.HasField("cores") else None,
+    }
 
 
 def _totals(rows: Iterable[Json], keys: Sequence[str], summed: Sequence[str]) -> list[Json]:
