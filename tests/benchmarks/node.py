@@ -7,6 +7,7 @@ taken while it also starts the containers.
 """
 
 import asyncio
+import itertools
 import os
 import sys
 import time
@@ -21,6 +22,7 @@ from hami_lab.cluster import open_cluster
 from hami_lab.machine.machine import open_machine
 from hami_lab.nodes import add_nvidia_node, cards
 from hami_lab.scheduling import start_hami
+from hami_lab.workspace import cancel
 from hami_sdk.kube.api import path_of
 
 ROUNDS, PODS, IDLE_SECONDS = 5, 40, 60
@@ -34,32 +36,35 @@ async def fill(cluster, prefix, at_once):
             await cluster.until_pod(name, "Running")
 
 
-async def time_writes(cluster):
-    """Each Allocate holds one such write, so it is the floor."""
-    name, seconds = next(iter(await cluster.pods())), []
-    for count in range(ROUNDS * PODS):
+async def time_writes(cluster, seconds):
+    """Each Allocate holds one such write, so it is the floor. It runs beside them, to meet the same API server."""
+    await cluster.create(manifests.pod("probe", schedulerName="none"))
+    for count in itertools.count():
         began = time.perf_counter()
-        await cluster.api.annotate(path_of("pods", "default", name), {"count": str(count)})
+        await cluster.api.annotate(path_of("pods", "default", "probe"), {"count": str(count)})
         seconds.append(time.perf_counter() - began)
-    return seconds
+        await asyncio.sleep(0.03)
 
 
 def report(what, seconds, floor):
-    p50, p99 = np.percentile(seconds, [50, 99]) * 1000
-    ratio = np.median(seconds) / np.median(floor)
-    print(f"{what:28} p50 {p50:5.1f} ms   p99 {p99:5.1f} ms   p50 is {ratio:.1f} writes   ({len(seconds)} calls)")
+    (p50, p99), (write_p50, write_p99) = (np.percentile(each, [50, 99]) * 1000 for each in (seconds, floor))
+    print(
+        f"{what:28} p50 {p50:5.1f} ms   p99 {p99:5.1f} ms   ({len(seconds)} calls)\n"
+        f"{'  one write meanwhile':28} p50 {write_p50:5.1f} ms   p99 {write_p99:5.1f} ms   "
+        f"(Allocate takes {p50 / write_p50:.1f}x and {p99 / write_p99:.1f}x)"
+    )
 
 
 async def time_with_simulated_kubelet(cluster, node):
-    seconds = {"Allocate, pod after pod": [], f"Allocate, {PODS} pods at once": []}
-    for at_once, samples in enumerate(seconds.values()):
+    for at_once, what in enumerate(["Allocate, pod after pod", f"Allocate, {PODS} pods at once"]):
+        calls, writes = [], []
         for number in range(ROUNDS):
             await cluster.delete_pods()
+            writing = asyncio.create_task(time_writes(cluster, writes))
             await fill(cluster, f"pod-{at_once}-{number}", at_once)
-            samples += [each.seconds for each in node.host.devices.allocations]
-    writes = await time_writes(cluster)
-    for what, samples in {"one write to a pod": writes, **seconds}.items():
-        report(what, samples, writes)
+            await cancel(writing)
+            calls += [each.seconds for each in node.host.devices.allocations]
+        report(what, calls, writes)
 
 
 async def time_with_real_kubelet(cluster, node):

@@ -132,8 +132,8 @@ class Admissions:
             await self._write(written, vendor, {})
 
     def _is_complete(self, annotations: Mapping[str, str], vendor: Vendor) -> bool:
-        peers = (each for each in self._vendors if dialect_of(each) is dialect_of(vendor))
-        return not any(has_pending_slots(annotations, each) for each in peers)
+        waiting = (each for each in self._vendors if has_pending_slots(annotations, each))
+        return not any(dialect_of(each) is dialect_of(vendor) for each in waiting)
 
     async def _write(self, pod: Pod, vendor: Vendor, annotations: dict[str, str]) -> Pod:
         """The UID is a precondition, which also proves that the pod we chose by name is the one that exists."""

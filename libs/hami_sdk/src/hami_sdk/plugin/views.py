@@ -1,24 +1,36 @@
 """Tenants and views of the node, to and from their messages."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import msgspec
 
 from hami_sdk.core.objects import Pod
-from hami_sdk.core.wire.slots import decode_slots, encode_slots
+from hami_sdk.core.wire.slots import Share, decode_slots, encode_slots
 from hami_sdk.plugin.driver import NodeView, Tenant
 from hami_sdk.proto import node_agent_pb2 as wire
 
+_REMEMBERED = 512  # each Allocate carries all the node's tenants, and few have changed since the last
 _decode_pod = msgspec.json.Decoder(Pod).decode
 
 
+@lru_cache(_REMEMBERED)
+def _encode_slot(shares: tuple[Share, ...]) -> str:
+    return encode_slots([shares])
+
+
+@lru_cache(_REMEMBERED)
+def _decode_slot(text: str) -> tuple[Share, ...]:
+    return tuple(decode_slots(text)[0])
+
+
 def pack_tenant(tenant: Tenant) -> wire.Tenant:
-    uid, shares = tenant.pod.metadata.uid, encode_slots([tenant.shares])
+    uid, shares = tenant.pod.metadata.uid, _encode_slot(tuple(tenant.shares))
     return wire.Tenant(pod_uid=uid, word=tenant.word, position=tenant.position, shares=shares)
 
 
 def unpack_tenant(message: wire.Tenant, pods: Mapping[str, Pod]) -> Tenant:
-    return Tenant(pods[message.pod_uid], message.word, message.position, decode_slots(message.shares)[0])
+    return Tenant(pods[message.pod_uid], message.word, message.position, _decode_slot(message.shares))
 
 
 def pack_view(view: NodeView) -> wire.View:
