@@ -28,7 +28,7 @@ class Node:
         self.pods = self._selection.objects["pods"]  # by UID, as the API server has them
         self._kubelet = Kubelet(world, self)
         self._plugin = Plugin(world, name, self._selection, self._kubelet)
-        self._running, self._last_named, self.answers = set(), {}, 0
+        self._running, self._last_named = set(), {}
         world.server.observers.append(self._observe)
 
     def waiting(self):
@@ -65,7 +65,7 @@ class Node:
         allocator = self._plugin.allocator
         if self._world.rng.random() < 0.2:  # a real kubelet nearly always asks first, but that changes little
             await allocator.granted_cards(OFFER, count)
-        answer, self.answers = await allocator.allocate(OFFER, [""] * count), self.answers + 1
+        answer = await allocator.allocate(OFFER, [""] * count)
         # Only an agent that saw a pod come and go can tell it from its successor.
         excused = not self._lives(pod["metadata"]["uid"]) and (self._world.faulty or self._world.faults.total())
         if answer != (own := _own_share(pod, container)) and not excused:

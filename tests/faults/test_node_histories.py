@@ -1,7 +1,7 @@
 """A quick batch of one node's seeded histories, and proof that they would notice a bug."""
 
-import logging
 import re
+from functools import partial
 
 import pytest
 
@@ -11,28 +11,17 @@ from hami_node_agent.locks import Locks
 from hami_node_agent.turn import Evidence
 from hami_sdk.core.wire import keys
 from hami_sdk.proto.pod_resources_pb2 import PodResources
+from tests.faults import histories
 from tests.faults.node_histories import Rush
-from tests.support import virtual_time
 
-
-def play(seed):
-    async def history():
-        world = Rush(seed)
-        return await world.play(), world.node.answers, world.server.version
-
-    return virtual_time.run(history())
-
-
-@pytest.fixture(autouse=True)
-def quiet(caplog):
-    caplog.set_level(logging.CRITICAL)
+play = partial(histories.play, kind=Rush)
 
 
 @pytest.mark.parametrize("first", range(0, 80, 20))
 def test_each_container_gets_its_own_share_or_nothing(first):
     outcomes = {seed: play(seed) for seed in range(first, first + 20)}
-    assert {seed: violations for seed, (violations, _, _) in outcomes.items() if violations} == {}
-    assert sum(answers for _, answers, _ in outcomes.values()) > 100
+    assert {seed: outcome.violations for seed, outcome in outcomes.items() if outcome.violations} == {}
+    assert sum(outcome.binds for outcome in outcomes.values()) > 200
 
 
 def test_a_seed_replays_exactly():
@@ -78,4 +67,4 @@ PLANTED = {
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     owner, name, faulty, symptom = PLANTED[bug]
     monkeypatch.setattr(owner, name, faulty)
-    assert any(re.search(symptom, violation) for seed in range(300) for violation in play(seed)[0])
+    assert any(re.search(symptom, violation) for seed in range(300) for violation in play(seed).violations)
