@@ -7,6 +7,7 @@ import pytest
 from hami_sdk.core.gangs import Applicant
 from hami_sdk.core.preemption.occupants import DisruptionBudget, Exemptions, Occupant, Occupants
 from hami_sdk.core.preemption.planner import Planner
+from hami_sdk.core.steps import finish
 from tests.support.backends import BACKENDS
 from tests.support.books import Books
 from tests.support.builders import A100_MIG, gpu, nvidia_node, pod, quota
@@ -165,3 +166,22 @@ def test_victims_are_as_cheap_as_brute_force_finds_on_small_random_nodes(kind):
                 assert cost == brute_force(cluster, new, priority)
                 compared += cost is not None
     assert compared >= 3
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_shortlist_of_a_large_cluster_leads_to_as_cheap_a_plan(seed):
+    names, rng = [f"n{i}" for i in range(700)], random.Random(seed)
+    cluster = Cluster(*(nvidia_node(name, memory=10000) for name in names))
+    for name in names:
+        for i in range(sharing := rng.choice([2] + [4] * 99)):
+            cluster.tenant(f"{name}-{i}", f"{name}-0", 10000 // sharing, priority=rng.choice([1, 2, 2, 3]))
+    rng.shuffle(names)
+    for memory in (4000, 7000, 10000):
+        demand = cluster.vendors.demand(pod(gpu(1, memory)))
+        few = finish(cluster.planner.shortlist(demand, names, 10, NOW, 1))
+        plans = [cluster.planner.plan([Applicant("p", "", demand, nodes)], 10, NOW) for nodes in (few, names)]
+        costs = {
+            (plan.placements["p"].node, len(plan.victims), max(v.priority for v in plan.victims)) for plan in plans
+        }
+        assert len(few) < len(names) / 2
+        assert len(costs) == 1

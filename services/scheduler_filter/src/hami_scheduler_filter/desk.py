@@ -47,7 +47,7 @@ class Desk:
         now_ns: Callable[[], int],
     ) -> None:
         self._api, self._mirror, self._reservations = api, mirror, reservations
-        self._rules, self._policy, self._is_placing, self._now_ns = rules, policy, is_placing, now_ns
+        self._rules, self._policy, self.is_placing, self._now_ns = rules, policy, is_placing, now_ns
         self.placer = Placer(mirror.ledger, mirror.census.advise)
         self.waiting = Waiting(mirror)
         self.gangs = Gangs(api, mirror, reservations, self.waiting, self.placer, self.demand)
@@ -123,7 +123,7 @@ class Desk:
         if demand.requests and not pod.spec.node_name and not await self.gangs.may_bind(pod):
             return ClaimReply(assembling=True)
         # Only now, after the pod's version was read: a successor's fence must come later than that version.
-        if not self._is_placing():
+        if not self.is_placing():
             raise Unanswered("this replica is not the leader")
         if node := pod.spec.node_name or self._mirror.bound.get(ref.uid):
             if node != request.node:

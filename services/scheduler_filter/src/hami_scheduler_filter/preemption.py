@@ -2,19 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Literal
 
 from hami_scheduler_filter.desk import Desk
 from hami_scheduler_filter.mirror import Mirror
 from hami_scheduler_filter.reservations import Reservations
-from hami_scheduler_filter.waiting import Waiter
+from hami_scheduler_filter.waiting import Waiter, digest_of
 from hami_sdk.core.demand import Demand
 from hami_sdk.core.gangs import Applicant
 from hami_sdk.core.objects import Pod
 from hami_sdk.core.pod_group import gang_of
 from hami_sdk.core.preemption.occupants import DisruptionBudget, Exemptions, Occupant, Occupants
 from hami_sdk.core.preemption.planner import Plan, Planner
+from hami_sdk.core.steps import Steps
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.watch import Ref, Watch
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_PLANS = {"report": 30, "evict": 1}  # for one pod
 _SECONDS_AFTER_A_REFUSED_EVICTION = 10
+_SECONDS_BETWEEN_STEPS = 0.005
 
 
 class Preemption:
@@ -41,7 +43,7 @@ class Preemption:
     ) -> None:
         self._api, self._mirror, self._reservations, self._waiting = api, mirror, reservations, desk.waiting
         self._gangs, self._events, self.mode, self._exemptions, self._now = desk.gangs, events, mode, exemptions, now
-        self._occupants = Occupants()
+        self._is_placing, self._occupants = desk.is_placing, Occupants()
         self._planner = Planner(mirror.ledger, self._occupants)
         path = path_of("poddisruptionbudgets", group="/apis/policy/v1")
         self.budgets = Watch(api, path, DisruptionBudget, self._put_budget, self._drop_budget)
@@ -58,20 +60,13 @@ class Preemption:
             and waiter.pod.metadata.uid not in self._reservations.by_uid
         )
 
-    def plan(self, pod: Pod, demand: Demand) -> Plan | None:
-        """For a pod that fits nowhere and holds nothing: what would make room for it, and for its gang."""
-        members, needed = self._gangs.members_to_place(pod) or ([self._waiting.applicant(pod, demand)], 1)
-        if (
-            not self._may_preempt(pod)
-            or len(members) < needed
-            or any(m.uid in self._mirror.ledger.charges for m in members)
-        ):
-            return None
-        return self._planner.plan(members[:needed], pod.spec.priority, self._now())
-
     async def consider(self, waiter: Waiter) -> None:
         pod, clock = waiter.pod, asyncio.get_running_loop().time
-        plan = self.plan(pod, waiter.demand)
+        shortlists = await self._shortlists(waiter)
+        if not (self._is_placing() and pod.metadata.uid in self._mirror.unbound and self.is_due(waiter)):
+            return
+        members = [m._replace(nodes=shortlists.get(m.uid, m.nodes)) for m in self._preemptors(waiter)]
+        plan = self._planner.plan(members, pod.spec.priority, self._now()) if members else None
         for each in filter(None, [waiter, *map(self._waiting.by_uid.get, plan.placements if plan else ())]):
             each.plan, each.planned_for = plan, self._mirror.changes
             each.plan_after = clock() + _SECONDS_BETWEEN_PLANS[self.mode]
@@ -109,6 +104,23 @@ class Preemption:
         # kube-scheduler can delete only that node's pods, which would break a gang that reaches further.
         local = all(victim.node == node for victim in plan.victims)
         return {node: proposed[node] | {victim.uid for victim in plan.victims}} if local else {}
+
+    def _preemptors(self, waiter: Waiter) -> list[Applicant]:
+        """The pod and as much of its gang as must start with it; none if they are too few, or hold something."""
+        alone = [self._waiting.applicant(waiter.pod, waiter.demand)], 1
+        members, needed = self._gangs.members_to_place(waiter.pod) or alone
+        ready = len(members) >= needed and not any(member.uid in self._mirror.ledger.charges for member in members)
+        return members[:needed] if ready else []
+
+    async def _shortlists(self, waiter: Waiter) -> dict[str, list[str]]:
+        """By UID. On a large cluster this is most of the work, so filter calls are answered in between."""
+        members, alike, by_uid = self._preemptors(waiter), dict[Hashable, list[str]](), {}
+        for uid, _, demand, nodes, _ in members:
+            if (key := (demand, digest_of(nodes))) not in alike:
+                steps = self._planner.shortlist(demand, nodes, waiter.pod.spec.priority, self._now(), len(members))
+                alike[key] = await _with_pauses(steps)
+            by_uid[uid] = alike[key]
+        return by_uid
 
     def _may_preempt(self, pod: Pod) -> bool:
         allowed = pod.spec.preemption_policy != "Never" and (self.mode == "report" or self.budgets.synced.is_set())
@@ -156,6 +168,15 @@ class Preemption:
         if not self._occupants.budgets[budget.namespace]:
             del self._occupants.budgets[budget.namespace]
         self._mirror.changes += 1
+
+
+async def _with_pauses(steps: Steps[list[str]]) -> list[str]:
+    try:
+        while True:
+            next(steps)
+            await asyncio.sleep(_SECONDS_BETWEEN_STEPS)
+    except StopIteration as end:
+        return list(end.value)
 
 
 def _describe(plan: Plan) -> str:

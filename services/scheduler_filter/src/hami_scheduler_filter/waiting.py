@@ -16,6 +16,11 @@ class _Names(list[str]):
     """A list that thousands of waiting pods can share for as long as one needs it."""
 
 
+def digest_of(nodes: Sequence[str]) -> int:
+    """Their order differs from call to call, and the sum of their hashes does not."""
+    return sum(map(hash, nodes))
+
+
 @dataclass(slots=True)
 class Waiter:
     pod: Pod
@@ -36,8 +41,7 @@ class Waiting:
         mirror.on_gone.append(lambda pod: self.forget(pod.uid))
 
     def note(self, pod: Pod, demand: Demand, nodes: Sequence[str]) -> None:
-        # The order differs from call to call, and the sum of the names' hashes does not.
-        nodes = self._offers.get(digest := sum(map(hash, nodes))) or self._offers.setdefault(digest, _Names(nodes))
+        nodes = self._offers.get(digest := digest_of(nodes)) or self._offers.setdefault(digest, _Names(nodes))
         waiter = self.by_uid.setdefault(pod.metadata.uid, Waiter(pod, demand, nodes, 0))
         waiter.pod, waiter.demand, waiter.nodes, waiter.tried_at = pod, demand, nodes, self._mirror.changes
 

@@ -5,6 +5,7 @@ leaves hope of a smaller set, or after a fixed number of trials; so on crowded n
 smallest, but it never holds a pod that could stay.
 """
 
+import heapq
 import math
 from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations
@@ -17,11 +18,14 @@ from hami_sdk.core.engine.absences import Absences
 from hami_sdk.core.engine.charge import Pick
 from hami_sdk.core.engine.ledger import NO_ROW, Ledger, NodeBooks
 from hami_sdk.core.engine.placement import Placement
+from hami_sdk.core.engine.search import Rows
 from hami_sdk.core.gangs import Applicant
 from hami_sdk.core.preemption.bounds import Floats, SeatIndex, Seats, cost_of_cards
 from hami_sdk.core.preemption.occupants import LEAVING, Occupant, Occupants
+from hami_sdk.core.steps import Steps
 
 _GREEDY_TRIALS, _ALL_TRIALS = 120, 300  # for one level of priority
+_NODES_PER_STEP = 250
 Unit = tuple[Occupant, ...]  # pods that go together
 
 
@@ -57,6 +61,23 @@ class Planner:
                 self.ledger.book(uid, None)
         return Plan(placements, tuple(victims), frozenset(awaited))
 
+    def shortlist(self, demand: Demand, nodes: Sequence[str], priority: int, now: float, pods: int) -> Steps[list[str]]:
+        """The nodes on which `plan` would spend its trials for that many such pods. It is quick on those alone."""
+        if len(nodes) <= (wanted := _ALL_TRIALS + pods):
+            return list(nodes)
+        best: list[tuple[float, float, str]] = []
+        for start in range(0, len(nodes), _NODES_PER_STEP):
+            hunt, seen = _Hunt(self, demand, nodes[start : start + _NODES_PER_STEP], now, set(), []), set[str]()
+            for level, bounds, rows, _ in hunt.stages(priority):
+                names = (self.ledger.by_row[row].name for row in rows.tolist())
+                fresh = [(level, b, n) for b, n in zip(bounds[rows].tolist(), names, strict=True) if n not in seen]
+                seen.update(name for *_, name in fresh)
+                best = heapq.nsmallest(wanted, best + fresh)
+                yield
+                if len(best) == wanted and best[-1][0] <= level:
+                    break
+        return [name for *_, name in best]
+
     def fitting_without(self, demand: Demand, doomed: dict[str, set[str]]) -> list[str]:
         """Those of the nodes on which the pod would fit once the pods listed for it are gone."""
         local = [request for request in demand.requests if not request.vendor.pooled]
@@ -73,6 +94,15 @@ class _Found(NamedTuple):
     @property
     def cost(self) -> int:
         return sum(map(len, self.units))
+
+
+class _Stage(NamedTuple):
+    """What evicting pods up to one level of priority could achieve."""
+
+    level: float
+    bounds: Floats  # on the victims, by row
+    rows: Rows  # of the nodes where it may do, the lowest bound first
+    card_costs: dict[str, Floats]  # by family
 
 
 class _Site(NamedTuple):
@@ -103,16 +133,17 @@ class _Hunt:
         self._trials = Absences(self._ledger, demand, demand.requests)
 
     def cheapest_below(self, priority: int) -> _Found | None:
+        return next(filter(None, map(self._cheapest_at, self.stages(priority))), None)
+
+    def stages(self, priority: int) -> Iterator[_Stage]:
         vendors = [request.vendor for request in self._demand.requests]
         if any(vendor.pooled or vendor.family not in self._ledger.tables for vendor in vendors):
-            return None
+            return
         seats = {vendor.family: self._index.seats(vendor.family, self._rows.tolist()) for vendor in set(vendors)}
         levels = {family: np.array(self._levels(each.uids), float) for family, each in seats.items()}
         present = np.unique(np.concatenate(list(levels.values())))
         for level in [*present[(present > LEAVING) & (present < priority)].tolist()] or [LEAVING]:
-            if found := self._cheapest_up_to(level, seats, levels):
-                return found
-        return None
+            yield self._stage(level, seats, levels)
 
     def _levels(self, uids: Sequence[str]) -> list[float]:
         levels = self._occupants.levels(uids, self._now)
@@ -120,7 +151,7 @@ class _Hunt:
             return [LEAVING if uid in self._doomed else level for uid, level in zip(uids, levels, strict=True)]
         return levels
 
-    def _cheapest_up_to(self, level: float, seats: dict[str, Seats], levels: dict[str, Floats]) -> _Found | None:
+    def _stage(self, level: float, seats: dict[str, Seats], levels: dict[str, Floats]) -> _Stage:
         bounds, card_costs = np.zeros(len(self._ledger.by_row)), {}
         for request in self._demand.requests:
             family = request.vendor.family
@@ -129,8 +160,12 @@ class _Hunt:
             card_costs[family], bound = cost_of_cards(self._ledger, self._demand, request, seats[family], gone, may_go)
             bounds = np.maximum(bounds, bound)
         rows = self._rows[np.isfinite(bounds[self._rows])]
+        return _Stage(level, bounds, rows[np.argsort(bounds[rows], kind="stable")], card_costs)
+
+    def _cheapest_at(self, stage: _Stage) -> _Found | None:
+        level, bounds, rows, card_costs = stage
         best, sites, began = None, [], self._trials.made
-        for row in rows[np.argsort(bounds[rows], kind="stable")].tolist():
+        for row in rows.tolist():
             # Without a plan so far it goes on for longer: a poor one beats none.
             if self._trials.made - began > (_GREEDY_TRIALS if best else _ALL_TRIALS) or (
                 best and best.cost <= bounds[row]
