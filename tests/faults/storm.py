@@ -26,20 +26,24 @@ class Plan(NamedTuple):
 
 # A race needs only two pods and one card, so many short histories find more than a few long ones.
 SHORT = Plan(12, 2, 1, 25, (0.25, 0.5, 0.5), {"reservation_timeout": 8, "leader_elect_lease_duration": 4})
-LONG = Plan(90, 3, 2, 120, (0,), {})
+LONG = Plan(90, 3, 2, 120, (0,), {"leader_elect_lease_duration": 12})
 ONE_LONG_IN = 100
 
 
 class FaultyLink(Link):
     def __init__(self, world, actor):
         super().__init__(world.server)
-        self._world, self._actor, self.cut_off_until = world, actor, 0
+        self._world, self._actor, self._cut_off_until, self._cut_off_from = world, actor, 0, ""
+
+    def cut_off(self, seconds, paths):
+        """Its watches stall, and its calls to those paths are lost. Its callers still reach it."""
+        self._cut_off_until, self._cut_off_from = asyncio.get_running_loop().time() + seconds, paths
 
     def fate(self, method, path):
         world, rng, writes = self._world, self._world.rng, method != "GET" and "/events" not in path
         if not world.faulty:
             return 0.001, 0.002
-        if self._is_cut_off():
+        if self._is_cut_off() and self._cut_off_from in path:
             return None, None
         delay = rng.choice([0.001, 0.002, 0.02, 0.3])
         if writes and world.fault("crash before a write", 0.01):
@@ -61,7 +65,7 @@ class FaultyLink(Link):
 
     async def hiccup(self):
         if self._is_cut_off():
-            await virtual_time.news_after(self.cut_off_until - asyncio.get_running_loop().time())
+            await virtual_time.news_after(self._cut_off_until - asyncio.get_running_loop().time())
         if self._world.fault("stale watch", 0.03):
             await virtual_time.news_after(self._world.rng.choice([0.5, self._world.long_delay()]))
         if self._world.fault("dropped watch", 0.03):
@@ -71,7 +75,7 @@ class FaultyLink(Link):
         return self._world.fault("replayed watch event", 0.03)
 
     def _is_cut_off(self):
-        return asyncio.get_running_loop().time() < self.cut_off_until
+        return asyncio.get_running_loop().time() < self._cut_off_until
 
 
 class Storm(World):
@@ -92,8 +96,10 @@ class Storm(World):
         return happens
 
     def long_delay(self):
+        return self._echo(self.rng.uniform(3, self.rng.choice([12, self.plan.longest_delay])))
+
+    def _echo(self, delay):
         """The history does not end before it has passed."""
-        delay = self.rng.uniform(3, self.rng.choice([12, self.plan.longest_delay]))
         self._last_echo = max(self._last_echo, asyncio.get_running_loop().time() + delay)
         return delay
 
@@ -118,16 +124,19 @@ class Storm(World):
             self.start_filter()
         self.start_binder(), self.start_binder()
         self.kube_scheduler = KubeScheduler(self)
-        self._submit(), self._submit()
+        # A full cluster hides bugs, since even stale books then refuse everything. So some begin empty and stay roomy.
+        submits = rng.choice([1, 3, 5])
+        for _ in range(submits // 2):
+            self._submit()
         upsets = [self.upset_leader, self.upset_leader, self._upset_anyone, self._upset_a_node, self._upset_the_cluster]
-        moves = [self._submit] * 5 + [self._end_pod] * 6 + [self._submit_gang] + upsets
+        moves = [self._submit] * submits + [self._end_pod] * 5 + [self._submit_gang] + upsets
         while clock() < plan.seconds:
             await asyncio.sleep(rng.expovariate(1))
             rng.choice(moves)()
         self.faulty = False
         await asyncio.sleep(max(self._last_echo - clock(), 3) + 0.5)
         deadline = clock() + _SECONDS_TO_SETTLE
-        while (found := self._unsettled()) and clock() < deadline and not self.violations:
+        while (found := self._unsettled()) and clock() < deadline and not self.violations:  # noqa: ASYNC110
             await asyncio.sleep(4)
         return found
 
@@ -169,6 +178,12 @@ class Storm(World):
         for actor in self.filters:
             if self.faulty and actor.running and actor.replica.leadership.in_office:
                 self._upset_actor(actor)
+                if self.rng.random() < 0.5:  # about when a successor begins
+                    lease = self.plan.flags["leader_elect_lease_duration"]
+                    virtual_time.outside(self._echo(lease + self.rng.uniform(0, 3)), self._submit_two)
+
+    def _submit_two(self):
+        self._submit(), self._submit()
 
     def _upset_anyone(self):
         if actors := [actor for actor in self.filters + self.binders if actor.running]:
@@ -188,12 +203,14 @@ class Storm(World):
             self.kube_scheduler = KubeScheduler(self)
 
     def _upset_actor(self, actor):
-        self.faults[what := self.rng.choice(["kill", "kill", "stop", "pause", "partition", "clock jump"])] += 1
+        self.faults[
+            what := self.rng.choice(["kill", "kill", "stop", "pause", "partition", "partition", "clock jump"])
+        ] += 1
         if what == "pause":
             actor.pause()
             virtual_time.outside(self.long_delay(), actor.resume)
-        elif what == "partition":  # from the API server; callers still reach it
-            actor.link.cut_off_until = asyncio.get_running_loop().time() + self.long_delay()
+        elif what == "partition":
+            actor.link.cut_off(self.long_delay(), self.rng.choice(["/", "/leases", "/leases"]))
         elif what == "clock jump":  # HAMi's lock compares clocks, so only the filter's may be far off
             actor.clock_offset = self.rng.uniform(-1, 1) * (3600 if actor in self.filters else 20)
         elif what == "stop" and actor in self.filters and not actor.stopping:

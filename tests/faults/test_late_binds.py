@@ -228,6 +228,19 @@ async def test_a_paused_leader_that_wakes_claims_nothing(world):
 
 
 @scene(leader_elect=True)
+async def test_a_leader_that_cannot_renew_its_lease_grants_nothing_from_its_stale_books(world):
+    await asyncio.sleep(1)
+    stale, successor = world.leader, world.start_filter()
+    stale.link.fate = lambda _, path: (None, None) if "/leases" in path else (0.001, 0.002)
+    stale.link.hiccup = lambda: asyncio.sleep(100)
+    stale.stopping = True  # so that calls go to the other
+    await asyncio.sleep(15)
+    assert await world.place(world.second)
+    stale.stopping, successor.stopping = False, True
+    assert "no leader" in await world.bind(world.first, "n1")
+
+
+@scene(leader_elect=True)
 async def test_a_killed_leader_that_restarts_at_its_old_address_does_not_forward_to_itself(world):
     await asyncio.sleep(1)
     killed = world.leader
