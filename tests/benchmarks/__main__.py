@@ -2,6 +2,9 @@
 
 latency     filter and webhook calls, start-up and memory, beside the do-nothing extender (and HAMi, with --hami)
 cases       the filter on each feature and vendor, beside a plain NVIDIA pod
+extras      each call with tracing and with mutual TLS
+stalls      the filter during a scrape, a storm of node updates and a new list, and while thousands of pods wait
+garbage     the longest pause of the filter's garbage collector
 throughput  pods bound each second through kube-scheduler
 reactions   how soon a waiting pod, a preemptor and competing gangs are bound
 
@@ -12,11 +15,14 @@ import argparse
 
 import uvloop
 
-from tests.benchmarks import latency, reactions, throughput
+from tests.benchmarks import extras, garbage, latency, reactions, stalls, throughput
 
 PARTS = {
     "latency": latency.beside_others,
     "cases": latency.of_cases,
+    "extras": extras.run,
+    "stalls": stalls.run,
+    "garbage": garbage.run,
     "throughput": throughput.run,
     "reactions": reactions.run,
 }
@@ -24,6 +30,8 @@ PARTS = {
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("parts", nargs="*", metavar="PART", help="all by default")
 parser.add_argument("--nodes", type=int, default=1000, help="of 8 cards each")
+parser.add_argument("--tenants", type=int, default=5, help="pods that run on each node")
+parser.add_argument("--waiting", type=int, default=5000, help="pods that fit nowhere, for stalls")
 parser.add_argument("--pods", type=int, default=2000, help="waiting at the start, for throughput")
 parser.add_argument("--locked", action="store_true", help="for throughput: the nodes' plugins need HAMi's lock")
 parser.add_argument("--calls", type=int, default=100)

@@ -5,34 +5,15 @@ import statistics
 from time import monotonic
 
 from hami_lab.cluster import open_cluster
-from hami_lab.manifests import IMAGE
 from hami_sdk.kube.api import path_of
 from tests.benchmarks import cases
+from tests.benchmarks.fleet import create_fleet, storable
 from tests.benchmarks.subjects import in_parallel, running, timed_posts
-from tests.support.builders import gpu, pod_json, quota_json
+from tests.support.builders import quota_json
 from tests.support.live import as_manifest
 
 
-def storable(pod, **spec):
-    for container in pod["spec"]["containers"] + pod["spec"]["initContainers"]:
-        container["image"] = IMAGE
-    del pod["metadata"]["uid"]
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        **pod,
-        "spec": pod["spec"] | {"terminationGracePeriodSeconds": 0, **spec},
-    }
-
-
-def _running_pod(node, rng):
-    memory, cores = rng.randrange(1000, 16000), rng.choice([0, 10, 20])
-    grant = f"{node}-{rng.randrange(8)},NVIDIA,{memory},{cores}:;"
-    annotations = {"hami.io/vgpu-node": node, "hami.io/vgpu-devices-allocated": grant, "hami.io/bind-phase": "success"}
-    return storable(pod_json(gpu(1, memory, cores), annotations=annotations), nodeName=node)
-
-
-def _milliseconds(results):
+def milliseconds(results):
     seconds = [each for each, _ in results[3:]]
     return 1e3 * statistics.median(seconds), 1e3 * max(seconds)
 
@@ -44,7 +25,7 @@ async def _filter_times(subject, pods, names, rng, fits):
     assert not any(reply.get("Error") for _, reply in results), results[0][1]
     placed = sum(bool(reply.get("NodeNames")) for _, reply in results)
     assert fits is None or (placed > len(pods) / 2) == fits, f"{placed} of {len(pods)} were placed"
-    return _milliseconds(results)
+    return milliseconds(results)
 
 
 async def first_placement(subject, pod, node):
@@ -57,19 +38,15 @@ async def first_placement(subject, pod, node):
     await subject.filter.cluster.until("the first placement", places, 1200)
 
 
-def _report(what, times, yardstick, name):
+def report(what, times, yardstick, name):
     p50, worst = times
     print(f"    {what:26} p50 {p50:7.2f} ms   worst {worst:7.2f} ms   {p50 / yardstick:6.1f}x {name}", flush=True)
 
 
 async def beside_others(options):
-    names, shapes, floor = [f"n{i:05}" for i in range(options.nodes)], ("fits", "containers", "no room"), {}
+    shapes, floor = ("fits", "containers", "no room"), {}
     async with open_cluster() as cluster:
-        rng = random.Random(options.seed)
-        await in_parallel(cluster.create, [as_manifest(cases.h100s(name)) for name in names])
-        await in_parallel(
-            cluster.create, [_running_pod(name, rng) for name in names for _ in range(cases.TENANTS_PER_NODE)]
-        )
+        names = await create_fleet(cluster, options)
         for name in options.subjects:
             rng = random.Random(options.seed)
             probes = {
@@ -87,18 +64,18 @@ async def beside_others(options):
                     times = await _filter_times(
                         subject, pods, names, rng, None if name == "null" else cases.CASES[shape].fits
                     )
-                    _report(shape, times, floor.setdefault(shape, times[0]), "null")
+                    report(shape, times, floor.setdefault(shape, times[0]), "null")
                 if name != "null":
-                    reviews = [_review(pod) for pod in probes["containers"] * 3]
-                    times = _milliseconds(await timed_posts(f"{subject.webhook.url}/webhook", reviews))
-                    _report("webhook", times, floor["fits"], "null's filter")
+                    reviews = [review_of(pod) for pod in probes["containers"] * 3]
+                    times = milliseconds(await timed_posts(f"{subject.webhook.url}/webhook", reviews))
+                    report("webhook", times, floor["fits"], "null's filter")
                 print(f"    memory       {subject.resident_mib} MiB", flush=True)
             await in_parallel(
                 cluster.delete_pods, [pod["metadata"]["name"] for pods in probes.values() for pod in pods]
             )
 
 
-def _review(pod):
+def review_of(pod):
     kind = {"kind": {"version": "v1", "kind": "Pod"}, "resource": {"version": "v1", "resource": "pods"}}
     request = {"uid": "u", "operation": "CREATE", "namespace": "default", "object": pod, **kind}
     return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
@@ -126,4 +103,4 @@ async def of_cases(options):
                 probes = [case.probe(rng) for _ in range(options.calls)]
                 times = await _filter_times(subject, probes, names, rng, case.fits)
             plain = plain or times[0]
-            _report(name, times, plain, "a plain NVIDIA pod")
+            report(name, times, plain, "a plain NVIDIA pod")

@@ -21,6 +21,7 @@ class Subject:
     filter: Service
     binder: Service
     webhook: Service
+    grpc: str = ""
 
     @property
     def services(self):
@@ -33,7 +34,7 @@ class Subject:
 
 
 @asynccontextmanager
-async def running(cluster, name, *filter_flags, hami_binary=None):
+async def running(cluster, name, *filter_flags, hami_binary=None, env=None, certificates=None):
     config = cluster.write(
         "device-config.yaml", yaml.safe_dump(msgspec.to_builtins(CONFIG if name == "ours" else DEFAULT_CONFIG))
     )
@@ -45,13 +46,13 @@ async def running(cluster, name, *filter_flags, hami_binary=None):
     ]
     if name == "ours":
         grpc = cluster.address()
-        subject = Subject(
-            await start_service(cluster, "scheduler-filter", *shared, f"--grpc-bind={grpc}", *filter_flags),
-            *[
-                await start_service(cluster, each, *shared, f"--filter-address={grpc}")
-                for each in ("binder", "webhook")
-            ],
-        )
+
+        async def start(service, *flags):
+            mtls = [f"--mtls-dir={certificates / service}"] if certificates else []
+            return await start_service(cluster, service, *shared, *flags, *mtls, tls=bool(mtls), env=env)
+
+        others = [await start(service, f"--filter-address={grpc}") for service in ("binder", "webhook")]
+        subject = Subject(await start("scheduler-filter", f"--grpc-bind={grpc}", *filter_flags), *others, grpc)
     else:
         address = cluster.address()
         # HAMi at its best: by default it allows itself 5 API calls a second.
@@ -78,13 +79,15 @@ async def in_parallel(action, items):
     return await asyncio.gather(*map(one, items))
 
 
-async def timed_posts(url, bodies):
-    """One call at a time on one connection, as kube-scheduler makes them: each one's seconds, and its reply."""
-    results = []
-    async with aiohttp.ClientSession(headers={"Content-Type": "application/json"}) as session:
-        for body in map(msgspec.json.encode, bodies):
-            began = perf_counter()
-            async with session.post(url, data=body) as reply:
-                raw = await reply.read()
-            results.append((perf_counter() - began, msgspec.json.decode(raw)))
-    return results
+async def timed_post(session, url, body):
+    """Its seconds, and the reply."""
+    encoded, began = msgspec.json.encode(body), perf_counter()
+    async with session.post(url, data=encoded, headers={"Content-Type": "application/json"}) as reply:
+        raw = await reply.read()
+    return perf_counter() - began, msgspec.json.decode(raw)
+
+
+async def timed_posts(url, bodies, tls=True):
+    """One call at a time on one connection, as kube-scheduler makes them."""
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls)) as session:
+        return [await timed_post(session, url, body) for body in bodies]

@@ -1,6 +1,8 @@
 import asyncio
+import os
 import random
 from contextlib import suppress
+from pathlib import Path
 from time import monotonic
 
 from hami_lab.cluster import open_cluster
@@ -45,6 +47,12 @@ async def _serve_pods(api, count, served, *, unlock):
         watching.cancel()
 
 
+def _processor_seconds(cluster):
+    pids = {name: process.pid for name, process in cluster.processes.items()} | {"the nodes": os.getpid()}
+    stats = {name: Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for name, pid in pids.items()}
+    return {name: (int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK") for name, stat in stats.items()}
+
+
 async def run(options):
     names, floor = [f"n{i:05}" for i in range(options.nodes)], None
     for name in options.subjects:
@@ -60,7 +68,7 @@ async def run(options):
             async with running(cluster, name, hami_binary=options.hami) as subject:
                 await first_placement(subject, first, names[-1])
                 await asyncio.sleep(20 if name == "hami" else 2)
-                began = monotonic()
+                began, before = monotonic(), _processor_seconds(cluster)
                 client = {"kubeconfig": str(cluster.kubeconfig), "qps": 1000, "burst": 2000}
                 await cluster.start_scheduler(
                     [SCHEDULER_NAME],
@@ -70,8 +78,10 @@ async def run(options):
                 with suppress(TimeoutError):
                     serving = _serve_pods(cluster.api, options.pods, served, unlock=options.locked or name == "hami")
                     await asyncio.wait_for(serving, _LONGEST_RUN)
-                seconds = monotonic() - began
+                seconds, after = monotonic() - began, _processor_seconds(cluster)
         rate = len(served) / seconds
         floor = floor or rate
         count = f"{len(served)} of {options.pods} pods in {seconds:.1f} s"
         print(f"    {name:5} {count}: {rate:.0f} a second, {rate / floor:.0%} of null", flush=True)
+        each = {part: 1e3 * (used - before.get(part, 0)) / len(served) for part, used in after.items()}
+        print("          processor ms for each pod:", ", ".join(f"{part} {ms:.1f}" for part, ms in each.items()))

@@ -3,7 +3,6 @@
 import re
 import ssl
 import sys
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +12,6 @@ import pytest
 import pytest_asyncio
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
-from hami_certifier.certificates import issue, new_authority, write_authorities
 from hami_lab import manifests
 from hami_lab.errors import LabError
 from hami_lab.process import run
@@ -22,22 +20,12 @@ from hami_sdk.proto import scheduler_pb2 as pb
 from hami_sdk.proto.scheduler_pb2_grpc import SchedulerStub
 from hami_sdk.runtime import rpc
 from hami_sdk.runtime.tls import MutualTls
+from tests.support.certificates import issue_all
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-NAMES = ("scheduler-filter", "binder", "webhook", "kube-scheduler", "autoscaler", "reader", "stranger")
 INVENTORY = '[{"id":"GPU-0","count":10,"devmem":24576,"devcore":100,"type":"NVIDIA-A10","health":true,"custominfo":{"lockFree":true}}]'  # noqa: E501
 NODE = manifests.node("n1", {"nvidia.com/gpu": 10}, annotations={"hami.io/node-nvidia-register": INVENTORY})
-
-
-def issue_all(root):
-    now = datetime.now(UTC)
-    authority = new_authority(now)
-    for name in NAMES:
-        (root / name).mkdir(parents=True, exist_ok=True)
-        files = issue(authority, f"hami-{name}", ["127.0.0.1", "localhost"], now, timedelta(days=1)).files
-        for file, content in (files | {"ca.crt": write_authorities([authority.certificate])}).items():
-            (root / name / file).write_bytes(content)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")

@@ -2,18 +2,16 @@
 
 import base64
 import json
-from collections import defaultdict
 
 import aiohttp
-import grpc
 import pytest
 import pytest_asyncio
-from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from hami_lab.machine.network import NODE_IP
 from hami_lab.machine.pod_network import why_no_pod_network
 from hami_sdk.kube.api import ApiError, path_of
 from tests.deploy.release import NAMESPACE, open_release
+from tests.support.collector import collecting
 
 pytestmark = [
     pytest.mark.asyncio(loop_scope="module"),
@@ -28,18 +26,6 @@ UPGRADE = (
 )
 
 
-class Collector(trace_service_pb2_grpc.TraceServiceServicer):
-    def __init__(self):
-        self.services = defaultdict(set)  # by trace id
-
-    async def Export(self, request, context):
-        for batch in request.resource_spans:
-            service = next(each.value.string_value for each in batch.resource.attributes if each.key == "service.name")
-            for span in (span for scope in batch.scope_spans for span in scope.spans):
-                self.services[span.trace_id.hex()].add(service)
-        return trace_service_pb2.ExportTraceServiceResponse()
-
-
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def release():
     async with open_release() as release:
@@ -48,12 +34,8 @@ async def release():
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def collector(release):
-    server, collector = grpc.aio.server(), Collector()
-    trace_service_pb2_grpc.add_TraceServiceServicer_to_server(collector, server)
-    server.add_insecure_port(COLLECTOR)
-    await server.start()
-    yield collector
-    await server.stop(0)
+    async with collecting(COLLECTOR) as collector:
+        yield collector
 
 
 async def restarts(release, *services):

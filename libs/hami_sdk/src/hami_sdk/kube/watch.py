@@ -143,6 +143,8 @@ class Watch(Generic[T]):
         for key in sorted(missing):
             self._drop(self._known.pop(key).ref)
             await self._give_way()
+        if self.synced.is_set():
+            log.info("listed %s again", self._path)
         self.version = page.metadata.resource_version
         self.synced.set()
 
