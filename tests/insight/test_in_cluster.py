@@ -304,6 +304,7 @@ async def test_credentials_that_have_expired_are_read_again(cluster, lab):
         with pytest.raises(calls.Unreachable, match="Unauthorized"):
             await client.ask(calls.QUOTAS)
         cluster.write_kubeconfig("renewed")
+        await asyncio.sleep(1)  # they are read at most once a second
         assert (await client.ask(calls.QUOTAS)).namespaces
 
 
