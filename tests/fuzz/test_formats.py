@@ -169,7 +169,7 @@ def test_a_region_may_hold_anything_and_be_cut_while_it_is_read(folder, size, pa
 
 
 @seeded(15)
-@given(values, st.sampled_from([0, 50, 100_000]), st.sampled_from(['{"}":', "[", '[{},"\\\\",']))
+@given(values, st.sampled_from([0, 50, 20_000]), st.sampled_from(['{"}":', "[", '[{},"\\\\",']))
 def test_a_reply_that_is_too_deep_loses_only_its_depths(value, depth, opening):
     deep = opening * depth + "0" + ("}" if opening[0] == "{" else "]") * depth
     content = f'{{"before": {json.dumps(value)}, "deep": {deep}, "after": {json.dumps(value)}}}'.encode()

@@ -44,7 +44,7 @@ class Stage:
             "current-context": context,
             "clusters": [{"name": context, "cluster": {"server": self.url}}],
             "users": [{"name": context, "user": user}],
-            "contexts": [{"name": context, "context": {"cluster": context, "user": context}}],
+            "contexts": [{"name": context, "context": {"cluster": context, "user": context, "namespace": name}}],
         }
         (self.folder / name).write_text(json.dumps(config))
         return str(self.folder / name)
@@ -176,6 +176,8 @@ async def test_of_several_kubeconfigs_the_first_names_the_context(stage):
     (stage.folder / "empty").touch()
     files = [stage.folder / "empty", stage.write("a", {"token": "first"}), stage.write("b", {"token": "other"}, "b")]
     assert await status_of((await stage.connect(file=":".join(map(str, files)))).call("GET", "/")) == 200
+    credentials = Credentials(":".join([*map(str, files), stage.write("c", {}, "a")]))
+    assert (credentials.namespaces(), credentials.context) == ({"a": "a", "b": "b"}, "a")
 
 
 @pytest.mark.parametrize("text", [b"", b"just words", b"[1]", b"clusters: 3", b"{", b"\xff\xff", b"users: [{}, {}]"])

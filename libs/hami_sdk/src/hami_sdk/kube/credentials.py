@@ -3,15 +3,14 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
-from kubernetes.aio import config as kubeconfig
-from kubernetes.aio.client.configuration import Configuration
 
 from hami_sdk.core.errors import ConfigError
 
-# The library meets a kubeconfig of the wrong shape with the last four.
-_UNREADABLE = (kubeconfig.ConfigException, OSError, yaml.YAMLError, ValueError, TypeError, AttributeError, KeyError)
+# A kubeconfig of the wrong shape ends in one of the last four.
+_UNREADABLE = (OSError, yaml.YAMLError, ValueError, TypeError, AttributeError, KeyError)
 
 
 @dataclass
@@ -25,35 +24,44 @@ class Credentials:
         own = Path("~/.kube/config").expanduser()
         return cls(files or os.environ.get("KUBECONFIG") or (str(own) if own.exists() else ""), context)
 
-    async def load(self) -> Configuration:
-        """Reads the files and runs any exec plugin, each time anew. The context stays the one of the first time."""
-        configuration = Configuration()
+    async def load(self) -> Any:
+        """The library's configuration. Files are read and any exec plugin is run anew; the context stays the same."""
+        from kubernetes.aio import client, config  # slow to import, and not every command connects
+
+        configuration = client.Configuration()
         # Go clients accept cluster CAs that lack the extensions which Python 3.13 insists on.
         configuration.disable_strict_ssl_verification = True
         try:
             if self.files:
-                contents = self._contents()
-                # The first file that names a current context decides. The library would take the last.
-                named = (content.get("current-context") for content in contents.values())
-                self.context = self.context or next(filter(None, named), None)
-                files = os.pathsep.join(contents)
-                await kubeconfig.load_kube_config(files, self.context, configuration, persist_config=False)
+                files = os.pathsep.join(self._read())
+                await config.load_kube_config(files, self.context, configuration, persist_config=False)
             else:
-                kubeconfig.load_incluster_config(configuration)
-        except _UNREADABLE as error:
+                config.load_incluster_config(configuration)
+        except (config.ConfigException, *_UNREADABLE) as error:
             raise self.error(error) from error
         return configuration
 
+    def namespaces(self) -> dict[str, str]:
+        """Each context's. Empty if they cannot be read: connecting says what is wrong, if it matters."""
+        try:
+            listed = [each for content in self._read().values() for each in content.get("contexts") or ()]
+            return {each["name"]: each["context"].get("namespace", "") for each in reversed(listed)}
+        except _UNREADABLE:
+            return {}
+
     def error(self, cause: Exception) -> ConfigError:
         source = self.files or "no KUBECONFIG, no ~/.kube/config and no service account"
-        return ConfigError(f"cannot find the cluster ({source}): {cause}")
+        return ConfigError(f"cannot find the cluster ({source}): {' '.join(str(cause).split())}")
 
-    def _contents(self) -> dict[str, dict[str, str]]:
-        """Files that are missing or empty are passed over."""
+    def _read(self) -> dict[str, dict[str, Any]]:
+        """By file, but for missing and empty ones. Settles the context."""
         paths = [Path(name).expanduser() for name in self.files.split(os.pathsep) if name]
         contents = {str(path): read for path in paths if path.exists() and (read := yaml.safe_load(path.read_bytes()))}
         if not contents:
             raise ValueError("the kubeconfig is missing or empty")
         if not all(isinstance(content, dict) for content in contents.values()):
             raise ValueError("that is not a kubeconfig")
+        # The first file that names a current context decides. The library would take the last.
+        named = (content.get("current-context") for content in contents.values())
+        self.context = self.context or next(filter(None, named), None)
         return contents

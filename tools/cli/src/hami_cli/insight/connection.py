@@ -1,18 +1,16 @@
 """Reaching the filter, and the namespace that the user is working in."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 
 import msgspec
-import yaml
 
 from hami_cli.insight.commands import Target
 from hami_sdk.core.errors import HamiError
 from hami_sdk.core.objects import Model, Object
 from hami_sdk.kube.api import Api, ApiError, path_of
+from hami_sdk.kube.credentials import Credentials
 from hami_sdk.runtime.insight_client import QUOTAS, AggregatedInsight, DirectInsight, InsightClient
 
 _SECONDS_TO_COMPLETE = 2
@@ -20,8 +18,7 @@ _SECONDS_TO_COMPLETE = 2
 
 def kubeconfig_of(target: Target) -> str:
     """Empty if there is none."""
-    own = Path("~/.kube/config").expanduser()
-    return target.kubeconfig or os.environ.get("KUBECONFIG") or (str(own) if own.exists() else "")
+    return Credentials.find(target.kubeconfig).files
 
 
 @asynccontextmanager
@@ -51,20 +48,9 @@ async def _api_server(target: Target, seconds: float) -> AsyncIterator[Api]:
         await client.close()
 
 
-def _contexts(target: Target) -> tuple[dict[str, str], str]:
-    """Each context's namespace, and the current context."""
-    from kubernetes.aio import config
-
-    try:
-        contexts, current = config.list_kube_config_contexts(kubeconfig_of(target))
-    except (config.ConfigException, OSError, yaml.YAMLError):  # connecting says what is wrong, if it matters
-        return {}, ""
-    return {each["name"]: each["context"].get("namespace", "") for each in contexts}, current["name"]
-
-
 def working_namespace(target: Target) -> str:
-    namespaces, current = _contexts(target) if kubeconfig_of(target) else ({}, "")
-    return namespaces.get(target.context or current) or "default"
+    credentials = Credentials.find(target.kubeconfig, target.context)
+    return credentials.namespaces().get(credentials.context or "") or "default"
 
 
 def scope(target: Target, namespace: str, everywhere: bool) -> str:
@@ -95,7 +81,7 @@ def completions(kind: str, typed: str, target: Target, namespace: str) -> list[s
     names: list[str] = []
     with suppress(HamiError):
         if kind == "contexts":
-            names = list(_contexts(target)[0])
+            names = sorted(Credentials.find(target.kubeconfig).namespaces())
         elif "/" in typed:
             names = [pod.key for pod in asyncio.run(listed(path_of(kind, typed.partition("/")[0])))]
         else:
