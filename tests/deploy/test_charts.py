@@ -209,3 +209,11 @@ def test_each_alert_links_a_runbook_and_every_query_names_metrics_that_the_docs_
     queries = " ".join(each["expr"] for each in [*rules, *(target for panel in panels for target in panel["targets"])])
     names = {re.sub("_seconds_(bucket|count)$", "_seconds", name) for name in re.findall(r"hami_\w+", queries)}
     assert names <= set(re.findall(r"hami_\w+", Path("docs/observability.md").read_text()))
+
+
+@pytest.mark.parametrize(("release", "published"), [("1.30.14-gke.1", True), ("1.31.0", False)])
+async def test_capacity_is_published_where_the_kubelet_needs_it_for_init_containers(release, published):
+    objects = await render({}, f"--kube-version={release}")
+    assert ("publish-capacity=true" in str(container_of(objects["DaemonSet", "hami-node-agent"])).lower()) == published
+    for kind, name in ("ClusterRole", "hami-node-agent"), ("ValidatingAdmissionPolicy", "hami-grants"):
+        assert ("nodes/status" in str(objects[kind, name])) == published

@@ -30,7 +30,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods, pods/binding, bindings]}
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status, nodes{{ if .Values.devicePlugin.publishCapacity }}, nodes/status{{ end }}]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status, nodes{{ if include "hami.publishesCapacity" . }}, nodes/status{{ end }}]}
   matchConditions:
     - name: pods-or-the-node-agent
       expression: {{ printf `request.resource.resource != "nodes" || %s` $isAgent | quote }}

@@ -5,6 +5,11 @@
 {{- ternary (print .Values.global.gpuHookPath "/vgpu" | clean) $path (eq $path "/usr/local/vgpu") }}
 {{- end }}
 
+{{/* Not empty if so. A 1.30 kubelet refuses a pod whose init container asks for a resource that the node lacks. */}}
+{{- define "hami.publishesCapacity" -}}
+{{- if or .Values.devicePlugin.publishCapacity (semverCompare "<1.31.0-0" .Capabilities.KubeVersion.Version) }}true{{ end }}
+{{- end }}
+
 {{/* By vendor, as JSON: the nodeSelector and tolerations of each plugin that is turned on. */}}
 {{- define "hami.plugins" -}}
 {{- $plugins := dict }}

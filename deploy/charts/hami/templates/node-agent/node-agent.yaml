@@ -15,7 +15,7 @@ memory: 128Mi
 port: 9380
 readyPath: /readyz
 ports: {metrics: 9394}
-flags: {legacy-metrics: {{ .Values.legacyMetrics }}, publish-capacity: {{ $values.publishCapacity }}}
+flags: {legacy-metrics: {{ .Values.legacyMetrics }}, publish-capacity: {{ include "hami.publishesCapacity" . | default "false" }}}
 values: {{ toJson $values.monitor }}
 securityContext: {{ toJson $values.monitor.securityContext }}
 host:
@@ -33,7 +33,7 @@ rules:
     - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
     - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
     - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-    {{- if $values.publishCapacity }}
+    {{- if include "hami.publishesCapacity" . }}
     - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
     {{- end }}
 {{- end }}
