@@ -185,3 +185,14 @@ async def test_a_file_that_is_no_kubeconfig_is_named(tmp_path, text):
     (tmp_path / "config").write_bytes(text)
     with pytest.raises(ConfigError, match=f"cannot find the cluster .{tmp_path}"):
         await Client.connect(file=str(tmp_path / "config"))
+
+
+async def test_the_environments_proxy_is_used_unless_it_exempts_the_server(stage, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        with pytest.raises(ApiError, match="Proxy"):
+            await (await stage.connect()).call("GET", "/")
+        monkeypatch.setenv("no_proxy", "example.com,127.0.0.1")
+        assert await (await stage.connect()).call("GET", "/")

@@ -8,6 +8,8 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
@@ -38,6 +40,14 @@ class _Pool(RESTClientObject):  # type: ignore[misc]
     """The connections made with one set of credentials."""
 
     users = 0
+
+    def __init__(self, configuration: Any) -> None:
+        # Left to aiohttp, the proxy and a ~/.netrc would be looked up for every request, each on a thread.
+        server = urlsplit(configuration.host)
+        if not (configuration.proxy or proxy_bypass(server.netloc)):
+            configuration.proxy = getproxies().get(server.scheme)
+        configuration.client_session_kwargs = {"trust_env": False}
+        super().__init__(configuration)
 
     def _create_connector(self) -> aiohttp.TCPConnector:
         return aiohttp.TCPConnector(limit=_MOST_CONNECTIONS, ssl=self.ssl_context, socket_factory=_probing_socket)

@@ -34,7 +34,8 @@ class Outbox:
     async def run(self) -> None:
         while await self._filled.wait():
             while self:
-                await asyncio.sleep(1 / _WRITES_PER_SECOND)  # first, so that the request which posted it is answered
+                # First, so that the request which posted it is answered. It hurries rather than lose writes.
+                await asyncio.sleep(0 if len(self) > _CAPACITY / 2 else 1 / _WRITES_PER_SECOND)
                 await self._send_next()
             self._filled.clear()
 
