@@ -1,4 +1,7 @@
-"""The fields of Kubernetes objects that we read. Decoding skips all the others, which keeps it fast."""
+"""The fields of Kubernetes objects that we read. Decoding skips all the others, which keeps it fast.
+
+Lists are tuples, which the garbage collector learns to skip.
+"""
 
 from typing import Any
 
@@ -46,7 +49,7 @@ class Named(Model):
 class Resources(Model):
     limits: dict[str, Quantity] = {}
     requests: dict[str, Quantity] = {}
-    claims: list[Named] = []
+    claims: tuple[Named, ...] = ()
 
 
 class SecurityContext(Model):
@@ -60,10 +63,10 @@ class RestartRule(Model):
 class Container(Model):
     name: str = ""
     resources: Resources = field(default_factory=Resources)
-    env: list[EnvVar] = []
-    volume_mounts: list[Named] = []
+    env: tuple[EnvVar, ...] = ()
+    volume_mounts: tuple[Named, ...] = ()
     restart_policy: str = ""
-    restart_policy_rules: list[RestartRule] = []
+    restart_policy_rules: tuple[RestartRule, ...] = ()
     security_context: SecurityContext | None = None
 
     def amount(self, resource: str) -> Quantity | None:
@@ -87,9 +90,9 @@ class Toleration(Model):
 
 
 class PodSpec(Model):
-    containers: list[Container] = []
-    init_containers: list[Container] = []
-    volumes: list[Named] = []
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    volumes: tuple[Named, ...] = ()
     node_name: str = ""
     scheduler_name: str = ""
     runtime_class_name: str | None = None
@@ -97,7 +100,7 @@ class PodSpec(Model):
     priority: int = 0
     priority_class_name: str = ""
     preemption_policy: str | None = None
-    tolerations: list[Toleration] = []
+    tolerations: tuple[Toleration, ...] = ()
     active_deadline_seconds: int | None = None
     affinity: dict[str, Any] | None = None
     resources: Resources | None = None
@@ -120,7 +123,7 @@ class ContainerStatus(Model):
 class PodStatus(Model):
     phase: str = ""
     start_time: str | None = None
-    init_container_statuses: list[ContainerStatus] = []
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(Object):
@@ -128,8 +131,8 @@ class Pod(Object):
     status: PodStatus = field(default_factory=PodStatus)
 
     @property
-    def containers(self) -> list[Container]:
-        """Init containers, then app containers. An index in this list is the container's *position*."""
+    def containers(self) -> tuple[Container, ...]:
+        """Init containers, then app containers. An index in this is the container's *position*."""
         return self.spec.init_containers + self.spec.containers
 
     @property
@@ -156,8 +159,8 @@ class Condition(Model):
 class NodeStatus(Model):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
-    addresses: list[NodeAddress] = []
-    conditions: list[Condition] = []
+    addresses: tuple[NodeAddress, ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
 
 class Taint(Model):
@@ -167,7 +170,7 @@ class Taint(Model):
 
 
 class NodeSpec(Model):
-    taints: list[Taint] = []
+    taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
 
 
@@ -179,16 +182,16 @@ class Node(Object):
 class ScopeExpression(Model):
     scope_name: str
     operator: str = "Exists"
-    values: list[str] = []
+    values: tuple[str, ...] = ()
 
 
 class ScopeSelector(Model):
-    match_expressions: list[ScopeExpression] = []
+    match_expressions: tuple[ScopeExpression, ...] = ()
 
 
 class QuotaSpec(Model):
     hard: dict[str, Quantity] = {}
-    scopes: list[str] = []
+    scopes: tuple[str, ...] = ()
     scope_selector: ScopeSelector | None = None
 
 

@@ -1,11 +1,13 @@
 """Changes to a pod at admission. Each is made on the `Pod` and noted as JSON Patch; none is made twice."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from hami_sdk.core.objects import Container, EnvVar, Named, Pod
 from hami_sdk.core.quantity import Quantity
+
+T = TypeVar("T")
 
 
 def _escape(key: str) -> str:
@@ -47,22 +49,23 @@ class PodEdit:
         wanted, path = EnvVar(name, value, source), f"{self._path(container)}/env"
         present = [i for i, variable in enumerate(container.env) if variable.name == name]
         if not present:
-            self._append(path, container.env, wanted, msgspec.to_builtins(wanted))
+            container.env = self._appended(path, container.env, wanted, msgspec.to_builtins(wanted))
         elif container.env[last := present[-1]] != wanted:  # of several with one name, the last counts
-            container.env[last] = wanted
+            container.env = (*container.env[:last], wanted, *container.env[last + 1 :])
             self.patch.append({"op": "replace", "path": f"{path}/{last}", "value": msgspec.to_builtins(wanted)})
 
     def add_volume(self, volume: dict[str, Any]) -> None:
-        self._append_once("/spec/volumes", self.pod.spec.volumes, volume)
+        self.pod.spec.volumes = self._appended_once("/spec/volumes", self.pod.spec.volumes, volume)
 
     def add_mount(self, container: Container, mount: dict[str, Any]) -> None:
-        self._append_once(f"{self._path(container)}/volumeMounts", container.volume_mounts, mount)
+        path = f"{self._path(container)}/volumeMounts"
+        container.volume_mounts = self._appended_once(path, container.volume_mounts, mount)
 
     def add_first_init_container(self, container: dict[str, Any]) -> None:
         inits = self.pod.spec.init_containers
         if all(other.name != container["name"] for other in inits):
             self._add(*(("/spec/initContainers/0", container) if inits else ("/spec/initContainers", [container])))
-            inits.insert(0, msgspec.convert(container, Container))
+            self.pod.spec.init_containers = (msgspec.convert(container, Container), *inits)
 
     def _path(self, container: Container) -> str:
         position = next(i for i, other in enumerate(self.pod.containers) if other is container)
@@ -79,10 +82,10 @@ class PodEdit:
             self._add(*((f"{path}/{_escape(key)}", value) if entries else (path, {key: value})))
             entries[key] = value
 
-    def _append(self, path: str, members: list[Any], member: object, as_json: object) -> None:
+    def _appended(self, path: str, members: tuple[T, ...], member: T, as_json: object) -> tuple[T, ...]:
         self._add(*((f"{path}/-", as_json) if members else (path, [as_json])))
-        members.append(member)
+        return (*members, member)
 
-    def _append_once(self, path: str, members: list[Named], as_json: dict[str, Any]) -> None:
-        if (member := Named(as_json["name"])) not in members:
-            self._append(path, members, member, as_json)
+    def _appended_once(self, path: str, members: tuple[Named, ...], as_json: dict[str, Any]) -> tuple[Named, ...]:
+        member = Named(as_json["name"])
+        return members if member in members else self._appended(path, members, member, as_json)

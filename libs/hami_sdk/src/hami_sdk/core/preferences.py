@@ -108,7 +108,7 @@ class Preferences:
             self._remembered[key] = self._weigh(terms, pod.spec.tolerations)
         return self._remembered[key]
 
-    def _weigh(self, terms: list[_Preferred], tolerations: list[Toleration]) -> Liking:
+    def _weigh(self, terms: list[_Preferred], tolerations: tuple[Toleration, ...]) -> Liking:
         liking = np.zeros(len(self._ledger.by_row), np.int64)
         for term in terms:
             rows = [node.row for name, node in self._nodes.items() if term.preference.matches(name, node.labels)]

@@ -71,7 +71,7 @@ def _finish_node(node: Node) -> None:
     for quantity in (*node.status.capacity.values(), *node.status.allocatable.values()):
         parse_quantity(quantity)
     if node.spec.unschedulable:
-        node.spec.taints.append(Taint("node.kubernetes.io/unschedulable", effect="NoSchedule"))
+        node.spec.taints += (Taint("node.kubernetes.io/unschedulable", effect="NoSchedule"),)
     node.status.allocatable = _UNLIMITED | (node.status.allocatable or node.status.capacity)
 
 

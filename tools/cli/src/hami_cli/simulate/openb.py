@@ -72,7 +72,7 @@ def read_jobs(path: str, vendors: Vendors, *, exact_models: bool, card_memory: i
                 limits[nvidia.percent.name] = math.ceil(milli / 10)
             if words := [word for piece in models.split("|") if (word := piece.strip())]:
                 annotations[nvidia.model_selectors[0][0]] = ",".join(map(_exact, words) if exact_models else words)
-        spec = PodSpec([Container("main", Resources(limits))], priority=priority)
+        spec = PodSpec((Container("main", Resources(limits)),), priority=priority)
         pod = Pod(Metadata(namespace="default", annotations=annotations), spec)
         admit(PodEdit(pod), vendors, Rules())
         return Template(pod)
