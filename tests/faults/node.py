@@ -26,8 +26,8 @@ class Node:
         self._world, self.name = world, name
         self._selection = Selection(world.server, name)
         self.pods = self._selection.objects["pods"]  # by UID, as the API server has them
-        self._kubelet = Kubelet(world, self)
-        self._plugin = Plugin(world, name, self._selection, self._kubelet)
+        self.kubelet = Kubelet(world, self)
+        self.plugin = Plugin(world, name, self._selection, self.kubelet)
         self._running, self._last_named = set(), {}
         world.server.observers.append(self._observe)
 
@@ -36,7 +36,7 @@ class Node:
         return [f"{uid} is still Pending" for uid, pod in self.pods.items() if pod["status"]["phase"] == "Pending"]
 
     def upset(self):
-        rng, agent = self._world.rng, self._plugin.agent
+        rng, agent = self._world.rng, self.plugin.agent
         what = rng.choice(["agent killed", "agent paused", "kubelet restarted"])
         self._world.faults[what] += 1
         if what == "agent killed":
@@ -45,7 +45,7 @@ class Node:
             agent.pause()
             outside(rng.choice([0.5, 5, 22]), agent.resume)
         else:
-            self._kubelet.restart(rng.choice([0.1, 2, 10]))
+            self.kubelet.restart(rng.choice([0.1, 2, 10]))
 
     def _observe(self, kind, old, new):
         item = new or old
@@ -56,13 +56,13 @@ class Node:
             self._selection.record(kind, item["metadata"]["uid"], old, new)
             if is_news:
                 self._last_named[key_of(item)] = item["metadata"]["uid"]
-                self._kubelet.hear()
+                self.kubelet.hear()
 
     # What the kubelet does, and the judge
 
     async def allocate(self, pod, container, count):
         """Raises HamiError."""
-        allocator = self._plugin.allocator
+        allocator = self.plugin.allocator
         if self._world.rng.random() < 0.2:  # a real kubelet nearly always asks first, but that changes little
             await allocator.granted_cards(OFFER, count)
         answer = await allocator.allocate(OFFER, [""] * count)
@@ -78,9 +78,9 @@ class Node:
 
     def rejected(self, pod, cause):
         self._running.discard(uid := pod["metadata"]["uid"])
-        for other in self._kubelet.listed_without_devices():
+        for other in self.kubelet.listed_without_devices():
             if other is not pod and self._last_named[key_of(other)] != other["metadata"]["uid"]:
-                self._world.faults["a listed name has been reused"] += 1  # nothing shows which pod it means
+                self._world.faults["a listed name has been reused"] = 1  # nothing shows which pod it means
         if self._lives(uid) and not self._world.faults.total():
             self._accuse(pod, f"failed with no fault: {cause}")
 

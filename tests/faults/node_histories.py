@@ -44,9 +44,7 @@ class Rush(Storm):
         return self.server.node("n1")["metadata"]["annotations"].get(LOCK, "")
 
     def _bind(self, name):
-        """In place of the pod that has that name, if there is one."""
         rng = self.rng
-        self.server.delete("pods", ("default", name))
         shares = [gpu(rng.choice([1, 1, 1, 2]), rng.randrange(500, 4000), 5) for _ in range(2)]
         init, main = rng.choice(
             [([], shares[:1])] * 4
@@ -58,8 +56,13 @@ class Rush(Storm):
                 ([], [{}]),
             ]
         )
+        self.replace_pod(name, main, init)
+
+    def replace_pod(self, name, main, init=()):
+        """Binds a pod with those containers, in place of any that has the name."""
+        self.server.delete("pods", ("default", name))
         pod = self.add_pod(*main, init=init, name=name)
-        slots = "".join(self._slot(limits) for limits in init + main)
+        slots = "".join(self._slot(limits) for limits in [*init, *main])
         grant = {GRANT: slots, "hami.io/vgpu-devices-to-allocate": slots}
         grant |= {"hami.io/vgpu-node": "n1", "hami.io/bind-phase": "allocating"}
         if "," not in slots or self.fault("bound with no grant", 0.02):
@@ -69,7 +72,7 @@ class Rush(Storm):
         if checker.card_violations(self.cards, [*self.server.pods, bound]) and not self.fault("overbooked", 0.3):
             self.server.delete("pods", key_of(pod))
             return
-        if grant and rng.random() < 0.2:  # as HAMi's scheduler does
+        if grant and self.rng.random() < 0.2:  # as HAMi's scheduler does
             lock = f"2027-01-15T08:00:00Z,default,{name}"
             self.server.patch("nodes", ("", "n1"), {"metadata": {"annotations": {LOCK: lock}}})
         self.server.patch("pods", key_of(pod), binding)

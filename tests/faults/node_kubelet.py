@@ -30,7 +30,7 @@ class Kubelet:
     def __init__(self, world, node):
         """`node` has the pods that are bound to it, makes the calls to the plugin, and judges what comes of them."""
         self._world, self._rng, self._node = world, world.rng, node
-        self._lists_ended_pods = world.rng.random() < 0.5  # as 1.31 and 1.33 do
+        self.lists_ended_pods = world.rng.random() < 0.5  # as 1.31 and 1.33 do
         self._process, self._loop, self._snapshots = Process("kubelet"), None, deque()
         self.pods, self._rejected = {}, set()  # by UID: all that it has begun to admit
         self._devices, self.checkpoint = set(), frozenset()
@@ -58,7 +58,7 @@ class Kubelet:
         self._forget_inactive_pods()
         listed = []
         for uid, pod in self.pods.items():
-            if self._lists_ended_pods or self._is_active(uid):
+            if self.lists_ended_pods or self._is_active(uid):
                 listed.append(
                     entry := PodResources(name=pod["metadata"]["name"], namespace=pod["metadata"]["namespace"])
                 )

@@ -1,5 +1,6 @@
 """A quick batch of one node's seeded histories, and proof that they would notice a bug."""
 
+import asyncio
 import re
 from functools import partial
 
@@ -13,6 +14,8 @@ from hami_sdk.core.wire import keys
 from hami_sdk.proto.pod_resources_pb2 import PodResources
 from tests.faults import histories
 from tests.faults.node_histories import Rush
+from tests.support.builders import gpu
+from tests.support.virtual_time import simulated
 
 play = partial(histories.play, kind=Rush)
 
@@ -68,3 +71,21 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     owner, name, faulty, symptom = PLANTED[bug]
     monkeypatch.setattr(owner, name, faulty)
     assert any(re.search(symptom, violation) for seed in range(300) for violation in play(seed).violations)
+
+
+@simulated
+async def test_a_stale_watch_does_not_hand_a_rejected_pods_share_to_a_pod_that_it_hides():
+    world = Rush(0)
+    kubelet, link = world.node.kubelet, world.node.plugin.agent.link
+    kubelet.lists_ended_pods = True
+    world.replace_pod("web", [{}])
+    await asyncio.sleep(5)
+    world.fault = lambda name, _: name in ("rejected before Allocate", "late status")
+    world.faults["planned"] += 1
+    world.replace_pod("rejected", [gpu(1, 1000, 5)])
+    await asyncio.sleep(1)
+    world.fault, link.hiccup = lambda *_: False, lambda: asyncio.sleep(60)
+    world.replace_pod("web", [gpu(1, 2000, 5)])
+    await asyncio.sleep(20)
+    assert world.violations == []
+    assert world.server.pod("web")["status"]["phase"] == "Failed"  # the other still looked as likely

@@ -30,7 +30,7 @@ _LONGEST_LABEL = 63
 
 
 class Replaced(HamiError):
-    """The pod is gone, so the kubelet may be admitting another of the same name."""
+    """The kubelet may be admitting another pod than the one we chose, under a name that we knew."""
 
 
 class Admissions:
@@ -41,6 +41,8 @@ class Admissions:
         self._locks, self._vendors, self._events = locks, vendors, events
         self._served: set[str] = set()
         self._must_reread = False
+        self._unanswered = ""  # the UID of a pod that may say `success`, though its call is still open
+        self._unproven: Evidence | None = None  # of the last grant, if only the watch vouches for it
 
     def is_expected(self, words: Iterable[str]) -> bool:
         """Whether a pod is bound here and still waits for one of those vendors."""
@@ -56,13 +58,14 @@ class Admissions:
         """Raises HamiError. A refusal is final for the pod, so none rests on the watch alone."""
         await self._state.until(lambda: word in self._desk.stocks and not self._state.why_not_ready())
         vendor = self._desk.stocks[word].vendor
-        evidence = await self._kubelet.evidence(vendor.count.name, count)
+        self._unproven = evidence = await self._kubelet.evidence(vendor.count.name, count)
         covered = await self._state.until(lambda: evidence.is_covered_by(self._state.pods()), _SECONDS_FOR_THE_WATCH)
         if covered and not self._must_reread and not self._departed(vendor, evidence):
             pods = self._state.pods()
             if len(found := evidence.candidates(pods)) == 1 and newcomers(found):
                 with suppress(HamiError):
                     return self._checked(vendor, found[0], pods, evidence)
+        self._unproven = None
         return await self._grant_afresh(vendor, evidence, peek=peek)
 
     async def _grant_afresh(self, vendor: Vendor, evidence: Evidence, *, peek: bool) -> Tenant:
@@ -98,7 +101,8 @@ class Admissions:
         waiting = {
             uid: pod
             for uid, pod in departed.items()
-            if pod.key not in passed and dialect_of(vendor).phase(pod) not in ("success", "failed")
+            if pod.key not in passed
+            and (dialect_of(vendor).phase(pod) not in ("success", "failed") or uid == self._unanswered)
         }
         return evidence.candidates(waiting)
 
@@ -126,10 +130,21 @@ class Admissions:
             return
         # Before the write: a kubelet that stops cancels this call, and the write may land all the same.
         self._served = self._served.intersection(self._state.pods()) | {uid}
+        self._unanswered = uid
         written = await self._write(pod, vendor, {**extra, **_without_slot(pod, vendor, position)})
         # Another vendor's plugin may have emptied its last slot since the watch showed us the pod.
         if self._is_complete(written.metadata.annotations, vendor) and dialect_of(vendor).phase(written) != "success":
             await self._write(written, vendor, {})
+        if self._unproven:
+            await self._prove(written, self._unproven)
+        self._unanswered = ""
+
+    async def _prove(self, written: Pod, evidence: Evidence) -> None:
+        """A stale watch can hide the right pod behind its predecessor, and show a rejected one as still waiting."""
+        await self._state.catch_up(written)
+        if any(each.pod.key != written.key for each in evidence.candidates(self._state.pods())):
+            self._must_reread = True
+            raise Replaced(f"the kubelet may be admitting another pod than {written.key}")
 
     def _is_complete(self, annotations: Mapping[str, str], vendor: Vendor) -> bool:
         waiting = (each for each in self._vendors if has_pending_slots(annotations, each))

@@ -17,6 +17,7 @@ from hami_sdk.plugin.driver import NodeView, Tenant
 
 Pods = Mapping[str, Pod]  # by UID
 _SECONDS_THE_KUBELET_MAY_LAG = 60
+_SECONDS_TO_CATCH_UP = 0.2
 
 
 def _is_news(item: Object, known: Object, watch: Watch[Any]) -> bool:
@@ -96,6 +97,12 @@ class NodeState:
     async def reread_pods(self) -> None:
         await self.watches[0].relist()
 
+    async def catch_up(self, written: Pod) -> None:
+        """Returns once the pods are known as they were at that write, or later."""
+        watch, version = self.watches[0], int(written.metadata.resource_version)
+        if not await self.until(lambda: int(watch.version or 0) >= version, _SECONDS_TO_CATCH_UP):
+            await self.reread_pods()
+
     async def annotate_pod(self, pod: Pod, annotations: Mapping[str, str], labels: Mapping[str, str]) -> Pod:
         meta = pod.metadata
         path = path_of("pods", meta.namespace, meta.name)
@@ -109,7 +116,7 @@ class NodeState:
         known = self._pods.get(pod.metadata.uid)
         if known is None or _is_news(pod, known, self.watches[0]):
             self._pods[pod.metadata.uid] = pod
-            self.announce()
+        self.announce()  # even the echo of our own write, which shows how far the watch has come
 
     def _drop_pod(self, ref: Ref) -> None:
         if (pod := self._pods.pop(ref.uid, None)) and not pod.status.start_time:
