@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from contextlib import asynccontextmanager
 
 import pytest
 
@@ -15,17 +16,24 @@ pytestmark = [
     pytest.mark.asyncio(loop_scope="module"),
     pytest.mark.skipif(not os.environ.get("HAMI_FUZZ"), reason="the API server is slow to store the deep one"),
 ]
+LONG = "<" * 1_400_000  # which comes back as 8 MB
 DEPTH = 9994  # as deep as the API server reads
 
 
-async def test_neither_the_longest_pod_nor_the_deepest_stops_a_watch_or_a_list(cluster):
+@asynccontextmanager
+async def watching(cluster):
+    """Enters once it has listed. An error in the watch ends the block."""
     seen = {}
     watch = Watch(cluster.api, path_of("pods"), Pod, lambda each: seen.update({each.metadata.name: each}), print)
-    running = asyncio.create_task(watch.run())
-    await watch.synced.wait()
+    async with asyncio.TaskGroup() as tasks:
+        running = tasks.create_task(watch.run())
+        await watch.synced.wait()
+        yield seen
+        running.cancel()
 
-    value = "<" * 1_400_000  # which comes back as 8 MB
-    await cluster.create(pod("long", containers=[container(env=[{"name": "A", "value": value}])]))
+
+async def store_odd_pods(cluster):
+    await cluster.create(pod("long", containers=[container(env=[{"name": "A", "value": LONG}])]))
     await cluster.create(pod("deep", annotations={"brackets": '"{[\\'}))
     entry = {"manager": "m", "operation": "Apply", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": "HERE"}
     fields = '{"f:}":' * DEPTH + "{}" + "}" * DEPTH
@@ -33,14 +41,12 @@ async def test_neither_the_longest_pod_nor_the_deepest_stops_a_watch_or_a_list(c
     await cluster.kubectl("patch", "pod", "deep", "--type=merge", f"--patch-file={patch}")
     await cluster.create(pod("last"))
 
-    async def saw_all():
-        return running.result() if running.done() else "last" in seen
 
-    await cluster.until("the watch to pass them", saw_all)
-    watched = dict(seen)
-    seen.clear()
-    await asyncio.wait([asyncio.create_task(watch.relist()), running], return_when=asyncio.FIRST_COMPLETED)
-    running.cancel()
-    assert seen == watched and seen["long"].spec.containers[0].env[0].value == value
-    assert seen["deep"] == await cluster.api.get(path_of("pods", "default", "deep"), Pod)
-    assert seen["deep"].metadata.annotations == {"brackets": '"{[\\'} and seen["deep"].spec.containers
+async def test_neither_the_longest_pod_nor_the_deepest_stops_a_watch_or_a_list(cluster):
+    async with watching(cluster) as watched:
+        await store_odd_pods(cluster)
+        await cluster.until("the watch to pass them", lambda: "last" in watched)
+    async with watching(cluster) as listed:
+        assert listed == watched and listed["long"].spec.containers[0].env[0].value == LONG
+    assert listed["deep"] == await cluster.api.get(path_of("pods", "default", "deep"), Pod)
+    assert listed["deep"].metadata.annotations == {"brackets": '"{[\\'} and listed["deep"].spec.containers
