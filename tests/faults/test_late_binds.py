@@ -6,7 +6,7 @@ import pytest
 
 from tests.faults.actors import FilterActor
 from tests.faults.kube_scheduler import KubeScheduler
-from tests.faults.world import LOCK, World
+from tests.faults.world import LOCK, World, key_of
 from tests.support.api_server import Link
 from tests.support.builders import gpu
 from tests.support.virtual_time import simulated
@@ -90,6 +90,24 @@ async def test_a_lost_binding_gives_back_card_and_lock_and_a_retry_books_once(wo
     assert LOCK not in world.server.node("n1")["metadata"]["annotations"]
     assert world.leader.replica.mirror.ledger.charges == {}
     assert await world.place(world.first)
+
+
+@pytest.mark.parametrize("delay", [0.01, 0.15, 0.25, 0.35, 0.45, 0.55])
+@simulated
+async def test_a_bind_of_a_deleted_pod_leaves_its_successor_the_lock_that_names_them_both(delay):
+    world = Scripted(locked=True)
+    await world.filter(world.first)
+    world.binders[0].link.fate = lambda *_: (0.1, 0.2)
+    doomed = asyncio.create_task(world.bind(world.first, "n1"))
+    await asyncio.sleep(0.005)
+    world.binders = [world.start_binder()]
+    world.server.delete("pods", key := key_of(world.first))
+    await asyncio.sleep(delay)
+    world.bindings.append((1, 1.1))
+    successor = world.add_pod(gpu(1, 6000, 10), name=key[1])
+    assert await world.place(successor)
+    assert "there is no pod" in await doomed
+    assert world.violations == []
 
 
 @scene()

@@ -127,7 +127,9 @@ async def test_a_lock_that_no_plugin_needs_is_taken_at_once(lock, holder):
     if holder:
         scene.add("holder", **holder)
     await scene.bind("a")
-    assert scene.held[MUTEX] == NodeLock(EPOCH, "default", "a").encode()
+    taken = NodeLock.decode(scene.held[MUTEX])
+    assert (taken.namespace, taken.pod) == ("default", "a")
+    assert EPOCH < taken.taken_at < EPOCH + 0.1
 
 
 @pytest.mark.parametrize("key", [MUTEX, CAMBRICON])

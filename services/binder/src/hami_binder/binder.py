@@ -12,10 +12,11 @@ from functools import partial
 
 from hami_binder.locks import NodeLocks
 from hami_sdk.core.errors import HamiError
+from hami_sdk.core.objects import Object
 from hami_sdk.core.wire import keys
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.events import Events
-from hami_sdk.kube.outbox import Outbox
+from hami_sdk.kube.outbox import Lane, Outbox
 from hami_sdk.kube.watch import Ref
 from hami_sdk.proto.scheduler_pb2 import AbandonRequest, ClaimReply, ClaimRequest, PodRef
 from hami_sdk.runtime import tracing
@@ -108,18 +109,29 @@ class Binder:
         if not bind.reserved:
             return False
         try:
-            reply = await self._claims.abandon(AbandonRequest(pod=PodRef(**bind.pod._asdict())))
+            if await self._abandon(bind.pod) == bind.node:
+                return True
+            # A lock names a pod by name alone, so a successor of that name may be relying on it.
+            successor = await self._successor(bind.pod) if bind.locks else None
+            if successor and await self._abandon(successor) == bind.node:
+                return False
         except HamiError as error:
             log.warning("the claim of %s/%s stands until the filter sweeps it: %s", *bind.pod[:2], error)
             return False  # and the locks stay: a Binding may yet land, and the plugin would need them
-        if reply.bound_to == bind.node:
-            return True
         await self._locks.release(bind.node, bind.locks)
         return False
+
+    async def _abandon(self, pod: Ref) -> str:
+        """Its node, if it is bound. Otherwise no Binding from an earlier claim can land."""
+        return (await self._claims.abandon(AbandonRequest(pod=PodRef(**pod._asdict())))).bound_to
+
+    async def _successor(self, pod: Ref) -> Ref | None:
+        current = await self._api.get(path_of("pods", pod.namespace, pod.name), Object)
+        return Ref.of(current) if current and current.metadata.uid != pod.uid else None
 
     def _announce(self, pod: Ref, node: str) -> None:
         if len(node) <= _LONGEST_LABEL:  # HAMi's monitor finds pods by this label, and a Binding cannot set one
             label = {"metadata": {"uid": pod.uid, "labels": {keys.ASSIGNED_NODE: node}}}
             write = partial(self._api.call, "PATCH", path_of("pods", pod.namespace, pod.name), label)
-            self._outbox.post((pod, keys.ASSIGNED_NODE), write, urgent=True)
+            self._outbox.post((pod, keys.ASSIGNED_NODE), write, Lane.AFTER_BURST)
         self._events.normal(pod, "BindingSucceed", f"Successfully binding node [{node}] to {pod.namespace}/{pod.name}")

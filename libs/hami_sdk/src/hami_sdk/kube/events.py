@@ -8,10 +8,10 @@ from functools import partial
 from hami_sdk.core.objects import Metadata
 from hami_sdk.core.wire.lock import rfc3339
 from hami_sdk.kube.api import Api, ApiError, path_of
-from hami_sdk.kube.outbox import Outbox
+from hami_sdk.kube.outbox import Lane, Outbox
 from hami_sdk.kube.watch import Ref
 
-_REMEMBERED = 8192
+_REMEMBERED = {"Warning": 8192, "Normal": 256}  # most normal events are of one pod's placement, and never repeat
 _SECONDS_BETWEEN_REPEATS = 30
 _LONGEST_MESSAGE = 1024
 
@@ -31,7 +31,7 @@ class _Series:
 class Events:
     def __init__(self, api: Api, outbox: Outbox, component: str, now: Callable[[], float]) -> None:
         self._api, self._outbox, self._component, self._now = api, outbox, component, now
-        self._series: dict[tuple[Ref, str, str], _Series] = {}
+        self._series: dict[str, dict[tuple[Ref, str, str], _Series]] = {kind: {} for kind in _REMEMBERED}
 
     def normal(self, about: Metadata | Ref, reason: str, message: str) -> None:
         """`about` is a pod, or a node if it has no namespace."""
@@ -42,14 +42,14 @@ class Events:
 
     def _record(self, kind: str, about: Metadata | Ref, reason: str, message: str) -> None:
         now, ref = self._now(), Ref(about.namespace, about.name, about.uid)
-        key = (ref, reason, message[:_LONGEST_MESSAGE])
-        series = self._series.setdefault(key, _Series(ref, kind, reason, key[2], now))
-        if len(self._series) > _REMEMBERED:
-            del self._series[next(iter(self._series))]
+        key, known = (ref, reason, message[:_LONGEST_MESSAGE]), self._series[kind]
+        series = known.setdefault(key, _Series(ref, kind, reason, key[2], now))
+        if len(known) > _REMEMBERED[kind]:
+            del known[next(iter(known))]
         series.count += 1
         if now - series.posted_at >= _SECONDS_BETWEEN_REPEATS:
             series.posted_at = now
-            self._outbox.post(key, partial(self._send, series), urgent=kind == "Warning")
+            self._outbox.post(key, partial(self._send, series), Lane.URGENT if kind == "Warning" else Lane.AFTER_BURST)
 
     async def _send(self, series: _Series) -> None:
         about = series.about

@@ -1,9 +1,11 @@
-"""Writes that nobody waits for, sent one at a time and slowly enough never to compete with binds."""
+"""Writes that nobody waits for, sent one at a time and so as not to compete with binds."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
+from enum import Enum
+from typing import NamedTuple
 
 from hami_sdk.kube.api import ApiError
 
@@ -11,45 +13,73 @@ Write = Callable[[], Awaitable[object]]
 log = logging.getLogger(__name__)
 
 _WRITES_PER_SECOND = 25
-_CAPACITY = 10_000
+_CAPACITY = 10_000  # of each lane
+_SECONDS_TO_YIELD = 30
+_SECONDS_AFTER_A_FAILURE = 1
+
+
+class Lane(Enum):
+    """In the order in which they are sent."""
+
+    URGENT = "a warning"
+    AFTER_BURST = "one for each pod placed: it waits while more keep coming, but is then sent however many there are"
+    ROUTINE = "the rest"
+
+
+class _Letter(NamedTuple):
+    write: Write
+    posted_at: float
 
 
 class Outbox:
     def __init__(self) -> None:
-        self._urgent: dict[Hashable, Write] = {}
-        self._routine: dict[Hashable, Write] = {}
-        self._filled = asyncio.Event()
+        self._lanes: dict[Lane, dict[Hashable, _Letter]] = {lane: {} for lane in Lane}
+        self._filled, self._in_burst = asyncio.Event(), False
 
     def __len__(self) -> int:
-        return len(self._urgent) + len(self._routine)
+        return sum(map(len, self._lanes.values()))
 
-    def post(self, key: Hashable, write: Write, *, urgent: bool = False) -> None:
-        """A write replaces a waiting one with the same key. When the box is full, the oldest is lost."""
-        queue = self._urgent if urgent else self._routine
-        queue[key] = write
+    def post(self, key: Hashable, write: Write, lane: Lane = Lane.ROUTINE) -> None:
+        """A write replaces a waiting one with the same key. When a lane is full, its oldest is lost."""
+        queue = self._lanes[lane]
+        queue[key] = _Letter(write, queue[key].posted_at if key in queue else asyncio.get_running_loop().time())
         if len(queue) > _CAPACITY:
             del queue[next(iter(queue))]
+        self._in_burst |= lane is Lane.AFTER_BURST
         self._filled.set()
 
     async def run(self) -> None:
+        clock = asyncio.get_running_loop().time
         while await self._filled.wait():
             while self:
-                # First, so that the request which posted it is answered. It hurries rather than lose writes.
-                await asyncio.sleep(0 if len(self) > _CAPACITY / 2 else 1 / _WRITES_PER_SECOND)
-                await self._send_next()
+                self._in_burst = False
+                await asyncio.sleep(1 / _WRITES_PER_SECOND)  # first, so that the request which posted it is answered
+                await self._send_first_of([Lane.URGENT] if self._in_burst else list(Lane))
+                turn_ends = clock() + 1
+                while self._is_overdue() and clock() < turn_ends:
+                    await self._send_first_of([Lane.AFTER_BURST])
             self._filled.clear()
 
     async def flush(self, seconds: float = 2) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self:
-                    await self._send_next()
+                    await self._send_first_of(list(Lane))
 
-    async def _send_next(self) -> None:
-        if queue := self._urgent or self._routine:
-            key = next(iter(queue))
-            try:
-                await queue.pop(key)()
-            except ApiError as error:
-                # 404 and 409 mean that the object moved on, which makes the write needless.
-                log.log(logging.DEBUG if error.status in (404, 409) else logging.WARNING, "writing %s: %s", key, error)
+    def _is_overdue(self) -> bool:
+        oldest = next(iter(self._lanes[Lane.AFTER_BURST].values()), None)
+        return oldest is not None and asyncio.get_running_loop().time() - oldest.posted_at > _SECONDS_TO_YIELD
+
+    async def _send_first_of(self, lanes: list[Lane]) -> None:
+        if (lane := next((lane for lane in lanes if self._lanes[lane]), None)) is None:
+            return
+        queue = self._lanes[lane]
+        letter = queue.pop(key := next(iter(queue)))
+        try:
+            await letter.write()
+        except ApiError as error:
+            # 404 and 409 mean that the object moved on, which makes the write needless.
+            log.log(logging.DEBUG if error.status in (404, 409) else logging.WARNING, "writing %s: %s", key, error)
+            if error.status in (0, 429, 503):  # the API server is away
+                queue.setdefault(key, letter)
+                await asyncio.sleep(_SECONDS_AFTER_A_FAILURE)

@@ -20,8 +20,11 @@ class NodeLock(Struct, frozen=True):
     pod: str = ""
 
     def encode(self) -> str:
-        time = rfc3339(self.taken_at)
-        return f"{time},{self.namespace},{self.pod}" if self.pod else time
+        if not self.pod:
+            return rfc3339(self.taken_at)
+        # With microseconds, which Go reads too: two binds of one name must not take each other's lock for their own.
+        time = datetime.fromtimestamp(self.taken_at, UTC).isoformat().replace("+00:00", "Z")
+        return f"{time},{self.namespace},{self.pod}"
 
     @classmethod
     def decode(cls, text: str) -> "NodeLock":
