@@ -45,8 +45,10 @@ class Scene:
             assert sum([len(piece) async for piece in reply.content.iter_any()]) > 1000 * len(self._names)
 
     async def change_every_node(self):
+        label = {"seed": str(self._options.seed)}
+
         async def relabel(name):
-            await self._cluster.api.call("PATCH", path_of("nodes", name=name), {"metadata": {"labels": {"a": "b"}}})
+            await self._cluster.api.call("PATCH", path_of("nodes", name=name), {"metadata": {"labels": label}})
 
         await in_parallel(relabel, self._names)
 
@@ -66,10 +68,10 @@ class Scene:
         """A restarted API server knows no earlier changes. The filter is paused until it is back."""
         cluster, process = self._cluster, self._filter.process
         process.send(signal.SIGSTOP)
-        await cluster.add_namespace("later")
+        await cluster.add_namespace(f"later-{self._options.seed}")
         await cluster.processes["kube-apiserver"].kill()
         await cluster.processes["kube-apiserver"].start()
-        await cluster.api_server_ready()
+        await cluster.api_server_ready(1200)
         process.send(signal.SIGCONT)
 
     async def finish_relist(self):
@@ -77,26 +79,30 @@ class Scene:
         await self._cluster.until("a new list of the pods", lambda: "listed /api/v1/pods again" in log(), 1200)
 
 
+async def measure(cluster, names, options):
+    rng = random.Random(options.seed)
+    probes = await in_parallel(cluster.create, [storable(cases.CASES["fits"].probe(rng)) for _ in range(20)])
+    began = monotonic()
+    async with running(cluster, "ours") as subject:
+        await first_placement(subject, probes[0], names[-1])
+        size = f"{len(names)} nodes, {len(names) * options.tenants} pods"
+        print(f"  {size}: first placement after {monotonic() - began:.1f} s, {subject.resident_mib} MiB", flush=True)
+        scene = Scene(cluster, subject, names, probes, options)
+        await scene.during("nothing else", asyncio.sleep(5))
+        await scene.during("the first scrape", scene.scrape())
+        await scene.during("a later scrape", scene.scrape())
+        await scene.during("every node changes", scene.change_every_node())
+        await scene.turn_away(options.waiting)
+        await scene.during(f"{options.waiting} pods wait while others end", scene.end_pods())
+        await scene.turn_away(20, priorityClassName="high")
+        await scene.during("and victims are sought for 20 more", scene.end_pods())
+        await scene.outlive_its_watches()
+        await scene.during("and everything is listed again", scene.finish_relist())
+        print(f"  at the end: {subject.resident_mib} MiB")
+
+
 async def run(options):
     async with open_cluster() as cluster:
-        names, rng = await create_fleet(cluster, options), random.Random(options.seed)
-        probes = await in_parallel(cluster.create, [storable(cases.CASES["fits"].probe(rng)) for _ in range(20)])
         high = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9}
         await cluster.create(high)
-        began = monotonic()
-        async with running(cluster, "ours") as subject:
-            await first_placement(subject, probes[0], names[-1])
-            size = f"{len(names)} nodes, {len(names) * options.tenants} pods"
-            print(f"  {size}: first placement after {monotonic() - began:.1f} s, {subject.resident_mib} MiB")
-            scene = Scene(cluster, subject, names, probes, options)
-            await scene.during("nothing else", asyncio.sleep(5))
-            await scene.during("the first scrape", scene.scrape())
-            await scene.during("a later scrape", scene.scrape())
-            await scene.during("every node changes", scene.change_every_node())
-            await scene.outlive_its_watches()
-            await scene.during("everything is listed again", scene.finish_relist())
-            await scene.turn_away(options.waiting)
-            await scene.during(f"{options.waiting} pods wait while others end", scene.end_pods())
-            await scene.turn_away(20, priorityClassName="high")
-            await scene.during("and victims are sought for 20 more", scene.end_pods())
-            print(f"  at the end: {subject.resident_mib} MiB")
+        await measure(cluster, await create_fleet(cluster, options), options)

@@ -62,7 +62,7 @@ async def running(cluster, name, *filter_flags, hami_binary=None, env=None, cert
         process = await cluster.start(name, [*program, *flags], {"KUBECONFIG": str(cluster.kubeconfig)})
         subject = Subject(*[Service(cluster, process, f"http://{address}", "")] * 3)
     try:
-        await asyncio.gather(*(service.ready() for service in subject.services))
+        await asyncio.gather(*(service.ready(1200) for service in subject.services))
         yield subject
     finally:
         for service in subject.services:

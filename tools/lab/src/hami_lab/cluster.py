@@ -105,7 +105,7 @@ class Cluster(Workspace):
         await self.api_server_ready()
         await self.add_namespace("default")
 
-    async def api_server_ready(self) -> None:
+    async def api_server_ready(self, seconds: float = 90) -> None:
         async def answers() -> bool:
             try:
                 return all(
@@ -114,7 +114,7 @@ class Cluster(Workspace):
             except ApiError:
                 return False
 
-        await self.until("kube-apiserver to be ready", answers)
+        await self.until("kube-apiserver to be ready", answers, seconds)
 
     async def start_scheduler(self, names: Sequence[str] = ("default-scheduler",), **settings: Any) -> Process:
         """`settings` are fields of a KubeSchedulerConfiguration, such as `extenders`."""

@@ -32,7 +32,7 @@ class Service:
     async def metrics(self) -> str:
         return (await self.fetch(self.metrics_url))[1]
 
-    async def ready(self) -> None:
+    async def ready(self, seconds: float = 90) -> None:
         why_not = ""
 
         async def answers() -> bool:
@@ -41,7 +41,7 @@ class Service:
             return status == 200
 
         try:
-            await self.cluster.until(f"{self.process.name} to be ready", answers)
+            await self.cluster.until(f"{self.process.name} to be ready", answers, seconds)
         except LabError as error:
             raise LabError(f"{error}\n/readyz: {why_not}") from None
 
