@@ -26,7 +26,9 @@ class Reports:
 
     def placed(self, pod: Pod, node: str, offered: int, offer: Offer) -> None:
         """The nodes that count as fitting are those that the screen let through."""
-        best = np.argsort(-offer.ranks, kind="stable")[:_NODES_NAMED]
+        costs = -offer.ranks
+        among_best = np.flatnonzero(costs <= np.sort(costs)[:_NODES_NAMED].max(initial=-np.inf))
+        best = among_best[np.argsort(costs[among_best], kind="stable")[:_NODES_NAMED]]
         scores = {self._ledger.by_row[offer.hopeful[i]].name: offer.scores[i] for i in reversed(best)}
         listed = ",".join(f"{name}:{scores[name]:.2f}" for name in sorted(scores, key=node.__eq__))
         fit = len(offer.hopeful)

@@ -112,7 +112,7 @@ class Offer:
 
     def refusals(self) -> list[Refusal | None]:
         """For each node offered, in order: why it fails, or None if the pod fits there."""
-        refusals = [o if type(o) is Refusal else None for o in self._search.outcomes(self._rows)]
+        refusals = self._search.refusals(self._rows)
         if self._barred:
             return [self._barred.get(row, why) for row, why in zip(self._rows.tolist(), refusals, strict=True)]
         return refusals
@@ -138,7 +138,7 @@ class Offer:
             self._barred[NO_ROW] = node_refusal(Reason.UNREGISTERED)
             self.hopeful = self.hopeful[~np.isin(self.hopeful, servers)]
         else:
-            refusals = Counter(outcome for outcome in pool.outcomes(servers) if isinstance(outcome, Refusal))
+            refusals = Counter(filter(None, pool.refusals(servers)))
             telling = (Reason.QUOTA, Reason.EXCLUSIVE)  # they come from servers that would do otherwise
             ranked = sorted(refusals, key=lambda why: (*(r in why.reasons for r in telling), refusals[why]))
             why = ranked[-1] if ranked else node_refusal(Reason.TOO_FEW_CARDS)

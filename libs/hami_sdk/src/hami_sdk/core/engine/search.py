@@ -33,6 +33,21 @@ class Found(NamedTuple):
     bonus: float
 
 
+class _Groups(NamedTuple):
+    """Rows by their digests."""
+
+    digests: list[int]
+    samples: list[int]  # a row of each
+    of_row: Rows
+
+    @classmethod
+    def of(cls, rows: Rows, digests: Digests) -> "_Groups":
+        distinct, of_row = np.unique(digests[rows], return_inverse=True)
+        samples = np.empty(len(distinct), np.intp)
+        samples[of_row] = rows
+        return cls(distinct.tolist(), samples.tolist(), of_row)
+
+
 def asks_of(ledger: Ledger, demand: Demand, requests: Sequence[Request]) -> list[Ask]:
     def ask(request: Request) -> Ask:
         vendor = request.vendor
@@ -91,29 +106,30 @@ class Search:
                     best, highest = result, rank + result.bonus
         return best
 
-    def outcomes(self, rows: Rows) -> list[Outcome]:
-        digests = self._digests[rows].tolist()
-        if len(set(digests).difference(self._memory)) <= _MOST_WALKS_FOR_WORDING:
-            return self._recall(rows, digests, self.asks)
+    def refusals(self, rows: Rows) -> list[Refusal | None]:
+        """For each row: why the requests fail there, or None."""
+        groups = _Groups.of(rows, self._digests)
+        if len(set(groups.digests).difference(self._memory)) <= _MOST_WALKS_FOR_WORDING:
+            return list(self._recall(groups, self.asks).tolist())
         # A request that cannot fit even with the node to itself gives its own reasons, whatever came before it.
-        outcomes, left = np.empty(len(rows), object), np.arange(len(rows))
+        refusals, left = np.empty(len(rows), object), np.arange(len(rows))
         for screen in self.screens:
             ruled_out = (screen.passed == 0 if screen.quota_may_run_out() else ~screen.hopeful)[rows[left]]
             if len(these := left[ruled_out]):
-                alike = (screen.digests() + self._ledger.standings)[rows[these]]
-                outcomes[these], left = self._recall(rows[these], alike.tolist(), [screen.ask]), left[~ruled_out]
+                alike = _Groups.of(rows[these], screen.digests() + self._ledger.standings)
+                refusals[these], left = self._recall(alike, [screen.ask]), left[~ruled_out]
         rest = self._digests
         if self._over_quota:  # one node's account of where the quota runs out stands for those like it
             rest = self.screens[0].digests() + self._ledger.standings + self._context
-        outcomes[left] = self._recall(rows[left], rest[rows[left]].tolist(), self.asks)
-        return list(outcomes)
+        refusals[left] = self._recall(_Groups.of(rows[left], rest), self.asks)
+        return list(refusals.tolist())
 
-    def _recall(self, rows: Rows, digests: list[int], asks: Sequence[Ask]) -> list[Outcome]:
-        if unknown := set(digests).difference(self._memory):
-            row_like = dict(zip(digests, rows.tolist(), strict=True))
-            for digest in unknown:
-                self._walk_and_remember(row_like[digest], digest, asks)
-        return list(map(self._memory.__getitem__, digests))
+    def _recall(self, groups: _Groups, asks: Sequence[Ask]) -> NDArray[np.object_]:
+        for digest, row in zip(groups.digests, groups.samples, strict=True):
+            if digest not in self._memory:
+                self._walk_and_remember(row, digest, asks)
+        outcomes = map(self._memory.__getitem__, groups.digests)
+        return np.fromiter((each if type(each) is Refusal else None for each in outcomes), object).take(groups.of_row)
 
     def _walk(self, row: int, asks: Sequence[Ask]) -> Found | Refusal:
         node = self._ledger.by_row[row]

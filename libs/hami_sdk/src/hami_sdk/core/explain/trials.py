@@ -39,7 +39,7 @@ class _SlowOffer(Offer):
         if found := search.best(rows[:1], np.zeros(1)):
             return self._placement(found)
         for batch in self._batches(rows[1:]):
-            fitting = batch[[not isinstance(outcome, Refusal) for outcome in search.outcomes(batch)]]
+            fitting = batch[[why is None for why in search.refusals(batch)]]
             if found := search.best(fitting[:1], np.zeros(1)):
                 return self._placement(found)
             yield
@@ -47,7 +47,7 @@ class _SlowOffer(Offer):
 
     def all_refusals(self) -> Steps[list[Refusal | None]]:
         for batch in self._batches(self.hopeful):
-            self._search.outcomes(batch)
+            self._search.refusals(batch)
             yield
         return self.refusals()
 
