@@ -41,7 +41,7 @@ def fits(books, written):
 def applied(written, edits):
     written = copy.deepcopy(written)
     containers = {
-        each["name"]: each for each in written["spec"]["containers"] + written["spec"].get("initContainers", [])
+        each["name"]: each for each in (*written["spec"]["containers"], *written["spec"].get("initContainers", ()))
     }
     for edit in edits:
         if edit.place == "limit":

@@ -33,7 +33,7 @@ def _uses(pod):
         for e in json.loads(annotations.get("hami.io/vgpu-mig-allocations") or "[]")
     }
     slices = json.loads(annotations.get("assigned-containers") or "{}")
-    for position, container in enumerate(inits + spec["containers"]):
+    for position, container in enumerate([*inits, *spec["containers"]]):
         uses = []
         for text in (value for key, value in annotations.items() if _GRANT_KEY.fullmatch(key) and value):
             for index, share in enumerate(filter(None, text.split(";")[position].split(":"))):

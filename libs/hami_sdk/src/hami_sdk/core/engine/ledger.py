@@ -15,11 +15,10 @@ from hami_sdk.core.engine.charge import Charge, Seat, loads_by_card
 from hami_sdk.core.engine.columns import Table
 from hami_sdk.core.engine.quota import Quotas
 from hami_sdk.core.engine.reasons import Reason, Refusal, node_refusal
+from hami_sdk.core.engine.rows import NO_ROW, RowIndex
 from hami_sdk.core.errors import WireError
 from hami_sdk.core.objects import Node
 from hami_sdk.core.vendors.base import Vendor
-
-NO_ROW = 0  # stands for every node that is not known
 
 
 @dataclass(slots=True)
@@ -44,7 +43,7 @@ class Ledger:
         self.scores: NDArray[np.float64] = np.zeros(1)  # how full each node is, from 0 to 30
         self.stamps: NDArray[np.int64] = np.zeros(1, np.int64)  # a new number whenever anything about the node changes
         self.standings: NDArray[np.int64] = np.zeros(1, np.int64)  # a digest of its families, and of which are closed
-        self._row_of: dict[str, int] = {}
+        self._index = RowIndex()
         self._free_rows: list[int] = []
         self._rows_by_name: NDArray[np.intp] | None = None
         self._clock = itertools.count(1)
@@ -74,14 +73,14 @@ class Ledger:
 
     def drop_node(self, name: str) -> None:
         if (books := self.nodes.pop(name, None)) is not None:
-            del self._row_of[name]
+            self._index.remove(name)
             self.by_row[books.row] = blank = NodeBooks("", books.row)
             self._store(blank)
             self._free_rows.append(books.row)
             self._rows_by_name = None
 
     def rows(self, names: Sequence[str]) -> NDArray[np.intp]:
-        return np.fromiter(map(self._row_of.get, names, itertools.repeat(NO_ROW)), np.intp, len(names))
+        return self._index.rows(names)
 
     @property
     def rows_by_name(self) -> NDArray[np.intp]:
@@ -99,7 +98,7 @@ class Ledger:
             self.standings = np.pad(self.standings, (0, len(added)))
             for table in self.tables.values():
                 table.grow(0, len(self.by_row))
-        row = self._row_of[name] = self._free_rows.pop()
+        self._index.add(name, row := self._free_rows.pop())
         books = self.nodes[name] = self.by_row[row] = NodeBooks(name, row)
         self._rows_by_name = None
         return books

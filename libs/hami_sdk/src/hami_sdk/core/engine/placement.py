@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from hami_sdk.core.demand import Demand
 from hami_sdk.core.engine.cards import Card
 from hami_sdk.core.engine.charge import Charge, Pick
-from hami_sdk.core.engine.ledger import NO_ROW, Ledger
+from hami_sdk.core.engine.ledger import Ledger
 from hami_sdk.core.engine.reasons import Reason, Refusal, node_refusal
+from hami_sdk.core.engine.rows import NO_ROW
 from hami_sdk.core.engine.screen import Screen
 from hami_sdk.core.engine.search import Found, Memory, Rows, Search
 

@@ -129,7 +129,9 @@ class Search:
             if digest not in self._memory:
                 self._walk_and_remember(row, digest, asks)
         outcomes = map(self._memory.__getitem__, groups.digests)
-        return np.fromiter((each if type(each) is Refusal else None for each in outcomes), object).take(groups.of_row)
+        of_group = np.fromiter((each if type(each) is Refusal else None for each in outcomes), object)
+        refusals: NDArray[np.object_] = of_group.take(groups.of_row)
+        return refusals
 
     def _walk(self, row: int, asks: Sequence[Ask]) -> Found | Refusal:
         node = self._ledger.by_row[row]

@@ -16,8 +16,9 @@ import numpy as np
 from hami_sdk.core.demand import Demand
 from hami_sdk.core.engine.absences import Absences
 from hami_sdk.core.engine.charge import Pick
-from hami_sdk.core.engine.ledger import NO_ROW, Ledger, NodeBooks
+from hami_sdk.core.engine.ledger import Ledger, NodeBooks
 from hami_sdk.core.engine.placement import Placement
+from hami_sdk.core.engine.rows import NO_ROW
 from hami_sdk.core.engine.search import Rows
 from hami_sdk.core.gangs import Applicant
 from hami_sdk.core.preemption.bounds import Floats, SeatIndex, Seats, cost_of_cards
