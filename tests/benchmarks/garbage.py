@@ -1,15 +1,15 @@
-"""How long a full garbage collection holds up the filter, once every pod and node has come since it started.
+"""The longest pause of the filter's garbage collector, while a cluster grows from nothing faster than a real one can.
 
-The filter's real logic runs in this process, because nothing outside it can make it collect.
+The filter's real logic runs in this process, where each pause can be timed.
 """
 
 import asyncio
 import gc
 import random
-from time import thread_time
 
 import msgspec
 
+from hami_scheduler_filter.garbage import SECONDS_BETWEEN_COLLECTIONS, collect
 from hami_sdk.core.objects import Node, Pod
 from tests.benchmarks import cases
 from tests.benchmarks.fleet import running_pod
@@ -17,12 +17,7 @@ from tests.faults.world import World
 from tests.support import virtual_time
 from tests.support.builders import gpu, pod_json
 
-
-def _collect(title):
-    gc.collect()  # the first pass finds out what later ones can skip
-    began = thread_time()
-    gc.collect()
-    print(f"    {title:44} {1e3 * (thread_time() - began):5.1f} ms", flush=True)
+_CHANGES_BETWEEN_COLLECTIONS = 500 * SECONDS_BETWEEN_COLLECTIONS
 
 
 def _as_watched(manifest, shape):
@@ -35,17 +30,30 @@ async def _measure(options):
     names, mirror = [f"n{i:05}" for i in range(options.nodes)], replica.mirror
     await mirror.filled.wait()
     gc.freeze()
-    for name in names:
+
+    def add_node(name):
         mirror.nodes._see(_as_watched(cases.h100s(name), Node))
-        for number in range(options.tenants):
-            mirror.pods._see(_as_watched(running_pod(name, rng, number % 8), Pod))
-    _collect(f"{len(names)} nodes, {len(mirror.ledger.charges)} pods")
-    for _ in range(options.waiting):
+
+    def add_pod(number):
+        mirror.pods._see(_as_watched(running_pod(names[number % len(names)], rng, number // len(names) % 8), Pod))
+
+    def turn_away(_):
         manifest = pod_json(gpu(8, rng.randrange(81000, 81900)))
         mirror.pods._see(_as_watched(manifest, Pod))
         replica.extender.filter(_as_watched(manifest, Pod), names)
-        await asyncio.sleep(0)
-    _collect(f"and {len(replica.desk.waiting.by_uid)} that wait")
+
+    for what, change, items in (
+        ("nodes come", add_node, names),
+        ("pods are bound", add_pod, range(len(names) * options.tenants)),
+        ("pods are refused", turn_away, range(options.waiting)),
+    ):
+        pauses = []
+        for count, item in enumerate(items, 1):
+            change(item)
+            await asyncio.sleep(0)
+            if count % _CHANGES_BETWEEN_COLLECTIONS == 0 or count == len(items):
+                pauses.append(collect())
+        print(f"    {len(items):7} {what:20} longest pause {1e3 * max(pauses):5.1f} ms", flush=True)
     gc.unfreeze()
 
 

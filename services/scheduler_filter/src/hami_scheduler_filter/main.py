@@ -1,4 +1,3 @@
-import gc
 import time
 from functools import partial
 
@@ -6,9 +5,9 @@ import grpc
 from prometheus_client import Gauge
 
 from hami_scheduler_filter.extender import Arguments, decode_arguments
+from hami_scheduler_filter.garbage import collect_forever
 from hami_scheduler_filter.insight.wiring import start_insight
 from hami_scheduler_filter.metrics import BookMetrics
-from hami_scheduler_filter.mirror import Mirror
 from hami_scheduler_filter.new_nodes import NewNodes
 from hami_scheduler_filter.peer import Peer
 from hami_scheduler_filter.preempt_verb import answer_proposal, decode_proposal
@@ -41,7 +40,7 @@ async def assemble(service: Service[FilterSettings]) -> None:
     )
     mirror, reservations, leadership, front = replica.mirror, replica.reservations, replica.leadership, replica.front
 
-    for work in (NewNodes(api, mirror, replica.retries.recall).run(), *replica.work(), _freeze_books(mirror)):
+    for work in (NewNodes(api, mirror, replica.retries.recall).run(), *replica.work(), collect_forever(mirror)):
         service.spawn(work)
     service.readiness.append(lambda: None if mirror.filled.is_set() else "reading the cluster")
     service.readiness.append(lambda: None if settings.leader_elect or leadership.in_office else "fencing pods")
@@ -72,12 +71,6 @@ def _decode_allowed(body: bytes) -> Arguments:
     if (arguments := decode_arguments(body)).nodes is None:
         callers.require(callers.RESERVE)
     return arguments
-
-
-async def _freeze_books(mirror: Mirror) -> None:
-    """The books have no cycles, so the garbage collector need never stall a filter by walking them."""
-    await mirror.filled.wait()
-    gc.freeze()
 
 
 def main() -> None:
