@@ -133,7 +133,7 @@ class Pod(Object):
     @property
     def containers(self) -> tuple[Container, ...]:
         """Init containers, then app containers. An index in this is the container's *position*."""
-        return self.spec.init_containers + self.spec.containers
+        return (*self.spec.init_containers, *self.spec.containers)
 
     @property
     def may_rerun_inits(self) -> bool:
