@@ -4,7 +4,6 @@ import asyncio
 import sys
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from time import perf_counter
 
 import aiohttp
@@ -29,8 +28,7 @@ class Subject:
 
     @property
     def resident_mib(self):
-        statuses = (Path(f"/proc/{service.process.pid}/status").read_text() for service in self.services)
-        return sum(int(status.partition("VmRSS:")[2].split()[0]) for status in statuses) // 1024
+        return int(sum(service.process.resident_mib for service in self.services))
 
 
 @asynccontextmanager

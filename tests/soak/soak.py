@@ -2,13 +2,11 @@
 
 import asyncio
 import random
-import re
 import shutil
 import tempfile
 import time
 from collections import defaultdict
 from functools import partial
-from pathlib import Path
 
 from hami_lab.cluster import open_cluster
 from tests.soak.audit import discrepancies
@@ -23,10 +21,6 @@ from tests.soak.upsets import Upsets
 MOST_GROWTH_MIB, TENTHS_OF_WARM_UP = 12, 3
 _PODS_BETWEEN_AUDITS = 1000
 _SECONDS_TO_SETTLE = 200  # less than the five minutes after which kube-scheduler would retry a forgotten pod by itself
-
-
-def resident_mib(process):
-    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
 
 
 def leaks(memory):
@@ -68,7 +62,7 @@ class Soak:
     async def _measure(self, progress):
         for name, service in sorted(self._deployment.services.items()):
             if name.endswith("-survivor"):
-                self.memory[name].append(resident_mib(service.process))
+                self.memory[name].append(service.process.resident_mib)
         progress(self)
 
     async def _audit(self):

@@ -65,6 +65,10 @@ class Process:
         return self._child.pid
 
     @property
+    def resident_mib(self) -> float:
+        return int(Path(f"/proc/{self.pid}/status").read_text().partition("VmRSS:")[2].split()[0]) / 1024
+
+    @property
     def crashed(self) -> bool:
         return self._should_run and not self.running
 
