@@ -134,7 +134,9 @@ class NodeState:
                 self._slots[uid] = pod, list(self._tenants(pod))
         holders = [pod for pod, _ in self._slots.values()]
         tenants = [tenant for _, own in self._slots.values() for tenant in own]
-        return NodeView(self.name, self.node.metadata.labels, frozenset(live), holders, tenants)
+        system = self.node.status.node_info
+        runtime = system.container_runtime_version if system else ""
+        return NodeView(self.name, self.node.metadata.labels, frozenset(live), holders, tenants, runtime)
 
     def _tenants(self, pod: Pod) -> Iterator[Tenant]:
         for key in sorted(self._vendors.by_allocated_key.keys() & pod.metadata.annotations.keys()):

@@ -46,6 +46,10 @@ class Named(Model):
     name: str = ""
 
 
+class EnvFromSource(Model):
+    """A ConfigMap or Secret of variables. We cannot read its content, so only its presence matters."""
+
+
 class Resources(Model):
     limits: dict[str, Quantity] = {}
     requests: dict[str, Quantity] = {}
@@ -68,6 +72,7 @@ class Container(Model):
     restart_policy: str = ""
     restart_policy_rules: tuple[RestartRule, ...] = ()
     security_context: SecurityContext | None = None
+    env_from: tuple[EnvFromSource, ...] = ()
 
     def amount(self, resource: str) -> Quantity | None:
         """What it asks of a resource: its limit, else its request."""
@@ -156,11 +161,16 @@ class Condition(Model):
     status: str = ""
 
 
+class NodeSystemInfo(Model):
+    container_runtime_version: str = ""  # such as containerd://2.1.4
+
+
 class NodeStatus(Model):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     addresses: tuple[NodeAddress, ...] = ()
     conditions: tuple[Condition, ...] = ()
+    node_info: NodeSystemInfo | None = None
 
 
 class Taint(Model):

@@ -39,6 +39,7 @@ class NodeView:
     live: frozenset[str] = frozenset()  # the UIDs of the node's unfinished pods; a terminating pod is one
     pods: Sequence[Pod] = ()  # those of them that carry a grant, readable or not
     tenants: Sequence[Tenant] = ()  # of every vendor, admitted or not yet
+    container_runtime: str = ""  # as the kubelet reports it, such as containerd://2.1.4
 
     def tenants_on(self, card: str) -> list[Tenant]:
         return [tenant for tenant in self.tenants if any(share.card == card for share in tenant.shares)]

@@ -36,10 +36,24 @@ def unpack_tenant(message: wire.Tenant, pods: Mapping[str, Pod]) -> Tenant:
 def pack_view(view: NodeView) -> wire.View:
     pods = {pod.metadata.uid: msgspec.json.encode(pod) for pod in view.pods}
     tenants = map(pack_tenant, view.tenants)
-    return wire.View(node=view.name, labels=view.labels, live=sorted(view.live), pods=pods, tenants=tenants)
+    return wire.View(
+        node=view.name,
+        labels=view.labels,
+        live=sorted(view.live),
+        pods=pods,
+        tenants=tenants,
+        container_runtime=view.container_runtime,
+    )
 
 
 def unpack_view(message: wire.View) -> NodeView:
     pods = {uid: _decode_pod(pod) for uid, pod in message.pods.items()}
     tenants = [unpack_tenant(tenant, pods) for tenant in message.tenants]
-    return NodeView(message.node, dict(message.labels), frozenset(message.live), list(pods.values()), tenants)
+    return NodeView(
+        message.node,
+        dict(message.labels),
+        frozenset(message.live),
+        list(pods.values()),
+        tenants,
+        message.container_runtime,
+    )

@@ -71,7 +71,7 @@ class CardUsage(_message.Message):
     def __init__(self, id: _Optional[str] = ..., index: _Optional[int] = ..., model: _Optional[str] = ..., memory_used_bytes: _Optional[int] = ..., busy_percent: _Optional[int] = ..., memory_busy_percent: _Optional[int] = ...) -> None: ...
 
 class View(_message.Message):
-    __slots__ = ("node", "labels", "live", "pods", "tenants")
+    __slots__ = ("node", "labels", "live", "pods", "tenants", "container_runtime")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -91,12 +91,14 @@ class View(_message.Message):
     LIVE_FIELD_NUMBER: _ClassVar[int]
     PODS_FIELD_NUMBER: _ClassVar[int]
     TENANTS_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_RUNTIME_FIELD_NUMBER: _ClassVar[int]
     node: str
     labels: _containers.ScalarMap[str, str]
     live: _containers.RepeatedScalarFieldContainer[str]
     pods: _containers.ScalarMap[str, bytes]
     tenants: _containers.RepeatedCompositeFieldContainer[Tenant]
-    def __init__(self, node: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., live: _Optional[_Iterable[str]] = ..., pods: _Optional[_Mapping[str, bytes]] = ..., tenants: _Optional[_Iterable[_Union[Tenant, _Mapping]]] = ...) -> None: ...
+    container_runtime: str
+    def __init__(self, node: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., live: _Optional[_Iterable[str]] = ..., pods: _Optional[_Mapping[str, bytes]] = ..., tenants: _Optional[_Iterable[_Union[Tenant, _Mapping]]] = ..., container_runtime: _Optional[str] = ...) -> None: ...
 
 class Tenant(_message.Message):
     __slots__ = ("pod_uid", "word", "position", "shares")
