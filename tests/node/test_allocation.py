@@ -181,3 +181,9 @@ async def test_volcanos_pods_are_served_in_the_nodes_units(cluster):
     written = pod["metadata"]["annotations"]
     assert (written["volcano.sh/bind-phase"], json.loads(written["volcano.sh/vgpu-time"])) == ("success", 2**64 - 1)
     await rig.until_annotation_is_gone("hamivgpu")
+
+    # Volcano lets a percentage outrank an amount of memory.
+    grant |= dict.fromkeys(("vgpu-ids-new", "devices-to-allocate"), f"{card},NVIDIA,{23961 // 2},0:")
+    both = {f"volcano.sh/vgpu-{k}": v for k, v in {"number": 1, "memory": 100, "memory-percentage": 50}.items()}
+    pod = await rig.run("half", both, "", {f"volcano.sh/{k}": v for k, v in grant.items()})
+    assert rig.kubelet.environment(pod)[LIMIT] == f"{23961 // 2 * 6}m"

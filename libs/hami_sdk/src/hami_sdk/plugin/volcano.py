@@ -21,4 +21,6 @@ class VolcanoGpu(Vendor):
 
     def amounts(self, container: Container, count: int, annotations: Mapping[str, str]) -> Amounts:
         plain = super().amounts(container, count, annotations)
-        return Amounts(count, plain.memory, self.percent.read(container) or 100, plain.cores)
+        if percent := self.percent.read(container):  # Unlike HAMi, Volcano then ignores the amount of memory.
+            return Amounts(count, 0, percent, plain.cores)
+        return plain
