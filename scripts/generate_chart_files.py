@@ -44,7 +44,7 @@ _RULES: dict[str, Schema] = {
         ("securityContext updateStrategy nodeSelector nvidiaNodeSelector", {"type": ["object", "null"]}),
         ("extraEnvs", {"type": ["array", "object", "null"]}),
         ("extraArgs extraNewArgs customresources trustedNamespaces exemptNamespaces exemptPriorityClasses", _WORDS),
-        ("takeOverSchedulers yieldToHamiIn privilegedHelperNamespaces", _WORDS),
+        ("takeOverSchedulers yieldToHamiIn privilegedHelperNamespaces otherPluginResources", _WORDS),
         ("schedulers plugins presets.hami presets.volcano", _ACCOUNTS),
         ("pullPolicy imagePullPolicy", {"enum": ["Always", "IfNotPresent", "Never"]}),
         ("service.type", {"enum": ["ClusterIP", "NodePort", "LoadBalancer"]}),

@@ -198,7 +198,7 @@ async def test_a_slice_may_not_turn_its_limiter_off_but_whole_cards_may(hami):
 
 async def test_a_pod_that_asks_for_no_card_sees_none_unless_it_is_trusted_privileged_or_has_a_claim(hami):
     for fields in ({}, {"labels": OPTED_OUT}, {"limits": nvidia(0)}):
-        assert variables(await hami.admitted(**fields))["NVIDIA_VISIBLE_DEVICES"] == "none"
+        assert variables(await hami.admitted(**fields))["NVIDIA_VISIBLE_DEVICES"] == "void"
 
     claiming = container() | {"resources": {"claims": [{"name": "gpu"}]}}
     for fields in (
@@ -208,6 +208,18 @@ async def test_a_pod_that_asks_for_no_card_sees_none_unless_it_is_trusted_privil
         {"containers": [claiming], "resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]},
     ):
         assert variables(await hami.admitted(**fields)) == {}
+
+
+async def test_a_slice_that_opts_out_of_the_webhook_keeps_its_request_but_its_other_containers_see_no_card(hami):
+    containers = [
+        container("helper", env=[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]),
+        container("main", nvidia(1)),
+    ]
+    pod = await hami.admitted(containers=containers, labels=OPTED_OUT)
+    assert variables(pod)["NVIDIA_VISIBLE_DEVICES"] == "void"
+    main = pod["spec"]["containers"][1]
+    assert (pod["spec"]["schedulerName"], main["resources"]["limits"]) == ("default-scheduler", {"nvidia.com/gpu": "1"})
+    assert "NVIDIA_VISIBLE_DEVICES" not in str(main.get("env"))
 
 
 async def test_without_the_webhook_device_pods_are_refused_and_all_others_admitted(hami):
@@ -224,6 +236,7 @@ async def test_without_the_webhook_device_pods_are_refused_and_all_others_admitt
         {"containers": [{"name": "bare", "image": "bare"}]},
         {"limits": nvidia(1), "schedulerName": "volcano"},
         {"limits": nvidia(1), "namespace": "opted-out"},
+        {"limits": nvidia(1), "labels": OPTED_OUT},
     ):
         assert await refusal(hami.admitted(**fields)) is None
 

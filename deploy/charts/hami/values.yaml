@@ -29,6 +29,9 @@ schedulerName: hami-scheduler
 trustedNamespaces: [kube-system, gpu-operator, gpu-operator-resources, nvidia-gpu-operator]
 # Here a device pod may have privileged containers that ask for no device, as JupyterHub's pods do.
 privilegedHelperNamespaces: []
+# Cards are not hidden from a container that another device plugin serves. Resources with `gpu` or `cuda` in their names,
+# and those of the vendor's own domain, are recognised. List any others here.
+otherPluginResources: []
 
 scheduler:
   replicas: 2 # of the filter, and of kube-scheduler

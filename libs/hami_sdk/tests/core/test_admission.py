@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from hami_sdk.core.admission import Forbidden, admit
+from hami_sdk.core.admission import Forbidden, admit, protect_others
 from hami_sdk.core.errors import ErrInvalidDeviceRequest
 from hami_sdk.core.pod_edit import PodEdit
 from hami_sdk.core.rules import Rules
@@ -39,14 +39,14 @@ def test_a_device_pod_is_sent_to_our_scheduler_with_what_its_request_implies():
     assert new.containers[0].resources.requests == {"nvidia.com/gpu": "1", "nvidia.com/gpucores": "100"}
     assert environments(new) == [
         {"CUDA_TASK_PRIORITY": "0", "GPU_CORE_UTILIZATION_POLICY": "force", "ASCEND_VISIBLE_DEVICES": ""},
-        {"NVIDIA_VISIBLE_DEVICES": "none", "ASCEND_VISIBLE_DEVICES": ""},
+        {"NVIDIA_VISIBLE_DEVICES": "void", "ASCEND_VISIBLE_DEVICES": ""},
     ]
 
 
 def test_an_ascend_container_is_not_hidden_from_its_own_chip_by_the_others():
     new = pod({"huawei.com/Ascend910B3": 1})
     admitted(new, STRICT)
-    assert environments(new) == [{"NVIDIA_VISIBLE_DEVICES": "none"}]
+    assert environments(new) == [{"NVIDIA_VISIBLE_DEVICES": "void"}]
 
 
 def test_each_variable_is_set_once_however_many_chips_there_are_and_however_often_the_webhook_runs():
@@ -67,7 +67,7 @@ def test_a_count_of_zero_gets_the_same_changes_as_any_cpu_container(off):
 def test_a_container_that_asked_for_nothing_cannot_ask_its_runtime_for_all_cards():
     new = pod(setting(gpu(0), "NVIDIA_VISIBLE_DEVICES", "all"), schedulerName="default-scheduler")
     assert admitted(new, STRICT).demand is None
-    assert (environments(new)[0]["NVIDIA_VISIBLE_DEVICES"], new.spec.scheduler_name) == ("none", "default-scheduler")
+    assert (environments(new)[0]["NVIDIA_VISIBLE_DEVICES"], new.spec.scheduler_name) == ("void", "default-scheduler")
 
 
 @pytest.mark.parametrize(
@@ -84,10 +84,49 @@ def test_pods_that_are_not_our_business_pass_untouched(new):
     assert admitted(new, STRICT, trusted_namespaces=["gpu-operator"]).patch == []
 
 
-def test_a_static_mig_container_keeps_what_its_plugin_gives_it():
-    new = pod({"nvidia.com/mig-1g.5gb": 1})
-    admitted(new, STRICT)
-    assert "NVIDIA_VISIBLE_DEVICES" not in environments(new)[0]
+@pytest.mark.parametrize(
+    ("limits", "hidden"),
+    [
+        ({"nvidia.com/mig-1g.5gb": 1}, False),
+        ({"aliyun.com/gpu-mem": 4}, False),
+        ({"tencent.com/vcuda-core": 30}, False),
+        ({"example.com/listed": 1}, False),
+        ({"nvidia.com/mig-1g.5gb": 0}, True),
+        ({"aliyun.com/gpu-mem": "0"}, True),
+        ({"rdma/hca": 1, "hugepages-2Mi": "4Mi"}, True),
+        ({"amd.com/gpu": 1}, True),
+    ],
+)
+def test_a_container_keeps_its_cards_only_if_another_plugin_really_serves_it(limits, hidden):
+    new = pod(limits)
+    admitted(new, STRICT, other_plugin_resources=["example.com/listed"])
+    assert ("NVIDIA_VISIBLE_DEVICES" in environments(new)[0]) == hidden
+
+
+@pytest.mark.parametrize("value", ["none", "void", ""])
+def test_a_container_that_asks_for_a_card_is_not_left_hidden_from_it(value):
+    new = pod(setting(gpu(1, 3000), "NVIDIA_VISIBLE_DEVICES", value))
+    assert {"op": "remove", "path": "/spec/containers/0/env/0"} in admitted(new).patch
+    assert environments(new) == [{}]
+
+
+def test_the_filter_refuses_a_helper_that_asks_for_all_cards_in_a_pod_that_skipped_the_webhook():
+    new = pod(gpu(1, 3000), setting({}, "NVIDIA_VISIBLE_DEVICES", "all"))
+    with pytest.raises(Forbidden, match="app1 sets NVIDIA_VISIBLE_DEVICES"):
+        protect_others(new, STRICT.demand(new), STRICT, Rules())
+
+
+def test_a_slice_with_env_from_has_the_limiters_paths_pinned_and_may_not_choose_others():
+    env_from = {"envFrom": [{"configMapRef": {"name": "settings"}}]}
+    new = pod(with_fields(gpu(1, 3000), **env_from), with_fields(gpu(1), **env_from), gpu(1, 3000))
+    admitted(new, limiter_folder="/opt/vgpu")
+    pinned = {"CUDA_DEVICE_MEMORY_SHARED_CACHE": "/opt/vgpu/pinned.cache", "CUDA_REDIRECT": "/opt/vgpu/libvgpu.so"}
+    assert environments(new) == [pinned, {}, {}]
+    assert admitted(new, limiter_folder="/opt/vgpu").patch == []
+
+    own = with_fields(gpu(1, 3000), env=[{"name": "CUDA_DEVICE_MEMORY_SHARED_CACHE", "value": "/tmp/x"}], **env_from)
+    with pytest.raises(Forbidden, match="sets CUDA_DEVICE_MEMORY_SHARED_CACHE"):
+        admitted(pod(own))
 
 
 def test_the_default_schedulers_pods_are_left_to_it_when_the_operator_says_so():

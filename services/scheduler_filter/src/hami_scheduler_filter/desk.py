@@ -56,7 +56,7 @@ class Desk:
         """Raises ErrInvalidDeviceRequest or Forbidden."""
         demand = self._mirror.vendors.demand(pod, self._policy)
         if demand.requests:
-            protect_others(pod, demand, self._rules)
+            protect_others(pod, demand, self._mirror.vendors, self._rules)
         return demand
 
     def filter(self, pod: Pod, nodes: Sequence[str]) -> Verdict:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from hami_sdk.core.admission import Forbidden, admit
+from hami_sdk.core.admission import Forbidden, admit, hide_cards
 from hami_sdk.core.errors import HamiError
 from hami_sdk.core.limits import check_containers
 from hami_sdk.core.objects import Model, Pod
@@ -69,16 +69,17 @@ class Reviewer:
         if self._rules.is_ours(pod):
             check_containers(pod)  # with or without devices, since each container may be changed
         pod.metadata.namespace = question.namespace or pod.metadata.namespace
+        if keys.WEBHOOK_OPT_OUT in pod.metadata.labels.items():
+            # A pod may opt out of our changes to its request, but not out of hiding cards that it did not ask for.
+            hide_cards(edit, self._vendors, self._rules)
+            return _allowed(edit, [])
         _, warnings, demand = admit(edit, self._vendors, self._rules)
         if demand is not None:
             with tracing.span("admit", pod=pod.key or pod.metadata.generate_name):
                 warnings += await self._quota_warnings(pod)
                 if context := tracing.traceparent():
                     edit.annotate(keys.TRACE_CONTEXT, context)
-        response: dict[str, Any] = {"allowed": True, "warnings": warnings}
-        if edit.patch:
-            response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(edit.patch)}  # bytes go out as base64
-        return response
+        return _allowed(edit, warnings)
 
     async def _quota_warnings(self, pod: Pod) -> list[str]:
         """Only an early no, as a courtesy: the filter enforces quota, so pods are admitted while it is away."""
@@ -90,3 +91,10 @@ class Reviewer:
         if reply.excess:
             raise Forbidden(f"exceeding resource quota: {reply.excess}")
         return []
+
+
+def _allowed(edit: PodEdit, warnings: list[str]) -> dict[str, Any]:
+    response: dict[str, Any] = {"allowed": True, "warnings": warnings}
+    if edit.patch:
+        response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(edit.patch)}  # Bytes go out as base64.
+    return response

@@ -85,6 +85,8 @@ metadata:
 enable-ascend: {{ .Values.devices.ascend.enabled }}
 enable-iluvatar: {{ .Values.devices.iluvatar.enabled }}
 force-overwrite-default-scheduler: {{ .Values.scheduler.forceOverwriteDefaultScheduler }}
+lib-path: {{ include "hami.libPath" . | quote }}
+other-plugin-resources: {{ join "," .Values.otherPluginResources | quote }}
 privileged-helper-namespaces: {{ join "," .Values.privilegedHelperNamespaces | quote }}
 scheduler-name: {{ quote .Values.schedulerName }}
 take-over-schedulers: {{ join "," .Values.scheduler.takeOverSchedulers | quote }}

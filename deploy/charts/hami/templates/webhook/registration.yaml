@@ -1,19 +1,20 @@
 {{- /*
 Two webhooks, one server. The first gets our scheduler's device pods, and fails closed. The second gets the pods that
-ask for no device, to hide the cards from them, and fails open, so that they never depend on us.
+ask for no device or opt out of the first, to hide the cards from them, and fails open, so that they never depend on us.
 */}}
 {{- $values := .Values.scheduler.admissionWebhook }}
 {{- if and $values.enabled (include "hami.runs" (list . "webhook")) }}
 
 {{- $resources := (include "hami.resources" . | fromJson).all | toJson }}
 {{- $asks := printf `(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name, name in %s && string(amounts[name]) != "0")))` $resources }}
+{{- $optsOut := `object.metadata.?labels[?"hami.io/webhook"].orValue("") == "ignore"` }}
 {{- $schedulers := prepend .Values.scheduler.takeOverSchedulers .Values.schedulerName }}
 {{- if .Values.scheduler.forceOverwriteDefaultScheduler }}{{ $schedulers = append $schedulers "default-scheduler" }}{{ end }}
 {{- $whitelist := $values.whitelistNamespaces | default list }}
 {{- $webhooks := list
   (dict "name" "vgpu.hami.io" "failurePolicy" $values.failurePolicy "timeout" 10 "when" $asks
     "exempt" (include "hami.ownNamespaces" . | fromJsonArray) "podsMayOptOut" true)
-  (dict "name" "no-device.hami.io" "failurePolicy" "Ignore" "timeout" 2 "when" (printf "!(%s)" $asks)
+  (dict "name" "no-device.hami.io" "failurePolicy" "Ignore" "timeout" 2 "when" (printf "%s || !(%s)" $optsOut $asks)
     "exempt" (include "hami.trustedNamespaces" . | fromJsonArray)) }}
 
 {{- $notOptedOut := dict "key" "hami.io/webhook" "operator" "NotIn" "values" (list "ignore") }}

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 from hami_sdk.core.demand import Demand
 from hami_sdk.core.errors import HamiError
-from hami_sdk.core.objects import Container, Pod
+from hami_sdk.core.objects import Container, EnvVar, Pod
 from hami_sdk.core.pod_edit import PodEdit
 from hami_sdk.core.policy import DefaultPolicy
+from hami_sdk.core.quantity import parse_quantity
 from hami_sdk.core.rules import Rules
 from hami_sdk.core.slips import slips
+from hami_sdk.core.vendors.base import Vendor
 from hami_sdk.core.vendors.registry import Vendors
 
 _SEES_NOTHING = ("", "none", "void")
@@ -45,10 +47,10 @@ def make_admissible(edit: PodEdit, vendors: Vendors, rules: Rules, policy: Defau
                 vendor.mutate(edit, container)
     demand = vendors.demand(pod, policy)
     if pod.metadata.namespace not in rules.trusted_namespaces:
-        for container in pod.containers:
-            _hide_cards(edit, container, vendors)
+        _protect_device_variables(edit, demand, rules)
+    hide_cards(edit, vendors, rules)
     if demand.requests:
-        protect_others(pod, demand, rules)
+        protect_others(pod, demand, vendors, rules)
         if rules.scheduler_name:
             edit.set_scheduler(rules.scheduler_name)
             if pod.spec.node_name:
@@ -56,7 +58,7 @@ def make_admissible(edit: PodEdit, vendors: Vendors, rules: Rules, policy: Defau
     return demand if demand.requests else None
 
 
-def protect_others(pod: Pod, demand: Demand, rules: Rules) -> None:
+def protect_others(pod: Pod, demand: Demand, vendors: Vendors, rules: Rules) -> None:
     """Refuses a device pod that could reach beyond its share. A pod can skip the webhook, so the filter asks too."""
     for position, each in enumerate(pod.containers):
         if each.privileged:
@@ -66,34 +68,70 @@ def protect_others(pod: Pod, demand: Demand, rules: Rules) -> None:
             if pod.metadata.namespace not in rules.privileged_helper_namespaces:
                 raise Forbidden(f"{why}; the operator can add the namespace to --privileged-helper-namespaces")
     if pod.metadata.namespace not in rules.trusted_namespaces:
-        for container, variable in _escapes(pod, demand):
+        for container, variable in _escapes(pod, demand, vendors, rules):
             raise Forbidden(
                 f"container {container} sets {variable}, which would let it reach beyond its share: remove the "
                 "variable, or have the operator add the namespace to --trusted-namespaces"
             )
 
 
-def _escapes(pod: Pod, demand: Demand) -> Iterator[tuple[str, str]]:
+def _escapes(pod: Pod, demand: Demand, vendors: Vendors, rules: Rules) -> Iterator[tuple[str, str]]:
+    """Yields the name of each container and variable that would lift a limit or reveal a card."""
     containers = pod.containers
     for request in demand.requests:
         vendor = request.vendor
+        pinned = [EnvVar(name, value) for name, value in vendor.pinned_variables(rules.limiter_folder).items()]
         for variable in containers[request.position].env:
             if variable.name == vendor.visibility_variable:
-                escapes = variable.value not in _SEES_NOTHING or variable.value_from is not None
-            else:  # with whole cards there is nobody to protect
-                escapes = not request.amounts.whole_cards and vendor.lifts_limits(variable)
+                escapes = _reveals_cards(variable)
+            else:  # With whole cards there is nobody to protect.
+                escapes = not request.amounts.whole_cards and variable not in pinned and vendor.lifts_limits(variable)
             if escapes:
                 yield request.container, variable.name
+    for container in containers:
+        final = {variable.name: variable for variable in container.env}  # Of several with one name, the last counts.
+        for name, vendor in vendors.hidden.items():
+            if name in final and _reveals_cards(final[name]) and _must_hide(container, vendor, vendors, rules):
+                yield container.name, name
 
 
-def _hide_cards(edit: PodEdit, container: Container, vendors: Vendors) -> None:
-    """CUDA images ask their runtime for all cards, so a container that asked us for none must be told otherwise."""
-    if not vendors.hidden or container.privileged or container.resources.claims:
+def _reveals_cards(variable: EnvVar) -> bool:
+    return variable.value not in _SEES_NOTHING or variable.value_from is not None
+
+
+def _protect_device_variables(edit: PodEdit, demand: Demand, rules: Rules) -> None:
+    """Keeps `env` and `envFrom`, which outrank the device plugin's variables, from replacing them."""
+    for request in demand.requests:
+        container, vendor = edit.pod.containers[request.position], request.vendor
+        for variable in container.env:
+            if variable.name == vendor.visibility_variable and not _reveals_cards(variable):
+                edit.remove_env(container, variable)  # The container would start without the cards that it asked for.
+        if container.env_from and not request.amounts.whole_cards:
+            already_set = {variable.name for variable in container.env}
+            for name, value in vendor.pinned_variables(rules.limiter_folder).items():
+                if name not in already_set:
+                    edit.set_env(container, name, value)
+
+
+def hide_cards(edit: PodEdit, vendors: Vendors, rules: Rules) -> None:
+    """CUDA images ask their runtime for all cards, so a container that asked for none must be told otherwise."""
+    if edit.pod.metadata.namespace in rules.trusted_namespaces:
         return
-    annotations = edit.pod.metadata.annotations
-    served = {v.visibility_variable for v in vendors.named_by(container) if v.read_request(container, annotations)}
-    # Such as a static MIG instance: that plugin's own value must stand.
-    other_domains = {name.partition("/")[0] for name in container.resource_names if name not in vendors.by_resource}
-    for variable, (value, domain) in vendors.hidden.items():
-        if variable not in served and domain not in other_domains:
-            edit.set_env(container, variable, value)
+    for container in edit.pod.containers:
+        for name, vendor in vendors.hidden.items():
+            if _must_hide(container, vendor, vendors, rules):
+                edit.set_env(container, name, vendor.hide_with or "")
+
+
+def _must_hide(container: Container, vendor: Vendor, vendors: Vendors, rules: Rules) -> bool:
+    """True unless our plugin, another device plugin or a DRA driver gives the container that vendor's cards."""
+    if container.privileged or container.resources.claims:
+        return False
+    for resource in container.resource_names:
+        if owner := vendors.by_resource.get(resource):
+            is_card = resource == owner.count.name and owner.visibility_variable == vendor.visibility_variable
+        else:
+            is_card = resource in rules.other_plugin_resources or vendor.may_be_its_card(resource)
+        if is_card and parse_quantity(container.amount(resource) or 0) > 0:
+            return False
+    return True

@@ -54,6 +54,11 @@ class PodEdit:
             container.env = (*container.env[:last], wanted, *container.env[last + 1 :])
             self.patch.append({"op": "replace", "path": f"{path}/{last}", "value": msgspec.to_builtins(wanted)})
 
+    def remove_env(self, container: Container, variable: EnvVar) -> None:
+        index = container.env.index(variable)
+        self.patch.append({"op": "remove", "path": f"{self._path(container)}/env/{index}"})
+        container.env = (*container.env[:index], *container.env[index + 1 :])
+
     def add_volume(self, volume: dict[str, Any]) -> None:
         self.pod.spec.volumes = self._appended_once("/spec/volumes", self.pod.spec.volumes, volume)
 

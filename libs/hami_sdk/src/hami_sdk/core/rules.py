@@ -12,6 +12,8 @@ class Rules(NamedTuple):
     trusted_namespaces: Collection[str] = ()  # whose pods may set any variable, and see cards they did not ask for
     take_over_schedulers: Collection[str] = ()  # whose device pods become ours
     privileged_helper_namespaces: Collection[str] = ()  # where a container that asks for no device may be privileged
+    other_plugin_resources: Collection[str] = ()  # Other device plugins serve these, so they hide no card.
+    limiter_folder: str = "/usr/local/vgpu"  # The device plugin mounts each container's own folder here.
 
     def is_ours(self, pod: Pod) -> bool:
         name = pod.spec.scheduler_name

@@ -103,11 +103,22 @@ class AdmissionSettings(Settings):
     """Other schedulers, comma separated, whose device pods are handed to ours at admission."""
     privileged_helper_namespaces: Words = []
     """Namespaces, comma separated, where a device pod may have privileged containers that ask for no device."""
+    other_plugin_resources: Words = []
+    """More resources, comma separated, through which other device plugins hand out cards. Those are not hidden."""
+    lib_path: str = Rules().limiter_folder
+    """The NVIDIA plugin's --lib-path. The limiter's paths are pinned below it for a slice that has `envFrom`."""
 
     @property
     def rules(self) -> Rules:
-        lists = (self.trusted_namespaces, self.take_over_schedulers, self.privileged_helper_namespaces)
-        return Rules(self.scheduler_name, self.force_overwrite_default_scheduler, *map(frozenset, lists))
+        return Rules(
+            scheduler_name=self.scheduler_name,
+            take_over_default_scheduler=self.force_overwrite_default_scheduler,
+            trusted_namespaces=frozenset(self.trusted_namespaces),
+            take_over_schedulers=frozenset(self.take_over_schedulers),
+            privileged_helper_namespaces=frozenset(self.privileged_helper_namespaces),
+            other_plugin_resources=frozenset(self.other_plugin_resources),
+            limiter_folder=self.lib_path,
+        )
 
 
 S = TypeVar("S", bound=BaseSettings)

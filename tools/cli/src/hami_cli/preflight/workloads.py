@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from hami_cli.manifests import Json, Manifest, ManifestError, Workload, workloads
 from hami_cli.preflight.findings import Effect, Finding
 from hami_cli.preflight.release import Release
-from hami_sdk.core.admission import Forbidden, admit, protect_others
+from hami_sdk.core.admission import Forbidden, admit, hide_cards, protect_others
 from hami_sdk.core.errors import ErrInvalidDeviceRequest
 from hami_sdk.core.objects import Pod
 from hami_sdk.core.pod_edit import PodEdit
 from hami_sdk.core.pod_group import gang_of
+from hami_sdk.core.wire.keys import WEBHOOK_OPT_OUT
 
-_OPT_OUT = ("hami.io/webhook", "ignore")
 _USES_CARDS = re.compile("cuda|nvidia|nvcr|dcgm|gpu|ascend", re.IGNORECASE)  # of an image or a runtime class
 _REMEDIES = {  # by what the refusal says
     "--trusted-namespaces": "Remove the variable, or add {} to trustedNamespaces.",
@@ -25,7 +25,7 @@ _REMEDIES = {  # by what the refusal says
 def check_workloads(objects: Sequence[Manifest], release: Release) -> Iterator[Finding]:
     exempt = set(release.value("scheduler.admissionWebhook.whitelistNamespaces") or ())
     for _, each in objects:
-        if each["kind"] == "Namespace" and _OPT_OUT in (each["metadata"].get("labels") or {}).items():
+        if each["kind"] == "Namespace" and WEBHOOK_OPT_OUT in (each["metadata"].get("labels") or {}).items():
             exempt.add(each["metadata"]["name"])
     for subject, workload in _distinct(objects):
         try:
@@ -61,7 +61,7 @@ def _check(pod: Pod, workload: Workload, release: Release, exempt: bool) -> Iter
             remedy = f"If {other} hands out no devices itself, add it to scheduler.takeOverSchedulers."
             yield Effect.CHANGED, f"It asks {other} for devices, and our plugins serve only granted shares.", remedy
         return
-    opted_out = exempt or (names_devices and _OPT_OUT in pod.metadata.labels.items())
+    opted_out = exempt or WEBHOOK_OPT_OUT in pod.metadata.labels.items()
     if namespace == release.namespace != "default" and not opted_out:
         opted_out = True
         if names_devices and pod.spec.scheduler_name != rules.scheduler_name:
@@ -69,11 +69,14 @@ def _check(pod: Pod, workload: Workload, release: Release, exempt: bool) -> Iter
             yield Effect.REFUSED, problem, f"Move it, or set its schedulerName to {rules.scheduler_name}."
     before = [{variable.name: variable.value for variable in container.env} for container in pod.containers]
     try:
+        asks = False
         if opted_out:
+            if not exempt:  # A namespace can opt out of hiding the cards, but a pod cannot.
+                hide_cards(PodEdit(pod), vendors, rules)
             if pod.spec.scheduler_name == rules.scheduler_name and (demand := vendors.demand(pod)).requests:
-                protect_others(pod, demand, rules)
-            return
-        asks = admit(PodEdit(pod), vendors, rules).demand is not None
+                protect_others(pod, demand, vendors, rules)
+        else:
+            asks = admit(PodEdit(pod), vendors, rules).demand is not None
     except (ErrInvalidDeviceRequest, Forbidden) as error:
         remedy = next(remedy for cause, remedy in _REMEDIES.items() if cause in str(error))
         problem = re.split("; the operator|: remove the variable", str(error))[0]
@@ -94,9 +97,9 @@ def _hidden_cards(
     for container, was in zip(written, before, strict=True):
         name = container.get("name", "")
         suspect = _USES_CARDS.search(f"{container.get('image')} {spec.get('runtimeClassName')}")
-        for variable, (hidden, _) in release.vendors.hidden.items():
-            saw = was[variable] not in (hidden, "", "void") if variable in was else suspect
-            if saw and now[name].get(variable) == hidden:
+        for variable, vendor in release.vendors.hidden.items():
+            saw = was[variable] not in ("", "none", "void") if variable in was else suspect
+            if saw and now[name].get(variable) == vendor.hide_with:
                 remedy = f"If it needs cards, request them, or add {pod.metadata.namespace} to trustedNamespaces."
                 yield Effect.CHANGED, f"Container {name} asks for no card, and will no longer see any.", remedy
 

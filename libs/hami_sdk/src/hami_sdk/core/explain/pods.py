@@ -61,7 +61,7 @@ def explain(pod: Pod, world: World, offered: Sequence[str]) -> Steps[Explanation
     try:
         demand = world.vendors.demand(pod, world.policy)
         if demand.requests and not pod.spec.node_name:
-            protect_others(pod, demand, world.rules)
+            protect_others(pod, demand, world.vendors, world.rules)
     except (ErrInvalidDeviceRequest, Forbidden) as error:
         found = _invalid(found, error)
         if pod.spec.node_name and charge_of(pod, world.vendors):  # valid for whichever scheduler placed it

@@ -100,6 +100,7 @@ class Vendor:
     visibility_variable = ""  # tells the container runtime which cards to expose
     limit_variables: tuple[str, ...] = ()  # prefixes of those that tell the limiter what a slice may use
     hide_with: str | None = None  # the value of `visibility_variable` for containers that asked for no card
+    resource_keywords: tuple[str, ...] = ()  # Another plugin's resource with one of these in its name is its card too.
 
     def __repr__(self) -> str:
         return self.word
@@ -139,6 +140,17 @@ class Vendor:
     def lifts_limits(self, variable: EnvVar) -> bool:
         """Whether a container with a slice would escape it by setting that."""
         return variable.name.startswith(self.limit_variables)
+
+    def pinned_variables(self, limiter_folder: str) -> Mapping[str, str]:
+        """The variables that admission sets in a slice's `env`, because `envFrom` outranks the device plugin's."""
+        return {}
+
+    def may_be_its_card(self, resource: str) -> bool:
+        """True if a resource that we do not manage looks like one of this vendor's cards, such as a MIG instance."""
+        domain, is_extended, _ = resource.partition("/")
+        if not is_extended:
+            return False
+        return domain == self.count.name.partition("/")[0] or any(w in resource.lower() for w in self.resource_keywords)
 
     # Inventory
 

@@ -70,11 +70,8 @@ class Vendors:
         self.grant_keys = frozenset([*_COMMON_GRANT_KEYS, *own_keys])  # what only a scheduler may write on a pod
         selectors = (key for v in vendors for pair in (*v.id_selectors, *v.model_selectors) for key in pair)
         self.option_keys = frozenset([*selectors, *(key for vendor in vendors for key in vendor.more_options)])
-        self.hidden = {  # for each variable that hides cards: its value, and the domain of the vendor's resources
-            vendor.visibility_variable: (vendor.hide_with, vendor.count.name.partition("/")[0])
-            for vendor in vendors
-            if vendor.hide_with is not None
-        }
+        # For each variable that hides cards, one of the vendors that use it.
+        self.hidden = {vendor.visibility_variable: vendor for vendor in vendors if vendor.hide_with is not None}
 
     def __iter__(self) -> Iterator[Vendor]:
         return iter(self.by_word.values())

@@ -20,6 +20,8 @@ CORDON = "hami.io/device-cordon"
 NODE_LOCK = "hami.io/mutex.lock"
 CAMBRICON_LOCK = "cambricon.com/dsmlu.lock"  # a bare time, with no owner
 
+WEBHOOK_OPT_OUT = ("hami.io/webhook", "ignore")  # a label of pods and namespaces, with its value
+
 
 def comma_list(text: str) -> list[str]:
     return [item for piece in text.split(",") if (item := piece.strip())]

@@ -10,13 +10,13 @@ from hami_sdk.core.request import Amounts, Resource
 from hami_sdk.core.vendors.base import Grant, Origin, Vendor, grant_keys, uuid_keys
 from hami_sdk.core.vendors.nvidia import fit, mig
 from hami_sdk.core.vendors.nvidia.links import LINK_SCORES
+from hami_sdk.core.wire import limiter
 from hami_sdk.core.wire.inventory import CardRecord
 from hami_sdk.core.wire.keys import is_true
 from hami_sdk.core.wire.mig import MIG_ALLOCATIONS
 from hami_sdk.core.wire.slots import Share
 
 SERVER_LABEL = "hami.io/lupine-server"  # on a node that exports its cards; the value is its port
-_CORE_POLICY = "GPU_CORE_UTILIZATION_POLICY"
 
 
 class Nvidia(Vendor):
@@ -32,7 +32,8 @@ class Nvidia(Vendor):
     ask_type = fit.NvidiaAsk
     state = staticmethod(fit.state_of)
     visibility_variable = "NVIDIA_VISIBLE_DEVICES"
-    limit_variables = ("CUDA_DEVICE_MEMORY_", "CUDA_DEVICE_SM_LIMIT", "CUDA_REDIRECT")
+    limit_variables = ("CUDA_DEVICE_MEMORY_", "CUDA_DEVICE_SM_LIMIT", limiter.LIBRARY_VARIABLE)
+    resource_keywords = ("gpu", "cuda")  # as in aliyun.com/gpu-mem and tencent.com/vcuda-core
 
     def __init__(self, config: NvidiaSection) -> None:
         self.config = config
@@ -43,7 +44,8 @@ class Nvidia(Vendor):
         self.priority = Resource(config.resource_priority_name, sizes_share=False)
         self.more_resources = (self.percent, self.priority)
         self.default_cores = config.default_cores
-        self.hide_with = "none" if config.overwrite_env else None
+        # It is not `none`: GPU Operator's runtime refuses that, and toolkit 1.18.0 and 1.18.1 read it as every card.
+        self.hide_with = "void" if config.overwrite_env else None
 
     def amounts(self, container: Container, count: int, annotations: Mapping[str, str]) -> Amounts:
         plain, percent = super().amounts(container, count, annotations), self.percent.read(container)
@@ -54,7 +56,7 @@ class Nvidia(Vendor):
     def mutate(self, edit: PodEdit, container: Container) -> None:
         memory, percent, cores = (resource.read(container) for resource in (self.memory, self.percent, self.cores))
         if (priority := self.priority.read(container)) is not None:
-            edit.set_env(container, "CUDA_TASK_PRIORITY", str(priority))
+            edit.set_env(container, limiter.PRIORITY_VARIABLE, str(priority))
         if self.count.read(container) is None:
             if not self.config.default_gpu_num or memory is percent is cores is None:
                 return
@@ -62,16 +64,22 @@ class Nvidia(Vendor):
         if cores is None and self.cores.name and (percent == 100 or memory is percent is None):
             edit.set_resource(container, self.cores.name, 100)
         if self.config.gpu_core_policy not in ("", "default"):
-            edit.set_env(container, _CORE_POLICY, self.config.gpu_core_policy)
+            edit.set_env(container, limiter.CORE_POLICY_VARIABLE, self.config.gpu_core_policy)
         edit.default_runtime_class(self.config.runtime_class_name)
 
     def lifts_limits(self, variable: EnvVar) -> bool:
         if variable.name == "CUDA_DISABLE_CONTROL":
             return is_true(variable.value) or variable.value_from is not None
-        if variable.name == _CORE_POLICY:
+        if variable.name == limiter.CORE_POLICY_VARIABLE:
             harmless = ("force", self.config.gpu_core_policy or "default")
             return variable.value.lower() not in harmless and self.config.gpu_core_policy != "disable"
         return super().lifts_limits(variable)
+
+    def pinned_variables(self, limiter_folder: str) -> Mapping[str, str]:
+        return {
+            limiter.REGION_VARIABLE: f"{limiter_folder}/{limiter.PINNED_REGION}",
+            limiter.LIBRARY_VARIABLE: f"{limiter_folder}/{limiter.LIBRARY}",
+        }
 
     def is_serving(self, node: Node) -> bool:
         if SERVER_LABEL in node.metadata.labels:  # its plugin serves no kubelet
