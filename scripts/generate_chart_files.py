@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 import yaml
 
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
-from hami_sdk.core.config.sections import RemoteSection
-from hami_sdk.core.policy import CARD_POLICIES, NODE_POLICIES
+from hami_sdk.config.defaults import DEFAULT_CONFIG
+from hami_sdk.config.sections import RemoteSection
+from hami_sdk.model.policy import CARD_POLICIES, NODE_POLICIES
 
 CHARTS = Path(__file__).absolute().parents[1] / "deploy/charts"
 CHART = CHARTS / "hami"

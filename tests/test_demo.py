@@ -15,8 +15,8 @@ from hami_lab.binaries import fetch_binaries
 from hami_lab.machine.machine import why_no_machine
 from hami_lab.process import run
 from hami_lab.workspace import Workspace
-from hami_sdk.core.wire.inventory import CardRecord
-from hami_sdk.core.wire.slots import Share
+from hami_sdk.wire.inventory import CardRecord
+from hami_sdk.wire.slots import Share
 
 DEMO = [sys.executable, "-c", f"from {main.__name__} import main; main()", "demo"]
 ALL_WELL = "All 12 pods got what they should"

@@ -13,13 +13,13 @@ from time import thread_time
 
 import msgspec
 
-from hami_sdk.core.engine.placement import Placer
-from hami_sdk.core.gangs import Applicant
-from hami_sdk.core.least_waste.census import Census
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.preemption.occupants import Occupant, Occupants
-from hami_sdk.core.preemption.planner import Planner
-from hami_sdk.core.preferences import Preferences
+from hami_sdk.engine.least_waste.census import Census
+from hami_sdk.engine.placement import Placer
+from hami_sdk.engine.preferences import Preferences
+from hami_sdk.model.objects import Pod
+from hami_sdk.scheduling.gangs import Applicant
+from hami_sdk.scheduling.preemption.occupants import Occupant, Occupants
+from hami_sdk.scheduling.preemption.planner import Planner
 from tests.benchmarks import cases
 from tests.support.books import Books
 from tests.support.builders import as_node, gpu, pod, quota

@@ -9,9 +9,9 @@ import msgspec
 
 from hami_lab.cluster import open_cluster
 from hami_sdk.proto.scheduler_pb2 import CheckQuotaRequest
-from hami_sdk.runtime import rpc
-from hami_sdk.runtime.scheduler_client import SchedulerClient
-from hami_sdk.runtime.tls import MutualTls
+from hami_sdk.service import rpc
+from hami_sdk.service.scheduler_client import SchedulerClient
+from hami_sdk.service.tls import MutualTls
 from tests.benchmarks import cases
 from tests.benchmarks.fleet import create_fleet, storable
 from tests.benchmarks.latency import milliseconds, report, review_of

@@ -11,9 +11,9 @@ from time import perf_counter
 
 from hami_lab import manifests
 from hami_lab.nodes import INVENTORY
-from hami_sdk.core.objects import Pod
 from hami_sdk.kube.api import ApiError, path_of
 from hami_sdk.kube.watch import Watch
+from hami_sdk.model.objects import Pod
 from tests.deploy.release import NAMESPACE, open_release
 
 CARD = {

@@ -9,8 +9,8 @@ import random
 
 import msgspec
 
-from hami_scheduler_filter.garbage import SECONDS_BETWEEN_COLLECTIONS, collect
-from hami_sdk.core.objects import Node, Pod
+from hami_scheduler_filter.gc_tuning import SECONDS_BETWEEN_COLLECTIONS, collect
+from hami_sdk.model.objects import Node, Pod
 from tests.benchmarks import cases
 from tests.benchmarks.fleet import running_pod
 from tests.faults.world import World
@@ -27,19 +27,19 @@ def _as_watched(manifest, shape):
 
 async def _measure(options):
     replica, rng = World().start_filter().replica, random.Random(options.seed)
-    names, mirror = [f"n{i:05}" for i in range(options.nodes)], replica.mirror
-    await mirror.filled.wait()
+    names, cache = [f"n{i:05}" for i in range(options.nodes)], replica.cache
+    await cache.filled.wait()
     gc.freeze()
 
     def add_node(name):
-        mirror.nodes._see(_as_watched(cases.h100s(name), Node))
+        cache.nodes._see(_as_watched(cases.h100s(name), Node))
 
     def add_pod(number):
-        mirror.pods._see(_as_watched(running_pod(names[number % len(names)], rng, number // len(names) % 8), Pod))
+        cache.pods._see(_as_watched(running_pod(names[number % len(names)], rng, number // len(names) % 8), Pod))
 
     def turn_away(_):
         manifest = pod_json(gpu(8, rng.randrange(81000, 81900)))
-        mirror.pods._see(_as_watched(manifest, Pod))
+        cache.pods._see(_as_watched(manifest, Pod))
         replica.extender.filter(_as_watched(manifest, Pod), names)
 
     for what, change, items in (

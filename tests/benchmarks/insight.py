@@ -22,7 +22,7 @@ from hami_lab.cluster import open_cluster
 from hami_lab.manifests import container, nvidia
 from hami_lab.process import run
 from hami_lab.services import start_service
-from hami_sdk.runtime.insight_client import EXPLAIN
+from hami_sdk.service.insight_client import EXPLAIN
 from tests.insight.browser import CHROMIUM, open_page
 from tests.support.builders import nvidia_json, pod_json
 

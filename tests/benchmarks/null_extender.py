@@ -6,9 +6,9 @@ import msgspec
 
 from hami_sdk.kube.api import path_of
 from hami_sdk.kube.client import Client
-from hami_sdk.runtime.http import json_reply
-from hami_sdk.runtime.service import run
-from hami_sdk.runtime.settings import Settings
+from hami_sdk.service.http import json_reply
+from hami_sdk.service.lifecycle import run
+from hami_sdk.service.settings import Settings
 
 
 async def assemble(service):

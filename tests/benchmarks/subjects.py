@@ -11,7 +11,7 @@ import msgspec
 import yaml
 
 from hami_lab.services import Service, start_service
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
+from hami_sdk.config.defaults import DEFAULT_CONFIG
 from tests.support.backends import CONFIG
 
 

@@ -8,10 +8,10 @@ from time import monotonic
 from hami_lab.cluster import open_cluster
 from hami_lab.manifests import nvidia, pod
 from hami_lab.scheduling import SCHEDULER_NAME, extenders
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.wire import keys
 from hami_sdk.kube.api import path_of
 from hami_sdk.kube.watch import Watch
+from hami_sdk.model.objects import Pod
+from hami_sdk.wire import keys
 from tests.benchmarks.latency import first_placement
 from tests.benchmarks.subjects import in_parallel, running
 from tests.support.builders import nvidia_json

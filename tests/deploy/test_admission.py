@@ -11,10 +11,10 @@ from hami_lab import manifests
 from hami_lab.errors import LabError
 from hami_lab.manifests import container, nvidia
 from hami_lab.services import start_service
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
-from hami_sdk.core.vendors.registry import Vendors
+from hami_sdk.config.defaults import DEFAULT_CONFIG
 from hami_sdk.kube.api import ApiError, path_of
 from hami_sdk.kube.client import Client
+from hami_sdk.vendors.registry import Vendors
 from tests.deploy.charts import CHARTS, EVERY_PLUGIN, container_of
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -12,10 +12,10 @@ import yaml
 from hami_lab.errors import LabError
 from hami_lab.process import run
 from hami_sdk import VERSION
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
-from hami_sdk.core.config.reader import parse_device_config
-from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.runtime.settings import parse_settings
+from hami_sdk.config.defaults import DEFAULT_CONFIG
+from hami_sdk.config.reader import parse_device_config
+from hami_sdk.service.settings import parse_settings
+from hami_sdk.vendors.registry import Vendors
 from tests.deploy.charts import CHARTS, EVERY_PLUGIN, container_of, nested, render, template
 
 FILES = Path(CHARTS, "hami/files")

@@ -18,8 +18,8 @@ from hami_lab.process import run
 from hami_lab.services import start_service
 from hami_sdk.proto import scheduler_pb2 as pb
 from hami_sdk.proto.scheduler_pb2_grpc import SchedulerStub
-from hami_sdk.runtime import rpc
-from hami_sdk.runtime.tls import MutualTls
+from hami_sdk.service import rpc
+from hami_sdk.service.tls import MutualTls
 from tests.support.certificates import issue_all
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

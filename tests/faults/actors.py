@@ -9,18 +9,18 @@ from prometheus_client import CollectorRegistry
 
 from hami_binder.binder import Binder
 from hami_binder.locks import NodeLocks
-from hami_scheduler_filter.extender import Arguments, Result
+from hami_scheduler_filter.api.extender import Arguments, Result
 from hami_scheduler_filter.replica import Replica
 from hami_scheduler_filter.settings import FilterSettings
-from hami_sdk.core.config.sections import DeviceConfig, NvidiaSection
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.vendors.registry import Vendors
+from hami_sdk.config.sections import DeviceConfig, NvidiaSection
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.outbox import Outbox
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Pod
 from hami_sdk.proto.scheduler_pb2 import FilterReply
-from hami_sdk.runtime.measures import CallTimes
-from hami_sdk.runtime.scheduler_client import Refused, Unanswered
+from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.scheduler_client import Refused, Unanswered
+from hami_sdk.vendors.registry import Vendors
 from tests.support.virtual_time import Process, news_after, outside, settle
 
 VENDORS = Vendors(DeviceConfig(nvidia=NvidiaSection()))
@@ -59,7 +59,7 @@ class FilterActor(Actor):
 
     @property
     def ready(self):
-        return self.alive and not self.stopping and self.replica.mirror.filled.is_set()
+        return self.alive and not self.stopping and self.replica.cache.filled.is_set()
 
     async def stop_gracefully(self):
         self.stopping = True
@@ -154,5 +154,5 @@ class Peer:
     def __init__(self, world, address):
         self.address, self.scheduler = address, FilterClient(world, address)
 
-    async def hang_up(self):
+    async def close(self):
         pass

@@ -3,7 +3,7 @@ and no retry of an unschedulable pod until something that it watches changes."""
 
 import asyncio
 
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 from tests.faults.world import key_of
 from tests.support.virtual_time import Process, outside
 

@@ -6,7 +6,7 @@ One loop takes snapshots of the node's pods in order, removals before additions,
 import asyncio
 from collections import deque
 
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.checkpoint import Entry
 from hami_sdk.proto.pod_resources_pb2 import PodResources
 from tests.support.virtual_time import Process, outside

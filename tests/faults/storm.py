@@ -176,7 +176,7 @@ class Storm(World):
 
     def upset_leader(self):
         for actor in self.filters:
-            if self.faulty and actor.running and actor.replica.leadership.in_office:
+            if self.faulty and actor.running and actor.replica.leadership.is_leader:
                 self._upset_actor(actor)
                 if self.rng.random() < 0.5:  # about when a successor begins
                     lease = self.plan.flags["leader_elect_lease_duration"]

@@ -7,8 +7,8 @@ from hami_node_agent.desk import Desk
 from hami_node_agent.locks import Locks
 from hami_node_agent.node_state import NodeState
 from hami_node_agent.publisher import Publisher
-from hami_sdk.core.wire.inventory import CardRecord, decode_json_inventory, encode_json
 from hami_sdk.proto.node_agent_pb2 import Inventory, Report
+from hami_sdk.wire.inventory import CardRecord, decode_json_inventory, encode_json
 from tests.faults.actors import VENDORS, Actor
 from tests.faults.world import World
 from tests.support.builders import gpu, node_json

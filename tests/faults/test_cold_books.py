@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 from tests.faults.actors import FilterActor, FilterClient
 from tests.faults.world import World
 from tests.support.builders import gpu

@@ -50,7 +50,7 @@ async def test_a_pod_is_not_bound_to_another_node_than_the_filter_chose():
 async def test_a_pod_whose_patches_and_bindings_keep_failing_is_booked_once_all_along():
     world, first, _ = one_card(locked=True)
     world.set_quota("default", 6000)
-    links, ledger = [world.filters[0].link, world.binders[0].link], world.filters[0].replica.mirror.ledger
+    links, ledger = [world.filters[0].link, world.binders[0].link], world.filters[0].replica.cache.ledger
 
     def booked():
         (card,), (quota_use,) = ledger.nodes["n1"].cards["NVIDIA"], ledger.quotas.used["default"].values()
@@ -110,7 +110,7 @@ async def test_of_two_gangs_that_each_need_all_of_one_locked_node_one_runs_and_t
     await asyncio.sleep(30)
     running, refused = sorted([(a0, a1), (b0, b1)], key=lambda gang: not world.node_of(gang[0]))
     assert [world.node_of(pod) for pod in (*running, *refused)] == ["n1", "n1", None, None]
-    assert world.leader.replica.mirror.ledger.charges.keys() == {pod["metadata"]["uid"] for pod in running}
+    assert world.leader.replica.cache.ledger.charges.keys() == {pod["metadata"]["uid"] for pod in running}
     for pod in running:
         world.server.delete("pods", key_of(pod))
     await asyncio.sleep(30)

@@ -4,10 +4,10 @@ import pytest
 
 from hami_binder.binder import Binder
 from hami_binder.locks import NodeLocks
-from hami_scheduler_filter.mirror import Mirror
-from hami_scheduler_filter.reservations import Reservations
-from hami_scheduler_filter.retries import Retries
-from hami_scheduler_filter.takeover import Takeover
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.control.requeuer import Requeuer
+from hami_scheduler_filter.control.reservations import Reservations
+from hami_scheduler_filter.ha.takeover import Takeover
 from tests.faults.histories import play
 
 
@@ -36,7 +36,7 @@ async def _bind_without_the_version(self, bind, claim, send=Binder._send_binding
     return await send(self, bind, claim)
 
 
-def _release_when_deletion_begins(self, pod, put=Mirror._put_pod):
+def _release_when_deletion_begins(self, pod, put=ClusterCache._put_pod):
     put(self, pod)
     if pod.metadata.deletion_timestamp:
         self.ledger.book(pod.metadata.uid, None)
@@ -46,10 +46,10 @@ PLANTED = {
     "a reservation is released when its bind times out": (Reservations, "revoke", _release_without_a_fence, " of "),
     "a Binding has no version": (Binder, "_send_binding", _bind_without_the_version, " of "),
     "a new leader fences nothing": (Takeover, "_fence_unbound_pods", _nothing, " of "),
-    "a terminating pod's cards count as free": (Mirror, "_put_pod", _release_when_deletion_begins, " of "),
+    "a terminating pod's cards count as free": (ClusterCache, "_put_pod", _release_when_deletion_begins, " of "),
     "a node lock is taken from its holder": (NodeLocks, "_is_live", _nothing, "lock's holder"),
-    "a pod filtered after its deletion is kept": (Mirror, "hear_of", lambda *_: None, "remembers"),
-    "waiting pods are never woken": (Retries, "_wake_waiter", _nothing, "fits but waits"),
+    "a pod filtered after its deletion is kept": (ClusterCache, "hear_of", lambda *_: None, "remembers"),
+    "waiting pods are never woken": (Requeuer, "_wake_waiter", _nothing, "fits but waits"),
 }
 
 

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from hami_scheduler_filter.new_nodes import NewNodes
-from hami_sdk.core.grants import charge_of
-from hami_sdk.core.wire import keys
+from hami_scheduler_filter.cache.new_nodes import NewNodes
+from hami_sdk.engine.grants import charge_of
+from hami_sdk.wire import keys
 from tests.faults.actors import VENDORS
 from tests.faults.world import World
 from tests.support.api_server import Link
@@ -31,7 +31,7 @@ async def test_a_new_node_wakes_waiting_device_pods_where_kube_scheduler_does_no
     world.add_node("n1")
     actor, link = world.start_filter(), Versioned(world.server)
     link.release, replica = release, actor.replica
-    actor.keep_running(NewNodes(link, replica.mirror, replica.retries.recall).run())
+    actor.keep_running(NewNodes(link, replica.cache, replica.requeuer.requeue_all).run())
     await asyncio.sleep(5)
     world.add_pod(gpu(1, 3000), name="waits")
     world.add_pod(gpu(1, 3000), name="another's", schedulerName="volcano")

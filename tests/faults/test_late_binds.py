@@ -88,7 +88,7 @@ async def test_a_lost_binding_gives_back_card_and_lock_and_a_retry_books_once(wo
     world.set_quota("default", 6000)
     assert "no answer" in await (await world.begin_bind(world.first, (None, None)))
     assert LOCK not in world.server.node("n1")["metadata"]["annotations"]
-    assert world.leader.replica.mirror.ledger.charges == {}
+    assert world.leader.replica.cache.ledger.charges == {}
     assert await world.place(world.first)
 
 

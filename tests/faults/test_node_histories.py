@@ -10,8 +10,8 @@ from hami_node_agent.admissions import Admissions
 from hami_node_agent.checks import Books
 from hami_node_agent.locks import Locks
 from hami_node_agent.turn import Evidence
-from hami_sdk.core.wire import keys
 from hami_sdk.proto.pod_resources_pb2 import PodResources
+from hami_sdk.wire import keys
 from tests.faults import histories
 from tests.faults.node_histories import Rush
 from tests.support.builders import gpu

@@ -10,10 +10,10 @@ import random
 
 import msgspec
 
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.grants import charge_of
-from hami_sdk.core.objects import Pod
+from hami_sdk.engine.grants import charge_of
 from hami_sdk.kube.watch import Ref
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Pod
 from tests.faults.actors import VENDORS, BinderActor, FilterActor, FilterClient, remote_call
 from tests.support import checker
 from tests.support.api_server import ApiServer, Link
@@ -119,13 +119,13 @@ class World:
         peaks = [(card, peak) for pod in checker.holding(self.server.pods) for card, peak in checker.peaks(pod).items()]
         found = list(self.violations)
         for actor in (f for f in self.filters if f.alive):
-            ledger = actor.replica.mirror.ledger
+            ledger = actor.replica.cache.ledger
             if ledger.charges != {uid: charge for uid, charge in charges.items() if charge}:
                 found.append(f"{actor.name} has other charges than the API server's pods")
             for card in (card for node in ledger.nodes.values() for card in node.cards["NVIDIA"]):
                 if card.used_memory != sum(peak.memory for card_id, peak in peaks if card_id == card.id):
                     found.append(f"{actor.name} has drifted on {card.id}")
-            if strays := actor.replica.desk.waiting.by_uid.keys() - charges.keys():
+            if strays := actor.replica.scheduler.waiting.by_uid.keys() - charges.keys():
                 found.append(f"{actor.name} remembers {strays}")
         return found
 

@@ -10,13 +10,13 @@ import grpc
 from prometheus_client import CollectorRegistry
 
 from hami_binder.main import decode_bind
-from hami_scheduler_filter.extender import decode_arguments
-from hami_scheduler_filter.preempt_verb import answer_proposal, decode_proposal
-from hami_sdk.core.rules import Rules
-from hami_sdk.core.wire import keys
+from hami_scheduler_filter.api.extender import decode_arguments
+from hami_scheduler_filter.api.preempt_verb import answer_proposal, decode_proposal
+from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.proto import scheduler_pb2 as pb
-from hami_sdk.runtime.http import MAX_BODY_BYTES, json_handler, refuse_bad_request
-from hami_sdk.runtime.measures import CallTimes
+from hami_sdk.service.http import MAX_BODY_BYTES, json_handler, refuse_bad_request
+from hami_sdk.service.measures import CallTimes
+from hami_sdk.wire import keys
 from hami_webhook.review import Reviewer, decode_review
 from tests.faults import actors
 from tests.faults.world import World
@@ -81,9 +81,9 @@ async def answer(call, body, scene="NVIDIA"):
 
     handlers = {
         "/filter": (decode_arguments, replica.front.post_filter),
-        "/preempt": (decode_proposal, partial(answer_proposal, replica.desk, replica.preemption)),
+        "/preempt": (decode_proposal, partial(answer_proposal, replica.scheduler, replica.preemption)),
         "/bind": (decode_bind, bind),
-        "/webhook": (decode_review, Reviewer(VENDORS, Rules(), check_quota, TIMES).answer),
+        "/webhook": (decode_review, Reviewer(VENDORS, AdmissionConfig(), check_quota, TIMES).answer),
     }
     try:
         if call == "Filter":

@@ -16,16 +16,16 @@ from hami_device_plugin_ascend.node_config import read_node_configs
 from hami_device_plugin_nvidia.node_config import read_entries, resolve
 from hami_node_agent.usage.feedback import Contender, decide
 from hami_node_agent.usage.region import open_region
-from hami_sdk.core.config.reader import parse_device_config
-from hami_sdk.core.config.sections import NvidiaSection
-from hami_sdk.core.errors import ConfigError, HamiError, WireError
-from hami_sdk.core.quantity import INT32_MAX, parse_quantity
-from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.core.wire import inventory
-from hami_sdk.core.wire.lock import NodeLock
-from hami_sdk.core.wire.mig import decode_mig_allocations
-from hami_sdk.core.wire.slots import decode_slots, encode_slots
+from hami_sdk.config.reader import parse_device_config
+from hami_sdk.config.sections import NvidiaSection
 from hami_sdk.kube.nesting import readable
+from hami_sdk.model.errors import ConfigError, HamiError, WireError
+from hami_sdk.model.quantity import INT32_MAX, parse_quantity
+from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire import inventory
+from hami_sdk.wire.lock import NodeLock
+from hami_sdk.wire.mig import decode_mig_allocations
+from hami_sdk.wire.slots import decode_slots, encode_slots
 from tests.fuzz.mutations import changed_bytes, changed_text, changed_tree, scalars, seeded, values, words
 from tests.support.backends import CONFIG
 from tests.support.builders import A100_MIG

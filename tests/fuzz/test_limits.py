@@ -8,11 +8,11 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient as Client
 from aiohttp.test_utils import TestServer as Server
 
-from hami_scheduler_filter.extender import decode_arguments
-from hami_sdk.core.config.reader import load_document
-from hami_sdk.core.errors import ConfigError, ErrInvalidDeviceRequest
-from hami_sdk.core.preferences import Preferences
-from hami_sdk.runtime.http import MALFORMED, json_handler, refuse_bad_request
+from hami_scheduler_filter.api.extender import decode_arguments
+from hami_sdk.config.reader import load_document
+from hami_sdk.engine.preferences import Preferences
+from hami_sdk.model.errors import ConfigError, ErrInvalidDeviceRequest
+from hami_sdk.service.http import MALFORMED, json_handler, refuse_bad_request
 from tests.fuzz.scenes import run
 from tests.support.books import Books
 from tests.support.builders import gpu, nvidia_node, pod, pod_json

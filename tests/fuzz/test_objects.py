@@ -9,15 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hami_scheduler_filter.metrics import BookMetrics
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.explain import pods, trials
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.policy import DefaultPolicy
-from hami_sdk.core.rules import Rules
-from hami_sdk.core.steps import finish
-from hami_sdk.core.wire import keys
+from hami_scheduler_filter.telemetry.metrics import BookMetrics
+from hami_sdk.admission.config import AdmissionConfig
+from hami_sdk.explain import pods, trials
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Pod
+from hami_sdk.model.policy import DefaultPolicy
+from hami_sdk.model.steps import finish
 from hami_sdk.proto.scheduler_pb2 import ClaimRequest, PodRef
+from hami_sdk.wire import keys
 from tests.faults import actors
 from tests.faults.world import World
 from tests.fuzz.mutations import changed_text, quantities, seeded, words
@@ -75,7 +75,7 @@ async def serve(node, running, waiting, quota):
     world = World()
     world.add_node("sound")
     replica = world.start_filter().replica
-    metrics, ledger = BookMetrics(replica.mirror, lambda: True, legacy=True), replica.mirror.ledger
+    metrics, ledger = BookMetrics(replica.cache, lambda: True, legacy=True), replica.cache.ledger
     for kind, item in ("nodes", node), ("pods", running), ("resourcequotas", quota):
         world.server.create(kind, item)
     waiting = world.server.create("pods", waiting)
@@ -87,11 +87,11 @@ async def serve(node, running, waiting, quota):
             await replica.front.claim(ClaimRequest(pod=ref, node=chosen, locks_held=[keys.NODE_LOCK]))
         except HamiError as refusal:
             assert str(refusal)
-    await asyncio.sleep(1)  # for retries and preemption
-    seen = trials.World(ledger, VENDORS, Rules(), DefaultPolicy())
+    await asyncio.sleep(1)  # for requeuer and preemption
+    seen = trials.World(ledger, VENDORS, AdmissionConfig(), DefaultPolicy())
     for each in running, waiting:
         assert finish(pods.explain(msgspec.convert(each, Pod), seen, ["odd", "sound"])).summary
-    finish(replica.mirror.census.survey())
+    finish(replica.cache.census.survey())
     assert b'"sound-0"' in b"".join([piece async for piece in metrics.render()])
 
     for name in "running", "waiting":

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from hami_lab.manifests import container, pod
-from hami_sdk.core.objects import Pod
 from hami_sdk.kube.api import path_of
 from hami_sdk.kube.watch import Watch
+from hami_sdk.model.objects import Pod
 
 pytestmark = [
     pytest.mark.asyncio(loop_scope="module"),

@@ -26,7 +26,7 @@ from hami_lab.services import start_service
 from hami_lab.simulated.vendor_node import add_vendor_node
 from hami_sdk.kube.api import ApiError, path_of
 from hami_sdk.proto import insight_pb2 as pb
-from hami_sdk.runtime import insight_client as calls
+from hami_sdk.service import insight_client as calls
 from tests.insight.browser import CHROMIUM, open_page
 from tests.support.builders import nvidia_json, quota_json
 

@@ -9,13 +9,13 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from hami_sdk.core.admission import Forbidden
-from hami_sdk.core.errors import ErrInvalidDeviceRequest
-from hami_sdk.core.explain import words
-from hami_sdk.core.explain.pods import check, explain, review
-from hami_sdk.core.explain.trials import World
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.steps import finish
+from hami_sdk.admission.admit import Forbidden
+from hami_sdk.explain import words
+from hami_sdk.explain.pods import check, explain, review
+from hami_sdk.explain.trials import World
+from hami_sdk.model.errors import ErrInvalidDeviceRequest
+from hami_sdk.model.objects import Pod
+from hami_sdk.model.steps import finish
 from tests.support.backends import BACKENDS, VENDORS
 from tests.support.books import Books
 from tests.support.builders import A100_MIG, gpu, node_json, nvidia_json, nvidia_node, pod, pod_json, quota

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from hami_cli.app import app
 from hami_lab.binaries import fetch_binaries
 from hami_lab.manifests import container, nvidia, pod
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 from tests.support.builders import nvidia_json
 
 GRANT = "hami.io/vgpu-devices-allocated"

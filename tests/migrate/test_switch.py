@@ -10,8 +10,8 @@ from hami_lab.manifests import container, nvidia, pod, why_waiting
 from hami_lab.nodes import add_nvidia_node, cards
 from hami_lab.scheduling import start_hami
 from hami_lab.simulated.vendor_node import add_vendor_node
-from hami_sdk.core.wire import keys
 from hami_sdk.kube.api import path_of
+from hami_sdk.wire import keys
 from tests.support.builders import nvidia_json
 from tests.support.live import as_manifest, event_messages
 

@@ -7,8 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 from hami_cli.app import app
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
-from hami_sdk.core.vendors.registry import Vendors
+from hami_sdk.config.defaults import DEFAULT_CONFIG
+from hami_sdk.vendors.registry import Vendors
 from tests.deploy.charts import EVERY_PLUGIN, container_of, render, template
 
 VALUES = Path("deploy/values")

@@ -17,7 +17,7 @@ from hami_lab.nodes import INVENTORY, add_nvidia_node, cards
 from hami_lab.scheduling import extenders
 from hami_lab.services import Service, start_service
 from hami_lab.simulated.vendor_node import add_vendor_node
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
+from hami_sdk.config.defaults import DEFAULT_CONFIG
 from hami_sdk.kube.api import path_of
 from tests.deploy.charts import CHARTS
 from tests.support import checker

@@ -6,9 +6,9 @@ import pytest
 
 from hami_node_agent.checks import Books as NodeBooks
 from hami_node_agent.checks import NoRoom
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.grants import read_slots
-from hami_sdk.core.wire.mig import MIG_ALLOCATIONS
+from hami_sdk.engine.grants import read_slots
+from hami_sdk.model.errors import HamiError
+from hami_sdk.wire.mig import MIG_ALLOCATIONS
 from tests.support.backends import BACKENDS, VENDORS
 from tests.support.books import Books
 from tests.support.builders import A100_MIG, as_node, nvidia_json, pod

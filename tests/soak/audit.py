@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from hami_sdk.proto import insight_pb2 as pb
 from hami_sdk.proto.insight_pb2_grpc import InsightStub
-from hami_sdk.runtime import rpc
+from hami_sdk.service import rpc
 from tests.soak.fleet import QUOTAS, key_of
 from tests.soak.judge import total
 from tests.soak.record import node_of

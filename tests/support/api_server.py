@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
 
-from hami_sdk.core.wire.lock import rfc3339
 from hami_sdk.kube.api import Api, ApiError
+from hami_sdk.wire.lock import rfc3339
 from tests.support.virtual_time import news_after, outside, wall_clock
 
 _KINDS = ("pods", "nodes", "resourcequotas", "leases", "events", "poddisruptionbudgets")

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
-from hami_sdk.core.config.sections import RemoteSection
-from hami_sdk.core.vendors.registry import Vendors
+from hami_sdk.config.defaults import DEFAULT_CONFIG
+from hami_sdk.config.sections import RemoteSection
+from hami_sdk.vendors.registry import Vendors
 from tests.support.builders import inventory, node_json, nvidia_json
 
 CONFIG = replace(DEFAULT_CONFIG, remotegpu=RemoteSection(lib_image="limiter:1"))

@@ -1,12 +1,12 @@
 """A pod's whole way through the pure core: admitted, placed, given its annotations, and charged from those."""
 
-from hami_sdk.core.admission import admit
-from hami_sdk.core.engine.ledger import Ledger
-from hami_sdk.core.engine.placement import Placer
-from hami_sdk.core.grants import charge_of, write_grant
-from hami_sdk.core.objects import Node
-from hami_sdk.core.pod_edit import PodEdit
-from hami_sdk.core.rules import Rules
+from hami_sdk.admission.admit import admit
+from hami_sdk.admission.config import AdmissionConfig
+from hami_sdk.engine.grants import charge_of, write_grant
+from hami_sdk.engine.ledger import Ledger
+from hami_sdk.engine.placement import Placer
+from hami_sdk.model.objects import Node
+from hami_sdk.model.pod_edit import PodEdit
 from tests.support.backends import VENDORS
 from tests.support.builders import as_node, pod
 
@@ -24,7 +24,7 @@ class Books:
 
     def offer(self, new, nodes=None, webhook=True):
         if webhook:
-            admit(PodEdit(new), self.vendors, Rules())
+            admit(PodEdit(new), self.vendors, AdmissionConfig())
         return self.placer.offer(self.vendors.demand(new), nodes or sorted(self.ledger.nodes))
 
     def schedule(self, new, nodes=None, webhook=True):

@@ -5,7 +5,7 @@ import json
 
 import msgspec
 
-from hami_sdk.core.objects import Node, Pod, ResourceQuota
+from hami_sdk.model.objects import Node, Pod, ResourceQuota
 
 _numbers = itertools.count()
 

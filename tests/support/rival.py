@@ -7,7 +7,7 @@ import grpc
 
 from hami_sdk.proto import device_plugin_pb2 as wire
 from hami_sdk.proto import device_plugin_pb2_grpc as rpc
-from hami_sdk.runtime.rpc import connect
+from hami_sdk.service.rpc import connect
 
 
 class _Rival(rpc.DevicePluginServicer):

@@ -1,8 +1,8 @@
 """Drives a plugin's driver as the kit does, with no kubelet and no agent."""
 
-from hami_sdk.core.objects import Container, ContainerState, ContainerStatus, Metadata, Pod, PodSpec, Terminated
-from hami_sdk.core.wire.slots import Share
+from hami_sdk.model.objects import Container, ContainerState, ContainerStatus, Metadata, Pod, PodSpec, Terminated
 from hami_sdk.plugin.driver import NodeView, Tenant
+from hami_sdk.wire.slots import Share
 
 
 class Bench:

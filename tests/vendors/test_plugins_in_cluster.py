@@ -16,9 +16,9 @@ from hami_cli.app import app
 from hami_lab import manifests
 from hami_lab.manifests import container
 from hami_lab.scheduling import start_hami
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
-from hami_sdk.core.wire.slots import decode_slots
+from hami_sdk.config.defaults import DEFAULT_CONFIG
 from hami_sdk.kube.api import path_of
+from hami_sdk.wire.slots import decode_slots
 from tests.vendors.bench import devices, mounts
 from tests.vendors.hardware import Amd, Ascend, Hygon, put
 from tests.vendors.nodes import start_node

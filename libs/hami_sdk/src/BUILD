@@ -1,4 +1,4 @@
-python_sources(sources=["**/*.py", "!hami_sdk/core/**"])
+python_sources(sources=["**/*.py"])
 
 resource(name="py_typed", source="hami_sdk/py.typed")
 

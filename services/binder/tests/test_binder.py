@@ -8,13 +8,13 @@ import pytest
 from hami_binder.binder import Binder
 from hami_binder.locks import NodeLocks
 from hami_binder.main import BinderSettings, decode_bind
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.wire.lock import NodeLock
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.outbox import Outbox
 from hami_sdk.kube.watch import Ref
+from hami_sdk.model.errors import HamiError
 from hami_sdk.proto.scheduler_pb2 import AbandonReply, ClaimReply
-from hami_sdk.runtime.settings import parse_settings
+from hami_sdk.service.settings import parse_settings
+from hami_sdk.wire.lock import NodeLock
 from tests.support.api_server import ApiServer, Link
 from tests.support.builders import node_json, pod_json
 from tests.support.virtual_time import EPOCH, outside, simulated, wall_clock

@@ -5,10 +5,10 @@ import pytest
 
 from hami_device_plugin_amd.driver import AmdDriver
 from hami_device_plugin_amd.settings import AmdSettings
-from hami_sdk.core.config.sections import AmdSection
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.vendors.amd import CU_ALLOCATED
-from hami_sdk.runtime.settings import parse_settings
+from hami_sdk.config.sections import AmdSection
+from hami_sdk.model.errors import HamiError
+from hami_sdk.service.settings import parse_settings
+from hami_sdk.vendors.amd import CU_ALLOCATED
 from tests.vendors.bench import Bench, devices, mounts
 from tests.vendors.hardware import Amd, put
 

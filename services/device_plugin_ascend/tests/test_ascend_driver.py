@@ -8,8 +8,8 @@ import pytest
 from hami_device_plugin_ascend.driver import AscendDriver
 from hami_device_plugin_ascend.metrics import SliceMetrics
 from hami_device_plugin_ascend.settings import AscendSettings
-from hami_sdk.core.errors import ConfigError, HamiError
-from hami_sdk.runtime.settings import load_device_config, parse_settings
+from hami_sdk.model.errors import ConfigError, HamiError
+from hami_sdk.service.settings import load_device_config, parse_settings
 from tests.vendors.bench import Bench, mounts
 from tests.vendors.hardware import Ascend, put
 

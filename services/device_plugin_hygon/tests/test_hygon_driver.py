@@ -6,10 +6,10 @@ import pytest
 
 from hami_device_plugin_hygon.driver import HygonDriver
 from hami_device_plugin_hygon.settings import HygonSettings
-from hami_sdk.core.config.sections import HygonSection
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.wire.inventory import encode_text_inventory
-from hami_sdk.runtime.settings import parse_settings
+from hami_sdk.config.sections import HygonSection
+from hami_sdk.model.errors import HamiError
+from hami_sdk.service.settings import parse_settings
+from hami_sdk.wire.inventory import encode_text_inventory
 from tests.vendors.bench import Bench, devices, mounts
 from tests.vendors.hardware import Hygon, put
 

@@ -4,11 +4,11 @@ import json
 
 from hami_device_plugin_nvidia.driver import NvidiaDriver
 from hami_device_plugin_nvidia.settings import NvidiaSettings
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
-from hami_sdk.core.objects import Container, Metadata, Pod, PodSpec
-from hami_sdk.core.wire.slots import Share
+from hami_sdk.config.defaults import DEFAULT_CONFIG
+from hami_sdk.model.objects import Container, Metadata, Pod, PodSpec
 from hami_sdk.plugin.driver import NodeView, Tenant
-from hami_sdk.runtime.settings import parse_settings
+from hami_sdk.service.settings import parse_settings
+from hami_sdk.wire.slots import Share
 
 EMPTY = NodeView("n1")
 

@@ -6,8 +6,8 @@ import pytest
 
 from hami_device_plugin_nvidia.node_config import read_entries, resolve
 from hami_device_plugin_nvidia.volcano import read_section
-from hami_sdk.core.config.sections import NvidiaSection
-from hami_sdk.core.errors import ConfigError
+from hami_sdk.config.sections import NvidiaSection
+from hami_sdk.model.errors import ConfigError
 from hami_sdk.plugin.listing import LIST_LIMIT, device_list
 from services.device_plugin_nvidia.tests.nvidia_bench import EMPTY, make_driver, offer, tenant
 from services.device_plugin_nvidia.tests.stand_in_nvml import Card

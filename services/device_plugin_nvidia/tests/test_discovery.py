@@ -7,8 +7,8 @@ import pytest
 
 from hami_device_plugin_nvidia.nvml.health import Health, XidPolicy
 from hami_device_plugin_nvidia.nvml.session import Nvml
-from hami_sdk.core.errors import ConfigError, HamiError
-from hami_sdk.core.wire.inventory import CardRecord
+from hami_sdk.model.errors import ConfigError, HamiError
+from hami_sdk.wire.inventory import CardRecord
 from services.device_plugin_nvidia.tests.nvidia_bench import EMPTY, health, make_driver, offer, tenant
 from services.device_plugin_nvidia.tests.stand_in_nvml import Card
 

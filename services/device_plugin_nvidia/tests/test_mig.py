@@ -8,11 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from hami_device_plugin_nvidia.dynamic_mig import allowed_names
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
-from hami_sdk.core.config.sections import MigAllowance
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.wire.inventory import encode_json
-from hami_sdk.core.wire.mig import MIG_ALLOCATIONS
+from hami_sdk.config.defaults import DEFAULT_CONFIG
+from hami_sdk.config.sections import MigAllowance
+from hami_sdk.model.errors import HamiError
+from hami_sdk.wire.inventory import encode_json
+from hami_sdk.wire.mig import MIG_ALLOCATIONS
 from services.device_plugin_nvidia.tests.nvidia_bench import EMPTY, health, make_driver, offer, tenant, view
 from services.device_plugin_nvidia.tests.stand_in_nvml import Instance
 

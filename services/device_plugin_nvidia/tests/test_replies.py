@@ -8,8 +8,8 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.objects import EnvVar
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import EnvVar
 from hami_sdk.plugin.allocator import Allocator, DriverThread
 from hami_sdk.plugin.views import pack_tenant, pack_view
 from hami_sdk.proto.node_agent_pb2 import GrantReply

@@ -8,12 +8,12 @@ import pytest
 
 from hami_node_agent.admissions import Admissions
 from hami_node_agent.turn import Evidence
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.core.wire import keys
+from hami_sdk.config.defaults import DEFAULT_CONFIG
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Pod
 from hami_sdk.proto.pod_resources_pb2 import PodResources
+from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire import keys
 
 VENDORS = Vendors(DEFAULT_CONFIG)
 NVIDIA = VENDORS.by_word["NVIDIA"]

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from hami_node_agent.turn import Evidence, Undecided, the_one
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.objects import Pod
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Pod
 from hami_sdk.plugin.checkpoint import Entry
 from hami_sdk.proto.pod_resources_pb2 import ContainerDevices, ContainerResources, PodResources
 

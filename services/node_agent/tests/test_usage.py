@@ -9,10 +9,10 @@ import pytest
 from hami_node_agent.usage.feedback import Contender, decide
 from hami_node_agent.usage.metrics import UsageCollector
 from hami_node_agent.usage.region import CardUse, Signals, open_region
-from hami_sdk.core.objects import Container, Metadata, Pod, PodSpec
-from hami_sdk.core.wire.mig import MIG_ALLOCATIONS
-from hami_sdk.core.wire.slots import Share
+from hami_sdk.model.objects import Container, Metadata, Pod, PodSpec
 from hami_sdk.plugin.driver import CardUsage, Tenant
+from hami_sdk.wire.mig import MIG_ALLOCATIONS
+from hami_sdk.wire.slots import Share
 
 # File size; UUIDs; limits; records and their size; the second card's memory and SM use and the status in one; the tail.
 V1 = (2008953, 64, 1600, 1856, 1960, 8 + 64, 1160 + 48 + 16, 1928, 2008896)

@@ -4,9 +4,9 @@ import json
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from hami_scheduler_filter.metrics import BookMetrics
-from hami_scheduler_filter.mirror import Mirror
-from hami_sdk.core.wire.mig import MIG_ALLOCATIONS
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.telemetry.metrics import BookMetrics
+from hami_sdk.wire.mig import MIG_ALLOCATIONS
 from tests.support.backends import VENDORS
 from tests.support.books import Books
 from tests.support.builders import A100_MIG, as_node, gpu, inventory, node_json, nvidia_node, quota
@@ -18,9 +18,9 @@ CARD = {"node": "n1", "device_uuid": "n1-0", "device_index": "0", "device_type":
 class Scraped(Books):
     def __init__(self, *nodes, legacy=False, **more):
         super().__init__(*nodes, **more)
-        self.mirror, self.leading = Mirror(None, VENDORS), True
-        self.mirror.ledger = self.ledger
-        self.metrics = BookMetrics(self.mirror, lambda: self.leading, legacy=legacy)
+        self.cache, self.leading = ClusterCache(None, VENDORS), True
+        self.cache.ledger = self.ledger
+        self.metrics = BookMetrics(self.cache, lambda: self.leading, legacy=legacy)
 
     async def scrape(self):
         """By metric: each series' labels and value."""
@@ -88,7 +88,7 @@ async def test_a_mig_instance_shows_once_the_plugin_has_made_it():
     pod.metadata.annotations[MIG_ALLOCATIONS] = json.dumps(
         [json.loads(pod.metadata.annotations[MIG_ALLOCATIONS])[0] | made]
     )
-    for listener in books.mirror.on_bound:
+    for listener in books.cache.on_bound:
         listener(pod)
 
     scraped = await books.scrape()

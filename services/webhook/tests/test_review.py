@@ -5,10 +5,10 @@ import msgspec
 import pytest
 from prometheus_client import CollectorRegistry
 
-from hami_sdk.core.rules import Rules
+from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.proto.scheduler_pb2 import CheckQuotaReply
-from hami_sdk.runtime.measures import CallTimes
-from hami_sdk.runtime.scheduler_client import Unanswered
+from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.scheduler_client import Unanswered
 from hami_webhook.review import Reviewer, decode_review
 from tests.support.backends import VENDORS
 from tests.support.builders import gpu, pod_json
@@ -24,7 +24,7 @@ async def review(pod, quota="", version="v1", **request):
         return CheckQuotaReply(excess=quota)
 
     body = {"apiVersion": f"admission.k8s.io/{version}", "request": {"uid": "u", "object": pod, **request}}
-    reviewer = Reviewer(VENDORS, Rules(), check_quota, CallTimes(CollectorRegistry()))
+    reviewer = Reviewer(VENDORS, AdmissionConfig(), check_quota, CallTimes(CollectorRegistry()))
     answer = json.loads(msgspec.json.encode(await reviewer.answer(decode_review(json.dumps(body)))))
     assert (answer["apiVersion"], answer["response"]["uid"]) == (body["apiVersion"], "u")
     return answer["response"], asked

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 from hami_cli.app import app
 from hami_cli.manifests import ManifestError, parse_manifests, workloads
 from hami_lab.process import clean_environment
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
-from hami_sdk.core.config.reader import parse_device_config
+from hami_sdk.config.defaults import DEFAULT_CONFIG
+from hami_sdk.config.reader import parse_device_config
 
 SLICE = {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 3000}
 

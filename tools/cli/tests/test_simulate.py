@@ -7,7 +7,7 @@ import yaml
 from typer.testing import CliRunner
 
 from hami_cli.app import app
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 from tests.support.builders import gpu, nvidia_json, pod_json, quota_json
 
 NODES = "sn,cpu_milli,memory_mib,gpu,model\n"

@@ -13,13 +13,13 @@ from hami_lab.cluster import open_cluster
 from hami_lab.manifests import container
 from hami_lab.simulated.kubelet import add_simulated_kubelet
 from hami_lab.simulated.vendor_node import add_vendor_node
-from hami_sdk.core.wire.keys import BIND_PHASE, NODE_LOCK
-from hami_sdk.core.wire.lock import NodeLock
 from hami_sdk.proto import device_plugin_pb2 as wire
 from hami_sdk.proto import device_plugin_pb2_grpc as rpc
 from hami_sdk.proto.pod_resources_pb2 import ListPodResourcesRequest
 from hami_sdk.proto.pod_resources_pb2_grpc import PodResourcesListerStub
-from hami_sdk.runtime.rpc import connect
+from hami_sdk.service.rpc import connect
+from hami_sdk.wire.keys import BIND_PHASE, NODE_LOCK
+from hami_sdk.wire.lock import NodeLock
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 WIDGET = "example.com/widget"

@@ -1,11 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
-from hami_sdk.core.admission import Forbidden, admit, protect_others
-from hami_sdk.core.errors import ErrInvalidDeviceRequest
-from hami_sdk.core.pod_edit import PodEdit
-from hami_sdk.core.rules import Rules
-from hami_sdk.core.vendors.registry import Vendors
+from hami_sdk.admission.admit import Forbidden, admit, protect_others
+from hami_sdk.admission.config import AdmissionConfig
+from hami_sdk.model.errors import ErrInvalidDeviceRequest
+from hami_sdk.model.pod_edit import PodEdit
+from hami_sdk.vendors.registry import Vendors
 from tests.support.backends import CONFIG, VENDORS
 from tests.support.builders import gpu, pod, with_fields
 
@@ -21,7 +21,7 @@ STRICT = Vendors(
 
 
 def admitted(new, vendors=VENDORS, **rules):
-    return admit(PodEdit(new), vendors, Rules(**rules))
+    return admit(PodEdit(new), vendors, AdmissionConfig(**rules))
 
 
 def environments(new):
@@ -113,7 +113,7 @@ def test_a_container_that_asks_for_a_card_is_not_left_hidden_from_it(value):
 def test_the_filter_refuses_a_helper_that_asks_for_all_cards_in_a_pod_that_skipped_the_webhook():
     new = pod(gpu(1, 3000), setting({}, "NVIDIA_VISIBLE_DEVICES", "all"))
     with pytest.raises(Forbidden, match="app1 sets NVIDIA_VISIBLE_DEVICES"):
-        protect_others(new, STRICT.demand(new), STRICT, Rules())
+        protect_others(new, STRICT.demand(new), STRICT, AdmissionConfig())
 
 
 def test_a_slice_with_env_from_has_the_limiters_paths_pinned_and_may_not_choose_others():

@@ -3,8 +3,8 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from hami_sdk.core.errors import ErrInvalidDeviceRequest
-from hami_sdk.core.vendors.registry import Vendors
+from hami_sdk.model.errors import ErrInvalidDeviceRequest
+from hami_sdk.vendors.registry import Vendors
 from tests.support.backends import BACKENDS, CONFIG
 from tests.support.books import Books
 from tests.support.builders import inventory, node_json, pod

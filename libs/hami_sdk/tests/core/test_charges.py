@@ -2,7 +2,7 @@
 
 import pytest
 
-from hami_sdk.core.grants import charge_of
+from hami_sdk.engine.grants import charge_of
 from tests.support.backends import BACKENDS, VENDORS
 from tests.support.books import Books
 from tests.support.builders import as_node, gpu, nvidia_json, nvidia_node, pod, sidecar

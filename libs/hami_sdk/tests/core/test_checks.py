@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from hami_sdk.core.engine import checks
-from hami_sdk.core.engine.ask import Ask
+from hami_sdk.engine import checks
+from hami_sdk.engine.ask import Ask
 from tests.support.books import Books
 from tests.support.builders import gpu, nvidia_node, pod, quota
 

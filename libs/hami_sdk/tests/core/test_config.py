@@ -2,10 +2,10 @@ import msgspec
 import pytest
 import yaml
 
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
-from hami_sdk.core.config.reader import parse_device_config
-from hami_sdk.core.errors import ConfigError
-from hami_sdk.core.vendors.registry import Vendors
+from hami_sdk.config.defaults import DEFAULT_CONFIG
+from hami_sdk.config.reader import parse_device_config
+from hami_sdk.model.errors import ConfigError
+from hami_sdk.vendors.registry import Vendors
 
 CHIP = "{chipName: 910B3, commonWord: Ascend910B3, resourceName: huawei.com/Ascend910B3, memoryAllocatable: 65536}"
 

@@ -6,11 +6,11 @@ import msgspec
 import numpy as np
 import pytest
 
-from hami_sdk.core.admission import Forbidden
-from hami_sdk.core.engine.choose import fit
-from hami_sdk.core.engine.reasons import Refusal
-from hami_sdk.core.engine.search import Search
-from hami_sdk.core.errors import ErrInvalidDeviceRequest
+from hami_sdk.admission.admit import Forbidden
+from hami_sdk.engine.choose import fit
+from hami_sdk.engine.reasons import Refusal
+from hami_sdk.engine.search import Search
+from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from tests.support.backends import BACKENDS, Backend
 from tests.support.books import Books
 from tests.support.builders import A100_MIG, as_node, node_json, nvidia_json, pod, quota, sidecar

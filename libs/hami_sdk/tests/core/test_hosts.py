@@ -1,7 +1,7 @@
 import pytest
 
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.hosts import Host, Hosts, host_request
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.hosts import Host, Hosts, host_request
 from tests.support.builders import pod, sidecar, with_fields
 
 

@@ -2,14 +2,14 @@ import random
 
 import pytest
 
-from hami_sdk.core.admission import admit
-from hami_sdk.core.engine.placement import Placer
-from hami_sdk.core.errors import ErrInvalidDeviceRequest
-from hami_sdk.core.least_waste.census import Census
-from hami_sdk.core.pod_edit import PodEdit
-from hami_sdk.core.policy import DefaultPolicy
-from hami_sdk.core.rules import Rules
-from hami_sdk.core.wire.keys import CARD_POLICY, NODE_POLICY
+from hami_sdk.admission.admit import admit
+from hami_sdk.admission.config import AdmissionConfig
+from hami_sdk.engine.least_waste.census import Census
+from hami_sdk.engine.placement import Placer
+from hami_sdk.model.errors import ErrInvalidDeviceRequest
+from hami_sdk.model.pod_edit import PodEdit
+from hami_sdk.model.policy import DefaultPolicy
+from hami_sdk.wire.keys import CARD_POLICY, NODE_POLICY
 from tests.support.backends import BACKENDS
 from tests.support.books import Books
 from tests.support.builders import as_node, gpu, node_json, nvidia_json, pod
@@ -34,7 +34,7 @@ class Watched(Books):
         self.census.put_node(node)
 
     def offer(self, new, nodes=None, webhook=True):
-        admit(PodEdit(new), self.vendors, Rules())
+        admit(PodEdit(new), self.vendors, AdmissionConfig())
         self.census.expect(new.metadata.uid, demand := self.vendors.demand(new, self.policy))
         return self.placer.offer(demand, nodes or sorted(self.ledger.nodes))
 

@@ -4,10 +4,10 @@ import random
 import msgspec
 import pytest
 
-from hami_sdk.core.gangs import Applicant
-from hami_sdk.core.preemption.occupants import DisruptionBudget, Exemptions, Occupant, Occupants
-from hami_sdk.core.preemption.planner import Planner
-from hami_sdk.core.steps import finish
+from hami_sdk.model.steps import finish
+from hami_sdk.scheduling.gangs import Applicant
+from hami_sdk.scheduling.preemption.occupants import DisruptionBudget, Exemptions, Occupant, Occupants
+from hami_sdk.scheduling.preemption.planner import Planner
 from tests.support.backends import BACKENDS
 from tests.support.books import Books
 from tests.support.builders import A100_MIG, gpu, nvidia_node, pod, quota

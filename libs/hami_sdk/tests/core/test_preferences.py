@@ -1,7 +1,7 @@
 import pytest
 
-from hami_sdk.core.objects import Taint
-from hami_sdk.core.preferences import Preferences
+from hami_sdk.engine.preferences import Preferences
+from hami_sdk.model.objects import Taint
 from tests.support.books import Books
 from tests.support.builders import gpu, nvidia_node, pod
 

@@ -2,7 +2,7 @@ from fractions import Fraction
 
 import pytest
 
-from hami_sdk.core.quantity import parse_quantity
+from hami_sdk.model.quantity import parse_quantity
 
 
 @pytest.mark.parametrize(

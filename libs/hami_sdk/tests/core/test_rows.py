@@ -1,6 +1,6 @@
 import random
 
-from hami_sdk.core.engine.rows import NO_ROW, RowIndex
+from hami_sdk.engine.rows import NO_ROW, RowIndex
 
 
 def test_rows_are_those_of_a_dict_while_nodes_come_and_go_and_rows_are_reused():

@@ -4,10 +4,10 @@ import copy
 
 import pytest
 
-from hami_sdk.core.admission import admit
-from hami_sdk.core.errors import ErrInvalidDeviceRequest
-from hami_sdk.core.pod_edit import PodEdit
-from hami_sdk.core.rules import Rules
+from hami_sdk.admission.admit import admit
+from hami_sdk.admission.config import AdmissionConfig
+from hami_sdk.model.errors import ErrInvalidDeviceRequest
+from hami_sdk.model.pod_edit import PodEdit
 from tests.support.backends import BACKENDS, VENDORS
 from tests.support.books import Books
 from tests.support.builders import as_node, node_json, pod, quota, with_fields
@@ -21,7 +21,7 @@ def backends(which=lambda backend: True):
 
 
 def mutate(new):
-    return admit(PodEdit(new), VENDORS, Rules())
+    return admit(PodEdit(new), VENDORS, AdmissionConfig())
 
 
 def assert_invalid_at_admission_and_filter(limits, resource):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from hami_sdk.core.errors import ErrInvalidDeviceRequest
-from hami_sdk.core.vendors.kunlun import choose_indexes
+from hami_sdk.model.errors import ErrInvalidDeviceRequest
+from hami_sdk.vendors.kunlun import choose_indexes
 from tests.support.backends import BACKENDS, VENDORS
 from tests.support.books import NOW_NS, Books
 from tests.support.builders import gpu, node_json, pod, quota, with_fields

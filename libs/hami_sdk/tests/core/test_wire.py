@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hami_sdk.core.errors import WireError
-from hami_sdk.core.wire.inventory import CardRecord, decode_json_inventory, decode_text_inventory, encode_json
-from hami_sdk.core.wire.inventory import encode_text_inventory as encode_text
-from hami_sdk.core.wire.lock import NodeLock
-from hami_sdk.core.wire.mig import decode_mig_allocations
-from hami_sdk.core.wire.slots import Share, decode_slots, encode_slots
+from hami_sdk.model.errors import WireError
+from hami_sdk.wire.inventory import CardRecord, decode_json_inventory, decode_text_inventory, encode_json
+from hami_sdk.wire.inventory import encode_text_inventory as encode_text
+from hami_sdk.wire.lock import NodeLock
+from hami_sdk.wire.mig import decode_mig_allocations
+from hami_sdk.wire.slots import Share, decode_slots, encode_slots
 
 seeded = settings(derandomize=True, max_examples=200, database=None, deadline=None)
 amounts = st.integers(0, 2**31 - 1)

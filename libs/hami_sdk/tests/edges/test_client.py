@@ -10,11 +10,11 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 from kubernetes.aio.config import incluster_config
 
-from hami_sdk.core.errors import ConfigError
 from hami_sdk.kube import client as client_module
 from hami_sdk.kube.api import ApiError
 from hami_sdk.kube.client import Client
 from hami_sdk.kube.credentials import Credentials
+from hami_sdk.model.errors import ConfigError
 
 
 class Stage:

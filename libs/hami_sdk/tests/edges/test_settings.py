@@ -1,7 +1,7 @@
 import pytest
 
-from hami_sdk.core.errors import ConfigError
-from hami_sdk.runtime.settings import AdmissionSettings, is_local, load_device_config, parse_settings
+from hami_sdk.model.errors import ConfigError
+from hami_sdk.service.settings import AdmissionSettings, is_local, load_device_config, parse_settings
 
 
 def parse(*flags):

@@ -1,11 +1,11 @@
 import asyncio
 from functools import partial
 
-from hami_sdk.core.objects import Pod
 from hami_sdk.kube.api import ApiError, path_of
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.outbox import Lane, Outbox
 from hami_sdk.kube.watch import Ref, Watch
+from hami_sdk.model.objects import Pod
 from tests.support.api_server import ApiServer, Link
 from tests.support.builders import pod_json
 from tests.support.virtual_time import simulated, wall_clock

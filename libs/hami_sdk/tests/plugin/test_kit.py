@@ -5,9 +5,8 @@ import threading
 import grpc
 import pytest
 
-from hami_sdk.core.errors import ConfigError, HamiError
-from hami_sdk.core.objects import Container, Metadata, Pod, PodSpec
-from hami_sdk.core.wire.slots import Share
+from hami_sdk.model.errors import ConfigError, HamiError
+from hami_sdk.model.objects import Container, Metadata, Pod, PodSpec
 from hami_sdk.plugin.allocator import Allocator, DriverThread
 from hami_sdk.plugin.driver import Allocation, Driver, NodeView, Offer, Reply, Tenant, Units
 from hami_sdk.plugin.endpoint import Endpoint
@@ -16,6 +15,7 @@ from hami_sdk.plugin.listing import prefer
 from hami_sdk.plugin.views import pack_tenant, pack_view
 from hami_sdk.proto.device_plugin_pb2 import ContainerPreferredAllocationRequest
 from hami_sdk.proto.node_agent_pb2 import GrantReply
+from hami_sdk.wire.slots import Share
 
 OFFER = Offer("example.com/card", "card.sock", [], "WORD")
 

@@ -11,16 +11,16 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from hami_binder.locks import NodeLocks
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.objects import Object
-from hami_sdk.core.wire import keys
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.outbox import Lane, Outbox
 from hami_sdk.kube.watch import Ref
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Object
 from hami_sdk.proto.scheduler_pb2 import AbandonRequest, ClaimReply, ClaimRequest, PodRef
-from hami_sdk.runtime import tracing
-from hami_sdk.runtime.scheduler_client import Claims, Refused
+from hami_sdk.service import tracing
+from hami_sdk.service.scheduler_client import Claims, Refused
+from hami_sdk.wire import keys
 
 log = logging.getLogger(__name__)
 

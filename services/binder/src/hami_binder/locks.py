@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
-from hami_sdk.core.errors import HamiError, WireError
-from hami_sdk.core.objects import Object, Pod
-from hami_sdk.core.wire import keys
-from hami_sdk.core.wire.lock import NodeLock
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.watch import Ref
+from hami_sdk.model.errors import HamiError, WireError
+from hami_sdk.model.objects import Object, Pod
+from hami_sdk.wire import keys
+from hami_sdk.wire.lock import NodeLock
 
 log = logging.getLogger(__name__)
 

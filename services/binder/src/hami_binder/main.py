@@ -5,15 +5,15 @@ from pydantic import AliasChoices, Field
 
 from hami_binder.binder import Binder
 from hami_binder.locks import NodeLocks
-from hami_sdk.core.errors import HamiError
 from hami_sdk.kube.client import Client
 from hami_sdk.kube.watch import Ref
-from hami_sdk.runtime import rpc
-from hami_sdk.runtime.http import extender_fields, json_handler, refuse_extender_call
-from hami_sdk.runtime.measures import CallTimes
-from hami_sdk.runtime.scheduler_client import SchedulerClient
-from hami_sdk.runtime.service import Service, run
-from hami_sdk.runtime.settings import Duration, Settings
+from hami_sdk.model.errors import HamiError
+from hami_sdk.service import rpc
+from hami_sdk.service.http import extender_fields, json_handler, refuse_extender_call
+from hami_sdk.service.lifecycle import Service, run
+from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.scheduler_client import SchedulerClient
+from hami_sdk.service.settings import Duration, Settings
 
 _SECONDS_FOR_A_CLAIM = 10
 

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from hami_sdk.runtime.tls import AUTHORITIES, CERTIFICATE, KEY
+from hami_sdk.service.tls import AUTHORITIES, CERTIFICATE, KEY
 
 Files = Mapping[str, bytes]  # a Secret's data
 _BACKDATED = timedelta(minutes=5)  # for nodes whose clocks are behind

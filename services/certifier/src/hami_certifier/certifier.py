@@ -14,11 +14,11 @@ from pydantic import Field, Json, model_validator
 from hami_certifier.certificates import Files, Pair, new_authority
 from hami_certifier.followers import followers_of, tell_followers
 from hami_certifier.renewal import Holder, renewed
-from hami_sdk.core.objects import Metadata, Object
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.watch import Watch
-from hami_sdk.runtime.settings import Duration, Settings
-from hami_sdk.runtime.tls import AUTHORITIES, CERTIFICATE
+from hami_sdk.model.objects import Metadata, Object
+from hami_sdk.service.settings import Duration, Settings
+from hami_sdk.service.tls import AUTHORITIES, CERTIFICATE
 
 log = logging.getLogger(__name__)
 

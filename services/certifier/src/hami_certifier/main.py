@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 from hami_certifier.certifier import Certifier, CertifierSettings
 from hami_sdk.kube.client import Client
-from hami_sdk.runtime.service import Service, run
+from hami_sdk.service.lifecycle import Service, run
 
 
 async def assemble(service: Service[CertifierSettings]) -> None:

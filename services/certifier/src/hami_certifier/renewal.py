@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel, ConfigDict
 
 from hami_certifier.certificates import Files, Pair, issue, read_authorities, write_authorities
-from hami_sdk.runtime.tls import AUTHORITIES
+from hami_sdk.service.tls import AUTHORITIES
 
 
 class Holder(BaseModel):

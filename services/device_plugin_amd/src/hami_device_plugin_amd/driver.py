@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from hami_device_plugin_amd import masks
 from hami_device_plugin_amd.gpus import Gpu, Topology
 from hami_device_plugin_amd.settings import AmdSettings
-from hami_sdk.core.config.sections import AmdSection
-from hami_sdk.core.errors import HamiError, WireError
-from hami_sdk.core.vendors.amd import CU_ALLOCATED, Amd
-from hami_sdk.core.wire.inventory import CardRecord, encode_json
+from hami_sdk.config.sections import AmdSection
+from hami_sdk.model.errors import HamiError, WireError
 from hami_sdk.plugin import kfd
 from hami_sdk.plugin.driver import Allocation, CardUsage, Driver, NodeView, Notice, Offer, Reply, Scan, Tenant, Units
 from hami_sdk.plugin.libraries import install_limiter
 from hami_sdk.plugin.roster import Roster
+from hami_sdk.vendors.amd import CU_ALLOCATED, Amd
+from hami_sdk.wire.inventory import CardRecord, encode_json
 
 _LIMITER_INSIDE = "/usr/local/vgpu/libamvgpu.so"
 

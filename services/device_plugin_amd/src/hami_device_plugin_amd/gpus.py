@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin import kfd
 
 _AMD = 0x1002

@@ -6,7 +6,7 @@ from ctypes import Structure, byref, c_char, c_int, c_uint, c_uint64, sizeof
 from pathlib import Path
 from typing import NamedTuple
 
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.driver import CardUsage
 from hami_sdk.plugin.libraries import Library
 

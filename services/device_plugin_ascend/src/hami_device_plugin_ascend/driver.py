@@ -7,12 +7,12 @@ from hami_device_plugin_ascend.node_config import NodeConfig, read_node_configs
 from hami_device_plugin_ascend.settings import AscendSettings
 from hami_device_plugin_ascend.soft import SoftSlices
 from hami_device_plugin_ascend.sweeper import Sweeper
-from hami_sdk.core.config.sections import AscendSection
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.vendors.ascend import SOFT_NODE, Ascend, is_soft
-from hami_sdk.core.wire.inventory import CardRecord
+from hami_sdk.config.sections import AscendSection
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.driver import Allocation, Driver, NodeView, Notice, Offer, Reply, Scan, Tenant, Units
 from hami_sdk.plugin.roster import Roster
+from hami_sdk.vendors.ascend import SOFT_NODE, Ascend, is_soft
+from hami_sdk.wire.inventory import CardRecord
 
 _NPUS_IN_A_NETWORK = 4
 

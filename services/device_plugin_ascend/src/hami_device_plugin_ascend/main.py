@@ -1,9 +1,9 @@
 from hami_device_plugin_ascend.driver import AscendDriver
 from hami_device_plugin_ascend.metrics import SliceMetrics
 from hami_device_plugin_ascend.settings import AscendSettings
-from hami_sdk.core.errors import ConfigError
+from hami_sdk.model.errors import ConfigError
 from hami_sdk.plugin.plugin import serve_plugin
-from hami_sdk.runtime.service import Service, run
+from hami_sdk.service.lifecycle import Service, run
 
 
 async def assemble(service: Service[AscendSettings]) -> None:

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from hami_sdk.core.config.reader import convert_document, load_document
-from hami_sdk.core.config.sections import AscendChip, CoreOversell, Section
-from hami_sdk.core.errors import ConfigError
-from hami_sdk.runtime.settings import read_config_file
+from hami_sdk.config.reader import convert_document, load_document
+from hami_sdk.config.sections import AscendChip, CoreOversell, Section
+from hami_sdk.model.errors import ConfigError
+from hami_sdk.service.settings import read_config_file
 
 _MOST_SLOTS = 1000
 

@@ -4,7 +4,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from hami_sdk.plugin.settings import PluginSettings
-from hami_sdk.runtime.settings import Address, Duration
+from hami_sdk.service.settings import Address, Duration
 
 
 class AscendSettings(PluginSettings):

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from hami_device_plugin_ascend.dcmi import Dcmi, Npu
 from hami_device_plugin_ascend.settings import AscendSettings
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.vendors.ascend import is_soft
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.driver import NodeView, Reply, Tenant
 from hami_sdk.plugin.files import make_folder, remove_orphans, write_file
 from hami_sdk.plugin.libraries import install_limiter
+from hami_sdk.vendors.ascend import is_soft
 
 LOCAL_STATE = "vnpu_local_shmem"
 _LIMITER_INSIDE, _REGION_INSIDE, _OWN_INSIDE = "/hami-vnpu-core", "/hami-shared-region", "/hami-vnpu-shmem"

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from hami_device_plugin_ascend.dcmi import Dcmi, Npu
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 
 log = logging.getLogger(__name__)
 

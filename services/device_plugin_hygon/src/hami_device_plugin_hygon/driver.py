@@ -3,12 +3,12 @@
 from hami_device_plugin_hygon.settings import HygonSettings
 from hami_device_plugin_hygon.smi import Dcu, Smi
 from hami_device_plugin_hygon.vdevs import MOST_UNITS, Vdevs
-from hami_sdk.core.config.sections import HygonSection
-from hami_sdk.core.vendors.hygon import Hygon
-from hami_sdk.core.wire.inventory import CardRecord
+from hami_sdk.config.sections import HygonSection
 from hami_sdk.plugin import kfd
 from hami_sdk.plugin.driver import Allocation, Driver, NodeView, Notice, Offer, Reply, Scan, Tenant, Units
 from hami_sdk.plugin.roster import Roster
+from hami_sdk.vendors.hygon import Hygon
+from hami_sdk.wire.inventory import CardRecord
 
 
 class HygonDriver(Driver):

@@ -1,8 +1,8 @@
 from hami_device_plugin_hygon.driver import HygonDriver
 from hami_device_plugin_hygon.settings import HygonSettings
-from hami_sdk.core.errors import ConfigError
+from hami_sdk.model.errors import ConfigError
 from hami_sdk.plugin.plugin import serve_plugin
-from hami_sdk.runtime.service import Service, run
+from hami_sdk.service.lifecycle import Service, run
 
 
 async def assemble(service: Service[HygonSettings]) -> None:

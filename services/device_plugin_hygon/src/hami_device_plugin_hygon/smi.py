@@ -5,7 +5,7 @@ from ctypes import c_uint16, c_uint32, c_uint64, create_string_buffer
 from typing import NamedTuple
 
 from hami_device_plugin_hygon.settings import HygonSettings
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin import kfd
 from hami_sdk.plugin.driver import CardUsage
 from hami_sdk.plugin.libraries import Library

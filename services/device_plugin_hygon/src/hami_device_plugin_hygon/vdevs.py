@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hami_device_plugin_hygon.smi import Dcu
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.wire.slots import Share
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.compute_units import has_ended, spans
 from hami_sdk.plugin.driver import NodeView, Tenant
 from hami_sdk.plugin.files import make_folder, remove_orphans, write_file
+from hami_sdk.wire.slots import Share
 
 _PIPES_ON_A_CARD, _VDEVS_ON_A_NODE = 20, 200
 MOST_UNITS = 128  # two masks of 64 bits

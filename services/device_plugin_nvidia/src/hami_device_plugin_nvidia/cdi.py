@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from hami_device_plugin_nvidia.settings import NvidiaSettings
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.files import make_folder, write_file
 
 CDI_VENDOR = "k8s.device-plugin.nvidia.com"

@@ -17,13 +17,13 @@ from hami_device_plugin_nvidia.nvml.mig import MigCard, MigDevice
 from hami_device_plugin_nvidia.nvml.session import Nvml
 from hami_device_plugin_nvidia.settings import NvidiaSettings
 from hami_device_plugin_nvidia.simulated import Simulated
-from hami_sdk.core.config.sections import NvidiaSection
-from hami_sdk.core.errors import ConfigError, HamiError
-from hami_sdk.core.vendors.nvidia.links import LINK_SCORES, LinkScores
-from hami_sdk.core.wire.inventory import MEMORY_CHUNK, CardRecord, encode_json
-from hami_sdk.core.wire.mig import MIG_ALLOCATIONS
+from hami_sdk.config.sections import NvidiaSection
+from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.plugin.driver import Allocation, CardUsage, Driver, NodeView, Notice, Offer, Reply, Scan, Tenant, Units
 from hami_sdk.plugin.volcano import VolcanoGpu
+from hami_sdk.vendors.nvidia.links import LINK_SCORES, LinkScores
+from hami_sdk.wire.inventory import MEMORY_CHUNK, CardRecord, encode_json
+from hami_sdk.wire.mig import MIG_ALLOCATIONS
 
 
 class NvidiaDriver(Driver):

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from hami_device_plugin_nvidia.hardware import Gpu
 from hami_device_plugin_nvidia.nvml.calls import Handle
 from hami_device_plugin_nvidia.nvml.mig import Instance, MigCard, Profile
-from hami_sdk.core.config.sections import MigAllowance
-from hami_sdk.core.errors import HamiError, WireError
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.wire.inventory import MigPlacement, MigProfile
-from hami_sdk.core.wire.mig import MIG_ALLOCATIONS, MigAllocation, decode_mig_allocations
+from hami_sdk.config.sections import MigAllowance
+from hami_sdk.model.errors import HamiError, WireError
+from hami_sdk.model.objects import Pod
 from hami_sdk.plugin.driver import NodeView, Tenant
+from hami_sdk.wire.inventory import MigPlacement, MigProfile
+from hami_sdk.wire.mig import MIG_ALLOCATIONS, MigAllocation, decode_mig_allocations
 
 
 class _Card(NamedTuple):

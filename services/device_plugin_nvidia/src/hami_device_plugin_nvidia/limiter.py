@@ -5,11 +5,11 @@ from pathlib import Path
 
 from hami_device_plugin_nvidia.node_config import NodeConfig
 from hami_device_plugin_nvidia.settings import NvidiaSettings
-from hami_sdk.core.errors import ConfigError, HamiError
-from hami_sdk.core.wire.keys import is_true
+from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.plugin.driver import Reply, Tenant
 from hami_sdk.plugin.files import install_file, make_folder, remove_orphans, write_file
 from hami_sdk.plugin.libraries import install_limiter
+from hami_sdk.wire.keys import is_true
 
 _LIBRARY = "libvgpu.so"
 _MOST_CARDS = 16  # for which the library keeps a limit

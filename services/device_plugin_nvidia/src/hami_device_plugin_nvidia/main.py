@@ -1,9 +1,9 @@
 from hami_device_plugin_nvidia.driver import NvidiaDriver
 from hami_device_plugin_nvidia.settings import NvidiaSettings
 from hami_device_plugin_nvidia.volcano import read_section
-from hami_sdk.core.errors import ConfigError
+from hami_sdk.model.errors import ConfigError
 from hami_sdk.plugin.plugin import serve_plugin
-from hami_sdk.runtime.service import Service, run
+from hami_sdk.service.lifecycle import Service, run
 
 
 async def assemble(service: Service[NvidiaSettings]) -> None:

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict, replace
 
-from hami_sdk.core.config.reader import convert_document, load_document
-from hami_sdk.core.config.sections import NvidiaSection, Scaling
-from hami_sdk.core.errors import ConfigError
-from hami_sdk.core.quantity import INT32_MAX
-from hami_sdk.core.wire.inventory import Count
-from hami_sdk.runtime.settings import read_config_file
+from hami_sdk.config.reader import convert_document, load_document
+from hami_sdk.config.sections import NvidiaSection, Scaling
+from hami_sdk.model.errors import ConfigError
+from hami_sdk.model.quantity import INT32_MAX
+from hami_sdk.service.settings import read_config_file
+from hami_sdk.wire.inventory import Count
 
 _DEFAULT_FILE = "/config/config.json"
 _MOST_SLOTS = 10_000

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 from pydantic_settings import NoDecode
 
-from hami_sdk.core.wire.keys import comma_list
 from hami_sdk.plugin.settings import PluginSettings
-from hami_sdk.runtime.settings import Duration, Words
+from hami_sdk.service.settings import Duration, Words
+from hami_sdk.wire.keys import comma_list
 
 Strategy = Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]
 _SPLIT = BeforeValidator(lambda value: comma_list(value) if isinstance(value, str) else value)

@@ -6,12 +6,12 @@ from typing import Annotated
 from msgspec import Meta
 
 from hami_device_plugin_nvidia.hardware import Gpu, Survey
-from hami_sdk.core.config.reader import convert_document, load_document
-from hami_sdk.core.config.sections import Name, Section
-from hami_sdk.core.errors import ConfigError, HamiError
-from hami_sdk.core.vendors.base import MAX_CARDS
-from hami_sdk.core.wire.inventory import Count
-from hami_sdk.runtime.settings import read_config_file
+from hami_sdk.config.reader import convert_document, load_document
+from hami_sdk.config.sections import Name, Section
+from hami_sdk.model.errors import ConfigError, HamiError
+from hami_sdk.service.settings import read_config_file
+from hami_sdk.vendors.base import MAX_CARDS
+from hami_sdk.wire.inventory import Count
 
 
 class _Cards(Section):

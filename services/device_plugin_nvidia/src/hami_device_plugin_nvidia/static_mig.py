@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from hami_device_plugin_nvidia.exposure import Target
 from hami_device_plugin_nvidia.hardware import Gpu
 from hami_device_plugin_nvidia.nvml.mig import MigDevice
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.wire.inventory import MEMORY_CHUNK, CardRecord
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.driver import Offer, Reply, Units
+from hami_sdk.wire.inventory import MEMORY_CHUNK, CardRecord
 
 Found = Sequence[tuple[Gpu, MigDevice]]
 Expose = Callable[[Sequence[Target]], Reply]

@@ -9,14 +9,14 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hami_sdk.core.config.reader import convert_document, load_document
-from hami_sdk.core.config.sections import NvidiaSection
-from hami_sdk.core.errors import ConfigError
-from hami_sdk.core.wire.inventory import CardRecord
+from hami_sdk.config.reader import convert_document, load_document
+from hami_sdk.config.sections import NvidiaSection
+from hami_sdk.model.errors import ConfigError
 from hami_sdk.plugin.driver import Offer, Reply, Units
 from hami_sdk.plugin.listing import LIST_LIMIT, entry_bytes
 from hami_sdk.plugin.volcano import VolcanoGpu
-from hami_sdk.runtime.settings import read_config_file
+from hami_sdk.service.settings import read_config_file
+from hami_sdk.wire.inventory import CardRecord
 
 _MOST_UNITS = LIST_LIMIT // entry_bytes("four")
 

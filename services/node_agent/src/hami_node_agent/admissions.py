@@ -12,16 +12,16 @@ from hami_node_agent.kubelet import Kubelet
 from hami_node_agent.locks import Locks
 from hami_node_agent.node_state import NodeState, Pods
 from hami_node_agent.turn import Candidate, Evidence, Undecided, newcomers, the_one
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.grants import read_slots
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.vendors.base import Vendor
-from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.core.wire import keys
-from hami_sdk.core.wire.slots import decode_slots, encode_slots
+from hami_sdk.engine.grants import read_slots
 from hami_sdk.kube.api import ApiError
 from hami_sdk.kube.events import Events
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Pod
 from hami_sdk.plugin.driver import Tenant
+from hami_sdk.vendors.base import Vendor
+from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire import keys
+from hami_sdk.wire.slots import decode_slots, encode_slots
 
 log = logging.getLogger(__name__)
 _SECONDS_FOR_THE_WATCH = 0.02  # it tells the kubelet and us at about the same time

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from hami_node_agent.desk import Desk
 from hami_node_agent.node_state import NodeState
-from hami_sdk.core.quantity import parse_quantity
-from hami_sdk.core.vendors.base import Vendor
-from hami_sdk.core.wire.inventory import CardRecord
 from hami_sdk.kube.api import Api, ApiError, path_of
+from hami_sdk.model.quantity import parse_quantity
 from hami_sdk.plugin.volcano import VolcanoGpu
+from hami_sdk.vendors.base import Vendor
+from hami_sdk.wire.inventory import CardRecord
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_WRITES = 1

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 
-from hami_sdk.core.demand import Demand, Scope
-from hami_sdk.core.engine.ask import Ask
-from hami_sdk.core.engine.cards import Card, Load
-from hami_sdk.core.engine.charge import Pick, loads_by_card
-from hami_sdk.core.engine.columns import Table
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.grants import charge_of, read_picks
-from hami_sdk.core.objects import Node, Pod
-from hami_sdk.core.policy import DefaultPolicy
-from hami_sdk.core.request import Request, Role
-from hami_sdk.core.vendors.base import Vendor
-from hami_sdk.core.vendors.nvidia.mig import Instance
-from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.core.wire.inventory import CardRecord
+from hami_sdk.engine.ask import Ask
+from hami_sdk.engine.cards import Card, Load
+from hami_sdk.engine.charge import Pick, loads_by_card
+from hami_sdk.engine.columns import Table
+from hami_sdk.engine.grants import charge_of, read_picks
+from hami_sdk.model.demand import Demand, Scope
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Node, Pod
+from hami_sdk.model.policy import DefaultPolicy
+from hami_sdk.model.request import Request, Role
+from hami_sdk.vendors.base import Vendor
+from hami_sdk.vendors.nvidia.mig import Instance
+from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire.inventory import CardRecord
 
 
 class NoRoom(HamiError):

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from hami_node_agent.checks import Books
 from hami_node_agent.dialects import encode_inventory
 from hami_node_agent.node_state import NodeState
-from hami_sdk.core.errors import ConfigError
-from hami_sdk.core.objects import Metadata
-from hami_sdk.core.vendors.base import Vendor
-from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.core.wire.inventory import CardRecord, decode_json_inventory
 from hami_sdk.kube.events import Events
+from hami_sdk.model.errors import ConfigError
+from hami_sdk.model.objects import Metadata
 from hami_sdk.proto import node_agent_pb2 as wire
+from hami_sdk.vendors.base import Vendor
+from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire.inventory import CardRecord, decode_json_inventory
 
 log = logging.getLogger(__name__)
 _FAILURES_IN_A_ROW = 3

@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from hami_sdk.core.config.sections import DeviceConfig
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.vendors.base import Vendor
-from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.core.wire import keys
-from hami_sdk.core.wire.inventory import (
+from hami_sdk.config.sections import DeviceConfig
+from hami_sdk.model.objects import Pod
+from hami_sdk.plugin.volcano import VolcanoGpu
+from hami_sdk.vendors.base import Vendor
+from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire import keys
+from hami_sdk.wire.inventory import (
     LOCK_FREE,
     CardRecord,
     decode_text_inventory,
     encode_json,
     encode_text_inventory,
 )
-from hami_sdk.plugin.volcano import VolcanoGpu
 
 
 class Dialect(NamedTuple):

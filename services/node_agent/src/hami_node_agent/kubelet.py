@@ -6,7 +6,7 @@ from pathlib import Path
 import grpc
 
 from hami_node_agent.turn import Evidence
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.checkpoint import read_checkpoint
 from hami_sdk.proto.pod_resources_pb2 import ListPodResourcesRequest
 from hami_sdk.proto.pod_resources_pb2_grpc import PodResourcesListerStub

@@ -6,12 +6,12 @@ import time
 
 from hami_node_agent.dialects import HAMI
 from hami_node_agent.node_state import NodeState
-from hami_sdk.core.errors import WireError
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.wire import keys
-from hami_sdk.core.wire.lock import NodeLock
 from hami_sdk.kube.api import Api, ApiError, path_of
+from hami_sdk.model.errors import WireError
+from hami_sdk.model.objects import Pod
 from hami_sdk.plugin.volcano import VolcanoGpu
+from hami_sdk.wire import keys
+from hami_sdk.wire.lock import NodeLock
 
 log = logging.getLogger(__name__)
 _SECONDS_FOR_A_LOCK_TO_SHOW = 5

@@ -13,16 +13,16 @@ from hami_node_agent.publisher import Publisher
 from hami_node_agent.servicer import Servicer
 from hami_node_agent.usage.metrics import UsageCollector
 from hami_node_agent.usage.monitor import Monitor
-from hami_sdk.core.errors import ConfigError
 from hami_sdk.kube.client import Client
+from hami_sdk.model.errors import ConfigError
 from hami_sdk.plugin.endpoint import is_listening
 from hami_sdk.plugin.settings import NodeSettings
 from hami_sdk.proto import node_agent_pb2
 from hami_sdk.proto.node_agent_pb2_grpc import add_NodeAgentServicer_to_server
-from hami_sdk.runtime.measures import CallTimes
-from hami_sdk.runtime.rpc import grpc_server
-from hami_sdk.runtime.service import Service, run
-from hami_sdk.runtime.settings import Address, Duration
+from hami_sdk.service.lifecycle import Service, run
+from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.rpc import grpc_server
+from hami_sdk.service.settings import Address, Duration
 
 
 class AgentSettings(NodeSettings):

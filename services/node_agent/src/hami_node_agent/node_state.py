@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
-from hami_sdk.core.errors import WireError
-from hami_sdk.core.grants import read_slots
-from hami_sdk.core.objects import Node, Object, Pod
-from hami_sdk.core.vendors.registry import Vendors
+from hami_sdk.engine.grants import read_slots
 from hami_sdk.kube.api import Api, path_of
 from hami_sdk.kube.watch import Ref, Watch
+from hami_sdk.model.errors import WireError
+from hami_sdk.model.objects import Node, Object, Pod
 from hami_sdk.plugin.driver import NodeView, Tenant
+from hami_sdk.vendors.registry import Vendors
 
 Pods = Mapping[str, Pod]  # by UID
 _SECONDS_THE_KUBELET_MAY_LAG = 60

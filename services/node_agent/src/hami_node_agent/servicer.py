@@ -12,14 +12,14 @@ from hami_node_agent.admissions import Admissions, Replaced
 from hami_node_agent.desk import Desk
 from hami_node_agent.node_state import NodeState
 from hami_node_agent.publisher import Publisher
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.wire import keys
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.views import pack_tenant, pack_view
 from hami_sdk.proto import node_agent_pb2 as wire
 from hami_sdk.proto.node_agent_pb2_grpc import NodeAgentServicer
-from hami_sdk.runtime import tracing
-from hami_sdk.runtime.measures import CallTimes
-from hami_sdk.runtime.rpc import Context, server_span
+from hami_sdk.service import tracing
+from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.rpc import Context, server_span
+from hami_sdk.wire import keys
 
 _DEADLINE_SECONDS = 10  # the kubelet admits no other pod while it waits
 _DRAIN_SECONDS = 20

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from hami_node_agent.node_state import Pods
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.quantity import parse_quantity
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Pod
+from hami_sdk.model.quantity import parse_quantity
 from hami_sdk.plugin.checkpoint import Entry
 from hami_sdk.proto.pod_resources_pb2 import PodResources
 

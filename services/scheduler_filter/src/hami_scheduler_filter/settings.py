@@ -3,8 +3,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from hami_sdk.core.policy import CARD_POLICIES, NODE_POLICIES, DefaultPolicy, unknown_words
-from hami_sdk.runtime.settings import Address, AdmissionSettings, Duration, Words
+from hami_sdk.model.policy import CARD_POLICIES, NODE_POLICIES, DefaultPolicy, unknown_words
+from hami_sdk.service.settings import Address, AdmissionSettings, Duration, Words
 
 
 def _made_of(known: tuple[str, ...], *, several: bool) -> AfterValidator:

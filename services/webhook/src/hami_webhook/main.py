@@ -1,10 +1,10 @@
-from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.runtime import rpc
-from hami_sdk.runtime.http import MAX_POD_BYTES, json_handler, refuse_bad_request
-from hami_sdk.runtime.measures import CallTimes
-from hami_sdk.runtime.scheduler_client import SchedulerClient
-from hami_sdk.runtime.service import Service, run
-from hami_sdk.runtime.settings import AdmissionSettings
+from hami_sdk.service import rpc
+from hami_sdk.service.http import MAX_POD_BYTES, json_handler, refuse_bad_request
+from hami_sdk.service.lifecycle import Service, run
+from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.scheduler_client import SchedulerClient
+from hami_sdk.service.settings import AdmissionSettings
+from hami_sdk.vendors.registry import Vendors
 from hami_webhook.review import Reviewer, decode_review
 
 _SECONDS_FOR_QUOTA_CHECK = 2

@@ -6,19 +6,19 @@ from typing import Any
 
 import msgspec
 
-from hami_sdk.core.admission import Forbidden, admit, hide_cards
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.limits import check_containers
-from hami_sdk.core.objects import Model, Pod
-from hami_sdk.core.pod_edit import PodEdit
-from hami_sdk.core.rules import Rules
-from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.core.wire import keys
+from hami_sdk.admission.admit import Forbidden, admit, hide_cards
+from hami_sdk.admission.config import AdmissionConfig
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.limits import check_containers
+from hami_sdk.model.objects import Model, Pod
+from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.proto.scheduler_pb2 import CheckQuotaReply, CheckQuotaRequest
-from hami_sdk.runtime import tracing
-from hami_sdk.runtime.http import MALFORMED, decode_pod
-from hami_sdk.runtime.measures import CallTimes
-from hami_sdk.runtime.scheduler_client import Refused, Unanswered
+from hami_sdk.service import tracing
+from hami_sdk.service.http import MALFORMED, decode_pod
+from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.scheduler_client import Refused, Unanswered
+from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire import keys
 
 CheckQuota = Callable[[CheckQuotaRequest], Awaitable[CheckQuotaReply]]
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ decode_review = msgspec.json.Decoder(Review).decode
 
 
 class Reviewer:
-    def __init__(self, vendors: Vendors, rules: Rules, check_quota: CheckQuota, times: CallTimes) -> None:
+    def __init__(self, vendors: Vendors, rules: AdmissionConfig, check_quota: CheckQuota, times: CallTimes) -> None:
         self._vendors, self._rules, self._check_quota, self._times = vendors, rules, check_quota, times
 
     async def answer(self, review: Review) -> dict[str, Any]:

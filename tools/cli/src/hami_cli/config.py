@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from hami_sdk.core.vendors.registry import Vendors
+    from hami_sdk.vendors.registry import Vendors
 
 app = typer.Typer(help="Print the default device config, or what follows from one.", no_args_is_help=True)
 
@@ -15,8 +15,8 @@ DeviceConfigFile = Annotated[
 
 
 def load_vendors(file: str, *, ascend: bool = True, iluvatar: bool = True) -> "Vendors":
-    from hami_sdk.core.vendors.registry import Vendors
-    from hami_sdk.runtime.settings import load_device_config
+    from hami_sdk.service.settings import load_device_config
+    from hami_sdk.vendors.registry import Vendors
 
     return Vendors(load_device_config(file), ascend=ascend, iluvatar=iluvatar)
 
@@ -38,6 +38,6 @@ def defaults() -> None:
     import msgspec
     import yaml
 
-    from hami_sdk.core.config.defaults import DEFAULT_CONFIG
+    from hami_sdk.config.defaults import DEFAULT_CONFIG
 
     print(yaml.safe_dump(msgspec.json.decode(msgspec.json.encode(DEFAULT_CONFIG)), sort_keys=False), end="")

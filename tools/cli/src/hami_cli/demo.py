@@ -24,13 +24,13 @@ from hami_lab.manifests import Json, why_waiting
 from hami_lab.nodes import NvidiaNode, add_nvidia_node, cards
 from hami_lab.scheduling import start_hami
 from hami_lab.simulated.vendor_node import add_vendor_node
-from hami_sdk.core.config.defaults import DEFAULT_CONFIG
-from hami_sdk.core.grants import read_slots
-from hami_sdk.core.objects import Node, Pod
-from hami_sdk.core.quantity import parse_quantity
-from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.core.wire.inventory import CardRecord
+from hami_sdk.config.defaults import DEFAULT_CONFIG
+from hami_sdk.engine.grants import read_slots
 from hami_sdk.kube.api import ApiError, path_of
+from hami_sdk.model.objects import Node, Pod
+from hami_sdk.model.quantity import parse_quantity
+from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire.inventory import CardRecord
 
 _VENDORS = Vendors(DEFAULT_CONFIG, ascend=True)
 _SECONDS_FOR_THE_PODS = 90

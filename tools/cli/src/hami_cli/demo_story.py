@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from hami_lab import manifests
 from hami_lab.manifests import Json, Limits, nvidia
-from hami_sdk.core.wire.inventory import CardRecord, encode_json, encode_text_inventory
-from hami_sdk.core.wire.slots import Share
+from hami_sdk.wire.inventory import CardRecord, encode_json, encode_text_inventory
+from hami_sdk.wire.slots import Share
 
 State = Literal["runs", "waits", "refused", "failed"]
 GPU_NODE, GPU_MEMORY = "nvidia-node", 40960

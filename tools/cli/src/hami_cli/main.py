@@ -3,7 +3,7 @@
 import sys
 
 from hami_cli.serve import serve
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 
 
 def main() -> None:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import msgspec
 import yaml
 
-from hami_sdk.core.config.reader import StrictLoader
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.objects import Pod
+from hami_sdk.config.reader import StrictLoader
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Pod
 
 MAX_BYTES = 256 * 2**20  # of one file: a dump of a large cluster
 _SUFFIXES = (".yaml", ".yml", ".json")

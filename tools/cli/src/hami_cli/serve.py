@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from hami_sdk.core.errors import ConfigError
+from hami_sdk.model.errors import ConfigError
 
 SERVICES = (
     "webhook",

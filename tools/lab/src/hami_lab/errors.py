@@ -1,4 +1,4 @@
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 
 
 class LabError(HamiError):

@@ -9,9 +9,9 @@ from hami_lab import manifests
 from hami_lab.cluster import Cluster
 from hami_lab.process import Process
 from hami_lab.services import Service, start_service
-from hami_sdk.core.vendors.registry import Vendors
 from hami_sdk.kube.api import ApiError
-from hami_sdk.runtime.settings import load_device_config
+from hami_sdk.service.settings import load_device_config
+from hami_sdk.vendors.registry import Vendors
 
 SCHEDULER_NAME = "hami-scheduler"
 WEBHOOK_NAME = "vgpu.hami.io"

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 
 T = TypeVar("T")
 

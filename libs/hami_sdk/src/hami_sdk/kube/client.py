@@ -16,10 +16,10 @@ import msgspec
 from kubernetes.aio.client.rest import RESTClientObject
 from kubernetes.aio.config import ConfigException
 
-from hami_sdk.core.errors import ConfigError
 from hami_sdk.kube.api import Api, ApiError
 from hami_sdk.kube.credentials import Credentials
 from hami_sdk.kube.nesting import readable
+from hami_sdk.model.errors import ConfigError
 
 log = logging.getLogger(__name__)
 

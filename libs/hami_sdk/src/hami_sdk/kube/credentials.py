@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from hami_sdk.core.errors import ConfigError
+from hami_sdk.model.errors import ConfigError
 
 # A kubeconfig of the wrong shape ends in one of the last four.
 _UNREADABLE = (OSError, yaml.YAMLError, ValueError, TypeError, AttributeError, KeyError)

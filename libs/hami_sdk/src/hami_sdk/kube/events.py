@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from hami_sdk.core.objects import Metadata
-from hami_sdk.core.wire.lock import rfc3339
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.outbox import Lane, Outbox
 from hami_sdk.kube.watch import Ref
+from hami_sdk.model.objects import Metadata
+from hami_sdk.wire.lock import rfc3339
 
 _REMEMBERED = {"Warning": 8192, "Normal": 256}  # most normal events are of one pod's placement, and never repeat
 _SECONDS_BETWEEN_REPEATS = 30

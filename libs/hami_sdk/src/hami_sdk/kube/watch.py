@@ -11,8 +11,8 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from hami_sdk.core.objects import Model, Object
 from hami_sdk.kube.api import Api, ApiError
+from hami_sdk.model.objects import Model, Object
 
 T = TypeVar("T", bound=Object)
 log = logging.getLogger(__name__)

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.wire import keys
-from hami_sdk.core.wire.slots import decode_slots
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.driver import Driver, Offer, Reply
 from hami_sdk.plugin.views import unpack_tenant, unpack_view
 from hami_sdk.proto import node_agent_pb2 as wire
-from hami_sdk.runtime import tracing
-from hami_sdk.runtime.rpc import trace_metadata
+from hami_sdk.service import tracing
+from hami_sdk.service.rpc import trace_metadata
+from hami_sdk.wire import keys
+from hami_sdk.wire.slots import decode_slots
 
 if TYPE_CHECKING:
     from hami_sdk.proto.node_agent_pb2_grpc import NodeAgentAsyncStub

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 
 
 class Entry(Struct, rename="pascal", frozen=True, gc=False):

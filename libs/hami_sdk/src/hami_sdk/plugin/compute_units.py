@@ -5,10 +5,10 @@ A pod is charged for its peak, not its sum, so an init container's units are use
 
 from collections.abc import Callable, Iterable
 
-from hami_sdk.core.grants import inits_are_over
-from hami_sdk.core.request import Role
-from hami_sdk.core.wire.slots import Share
+from hami_sdk.engine.grants import inits_are_over
+from hami_sdk.model.request import Role
 from hami_sdk.plugin.driver import Tenant
+from hami_sdk.wire.slots import Share
 
 
 def spans(tenants: Iterable[Tenant], card: str, size: Callable[[Share], int]) -> dict[int, slice]:

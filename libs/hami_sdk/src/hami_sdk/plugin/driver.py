@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hami_sdk.core.objects import Container, Pod
-from hami_sdk.core.wire.inventory import CardRecord
-from hami_sdk.core.wire.slots import Share
+from hami_sdk.model.objects import Container, Pod
 from hami_sdk.proto.device_plugin_pb2 import ContainerAllocateResponse as Reply
 from hami_sdk.proto.node_agent_pb2 import CardUsage
+from hami_sdk.wire.inventory import CardRecord
+from hami_sdk.wire.slots import Share
 
 __all__ = ["Allocation", "CardUsage", "Driver", "NodeView", "Notice", "Offer", "Reply", "Scan", "Tenant", "Units"]
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import grpc
 
-from hami_sdk.core.errors import ConfigError, HamiError
+from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.plugin.checkpoint import Checkpoint
 from hami_sdk.plugin.driver import Offer, Reply, Units
 from hami_sdk.plugin.listing import LIST_LIMIT, device_list, fits_list, prefer
 from hami_sdk.proto import device_plugin_pb2 as wire
 from hami_sdk.proto import device_plugin_pb2_grpc as rpc
-from hami_sdk.runtime.rpc import Context, connect
+from hami_sdk.service.rpc import Context, connect
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.driver import Reply
 from hami_sdk.plugin.settings import PluginSettings
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.files import install_file, make_folder
 
 

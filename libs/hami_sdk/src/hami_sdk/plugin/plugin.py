@@ -13,8 +13,7 @@ from typing import Any
 import grpc
 import msgspec
 
-from hami_sdk.core.errors import ConfigError, HamiError
-from hami_sdk.core.wire.inventory import encode_json
+from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.plugin.allocator import Allocator, DriverThread
 from hami_sdk.plugin.checkpoint import Checkpoint, Entry, read_checkpoint
 from hami_sdk.plugin.driver import Driver, NodeView, Notice, Offer, Scan
@@ -23,8 +22,9 @@ from hami_sdk.plugin.settings import PluginSettings
 from hami_sdk.plugin.views import unpack_view
 from hami_sdk.proto import node_agent_pb2 as wire
 from hami_sdk.proto.node_agent_pb2_grpc import NodeAgentStub
-from hami_sdk.runtime.rpc import connect
-from hami_sdk.runtime.service import Service
+from hami_sdk.service.lifecycle import Service
+from hami_sdk.service.rpc import connect
+from hami_sdk.wire.inventory import encode_json
 
 log = logging.getLogger(__name__)
 _DRAIN_SECONDS = 25  # within a pod's default grace period

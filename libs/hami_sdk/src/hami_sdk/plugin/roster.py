@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Generic, Protocol, TypeVar
 
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 
 
 class _Card(Protocol):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from hami_sdk.runtime.settings import Address, Duration, Settings
+from hami_sdk.service.settings import Address, Duration, Settings
 
 
 class NodeSettings(Settings):

@@ -5,10 +5,10 @@ from functools import lru_cache
 
 import msgspec
 
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.wire.slots import Share, decode_slots, encode_slots
+from hami_sdk.model.objects import Pod
 from hami_sdk.plugin.driver import NodeView, Tenant
 from hami_sdk.proto import node_agent_pb2 as wire
+from hami_sdk.wire.slots import Share, decode_slots, encode_slots
 
 _REMEMBERED = 512  # each Allocate carries all the node's tenants, and few have changed since the last
 _decode_pod = msgspec.json.Decoder(Pod).decode

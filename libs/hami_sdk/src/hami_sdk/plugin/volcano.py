@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from hami_sdk.core.objects import Container
-from hami_sdk.core.request import Amounts, Resource
-from hami_sdk.core.vendors.base import Vendor
+from hami_sdk.model.objects import Container
+from hami_sdk.model.request import Amounts, Resource
+from hami_sdk.vendors.base import Vendor
 
 
 class VolcanoGpu(Vendor):

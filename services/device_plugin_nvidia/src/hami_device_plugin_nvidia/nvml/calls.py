@@ -6,7 +6,7 @@ from typing import Any
 
 import pynvml
 
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 
 Handle = Any
 _ABSENT = (

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import pynvml
 
 from hami_device_plugin_nvidia.nvml.calls import Handle, optional
-from hami_sdk.core.errors import ConfigError
+from hami_sdk.model.errors import ConfigError
 
 _APPLICATION_FAULTS = frozenset([13, 31, 43, 45, 68, 109])
 _MOST_EVENTS = 1000  # in one scan, as a card can raise them faster than they are read

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import pynvml
 
 from hami_device_plugin_nvidia.nvml.calls import Handle, doing, optional
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.wire.inventory import MigPlacement, MigProfile
+from hami_sdk.model.errors import HamiError
+from hami_sdk.wire.inventory import MigPlacement, MigProfile
 
 _ROOM = 32  # for NVML's lists; no card has more than 8 slices
 

@@ -10,8 +10,8 @@ from hami_device_plugin_nvidia.hardware import Gpu, Survey, Usage
 from hami_device_plugin_nvidia.nvml.calls import Handle, doing, optional
 from hami_device_plugin_nvidia.nvml.health import Health
 from hami_device_plugin_nvidia.nvml.links import link_scores, pci_address
-from hami_sdk.core.errors import ConfigError, HamiError
-from hami_sdk.core.request import MIB
+from hami_sdk.model.errors import ConfigError, HamiError
+from hami_sdk.model.request import MIB
 from hami_sdk.plugin.driver import Notice
 
 _DRIVER_GONE = (

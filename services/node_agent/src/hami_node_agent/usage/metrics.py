@@ -10,9 +10,9 @@ from prometheus_client.registry import Collector
 from hami_node_agent.desk import Desk
 from hami_node_agent.usage.monitor import Monitor
 from hami_node_agent.usage.region import open_region
-from hami_sdk.core.errors import WireError
-from hami_sdk.core.wire.mig import MIG_ALLOCATIONS, decode_mig_allocations
+from hami_sdk.model.errors import WireError
 from hami_sdk.plugin.driver import Tenant
+from hami_sdk.wire.mig import MIG_ALLOCATIONS, decode_mig_allocations
 
 # For each metric: its help, and its older name.
 _METRICS = {

@@ -14,18 +14,18 @@ from hami_scheduler_filter.insight.pace import Pace
 from hami_scheduler_filter.insight.rights import Rights
 from hami_scheduler_filter.insight.usage import Meters
 from hami_scheduler_filter.replica import Replica
-from hami_sdk.core.errors import ErrInvalidDeviceRequest
-from hami_sdk.core.explain import words
-from hami_sdk.core.explain.findings import CardUse, Explanation, Remedy, State, Tenant
-from hami_sdk.core.explain.pods import check, explain
-from hami_sdk.core.explain.trials import World
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.preemption.planner import Plan
-from hami_sdk.core.steps import Steps
-from hami_sdk.core.wire import keys
+from hami_sdk.explain import words
+from hami_sdk.explain.findings import CardUse, Explanation, Remedy, State, Tenant
+from hami_sdk.explain.pods import check, explain
+from hami_sdk.explain.trials import World
 from hami_sdk.kube.api import Api, ApiError, path_of
+from hami_sdk.model.errors import ErrInvalidDeviceRequest
+from hami_sdk.model.objects import Pod
+from hami_sdk.model.steps import Steps
 from hami_sdk.proto import insight_pb2 as pb
-from hami_sdk.runtime.insight_client import MOST_NODES_MEASURED
+from hami_sdk.scheduling.preemption.planner import Plan
+from hami_sdk.service.insight_client import MOST_NODES_MEASURED
+from hami_sdk.wire import keys
 
 _ENTRIES_A_PAGE = 5000  # nodes, cards and tenants: at most 2 MB of gRPC's 4
 _MOST_WAITING = 200
@@ -52,7 +52,11 @@ class Answers:
         pace: Pace,
     ) -> None:
         self._api, self._world, self._ledger, self._journal = api, world, world.ledger, journal
-        self._mirror, self._waiters, self._preemption = replica.mirror, replica.desk.waiting.by_uid, replica.preemption
+        self._cache, self._waiters, self._preemption = (
+            replica.cache,
+            replica.scheduler.waiting.by_uid,
+            replica.preemption,
+        )
         self._remedies, self._meters, self._rights, self._pace = remedies, meters, rights, pace
         self._epoch = secrets.token_hex(8)
         self._stranded: tuple[float, Mapping[str, float]] = float("-inf"), {}
@@ -84,7 +88,7 @@ class Answers:
         return await self._for_viewer(found, request.inquiry)
 
     def _add_plan(self, found: Explanation, plan: Plan, uid: str) -> None:
-        victims = [Tenant(each.namespace, each.name) for each in plan.victims if each.uid in self._mirror.bound]
+        victims = [Tenant(each.namespace, each.name) for each in plan.victims if each.uid in self._cache.bound]
         if not victims or uid not in plan.placements:
             return
         node = plan.placements[uid].node
@@ -119,7 +123,7 @@ class Answers:
         if not (namespace or page.more):
             page.all_nodes = len(self._ledger.nodes)
             if monotonic() - self._stranded[0] > _SECONDS_BETWEEN_SURVEYS:
-                self._stranded = monotonic(), await self._pace.run(self._mirror.census.survey())
+                self._stranded = monotonic(), await self._pace.run(self._cache.census.survey())
             page.stranded.update(self._stranded[1])
         return page
 
@@ -168,7 +172,7 @@ class Answers:
 
     def _waiting(self, namespace: str) -> Steps[list[Pod]]:
         pods, world = [], self._world
-        for pod in list(self._mirror.unbound.values()):
+        for pod in list(self._cache.unbound.values()):
             wanted = namespace in ("", pod.metadata.namespace) and world.rules.is_ours(pod)
             if wanted and _may_ask(pod, world):
                 pods.append(pod)

@@ -20,13 +20,13 @@ from google.protobuf.message import DecodeError
 
 from hami_scheduler_filter.insight.rights import Rights
 from hami_scheduler_filter.insight.servicer import Servicer
-from hami_sdk.core.objects import Object
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.watch import Watch
+from hami_sdk.model.objects import Object
 from hami_sdk.proto.insight_pb2 import Viewer
-from hami_sdk.runtime.http import json_reply
-from hami_sdk.runtime.insight_client import CALLS, EXPLAIN, GROUP, VERSION, Call
-from hami_sdk.runtime.tls import Reloading, server_context
+from hami_sdk.service.http import json_reply
+from hami_sdk.service.insight_client import CALLS, EXPLAIN, GROUP, VERSION, Call
+from hami_sdk.service.tls import Reloading, server_context
 
 log = logging.getLogger(__name__)
 _ROOT = f"/apis/{GROUP}/{VERSION}"

@@ -3,10 +3,10 @@
 import numpy as np
 from msgspec import Struct
 
-from hami_scheduler_filter.mirror import Mirror
-from hami_sdk.core.engine.placement import Offer
-from hami_sdk.core.explain.words import counted
-from hami_sdk.core.objects import Pod
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_sdk.engine.placement import Offer
+from hami_sdk.explain.words import counted
+from hami_sdk.model.objects import Pod
 
 _FULL_SCORE, _SCORE_OF_A_CARD = 30, 10
 _MOST_WINS = 200_000  # more than a cluster has pods
@@ -23,10 +23,10 @@ class _Win(Struct, gc=False):
 
 
 class Journal:
-    def __init__(self, mirror: Mirror) -> None:
-        self._ledger = mirror.ledger
+    def __init__(self, cache: ClusterCache) -> None:
+        self._ledger = cache.ledger
         self._wins: dict[str, _Win] = {}  # by UID
-        mirror.on_gone.append(lambda pod: self._forget(pod.uid))
+        cache.on_gone.append(lambda pod: self._forget(pod.uid))
 
     def note(self, pod: Pod, offer: Offer, node: str) -> None:
         """Runs after every placement, so it only copies a few figures."""

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from hami_sdk.core.engine.reasons import Reason
-from hami_sdk.core.objects import Model
+from hami_sdk.engine.reasons import Reason
+from hami_sdk.model.objects import Model
 
 # As in `0/4 nodes are available: 1 node(s) had untolerated taint {a: b}, 3 2/2 CardNotHealth. preemption: ...`.
 _REASONS = re.compile(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import TypeVar
 
-from hami_sdk.core.steps import Steps
+from hami_sdk.model.steps import Steps
 
 T = TypeVar("T")
 U = TypeVar("U")

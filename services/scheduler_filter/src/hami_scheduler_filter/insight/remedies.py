@@ -5,12 +5,12 @@ import logging
 from collections.abc import Hashable
 from time import monotonic
 
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.control.unschedulable import UnschedulablePods
 from hami_scheduler_filter.insight.pace import Pace
-from hami_scheduler_filter.mirror import Mirror
-from hami_scheduler_filter.waiting import Waiting
-from hami_sdk.core.explain import words
-from hami_sdk.core.explain.pods import explain
-from hami_sdk.core.explain.trials import World
+from hami_sdk.explain import words
+from hami_sdk.explain.pods import explain
+from hami_sdk.explain.trials import World
 from hami_sdk.kube.events import Events
 
 log = logging.getLogger(__name__)
@@ -20,15 +20,17 @@ _SECONDS_SHARED = 5  # for which pods that are alike, such as a Deployment's, ge
 
 
 class Remedies:
-    def __init__(self, world: World, mirror: Mirror, waiting: Waiting, pace: Pace, events: Events) -> None:
-        self._world, self._mirror, self._waiting, self._pace, self._events = world, mirror, waiting, pace, events
+    def __init__(
+        self, world: World, cache: ClusterCache, waiting: UnschedulablePods, pace: Pace, events: Events
+    ) -> None:
+        self._world, self._cache, self._waiting, self._pace, self._events = world, cache, waiting, pace, events
         self.lines: dict[str, str] = {}  # by UID
         self._due: dict[str, None] = {}  # UIDs, oldest first
         self._resting: dict[str, bool] = {}  # by UID: whether it was turned down again since its event
         self._shared: dict[Hashable, tuple[float, str]] = {}
         self._wanted = asyncio.Event()
-        mirror.on_bound.append(lambda pod: self._forget(pod.metadata.uid))
-        mirror.on_gone.append(lambda pod: self._forget(pod.uid))
+        cache.on_bound.append(lambda pod: self._forget(pod.metadata.uid))
+        cache.on_gone.append(lambda pod: self._forget(pod.uid))
 
     def wanted_for(self, uid: str) -> None:
         if uid in self._resting:
@@ -63,7 +65,7 @@ class Remedies:
             self._wanted.clear()
 
     async def _tell(self, uid: str) -> None:
-        if (waiter := self._waiting.by_uid.get(uid)) is None or uid not in self._mirror.unbound:
+        if (waiter := self._waiting.by_uid.get(uid)) is None or uid not in self._cache.unbound:
             return
         pod, meta, offered = waiter.pod, waiter.pod.metadata, waiter.nodes
         alike = waiter.demand, hash(tuple(offered))
@@ -73,6 +75,6 @@ class Remedies:
             words.redact(found, [meta.namespace])
             if line := words.one_line(found):
                 self._shared[alike] = monotonic(), line
-        if line and meta.uid in self._mirror.unbound:
+        if line and meta.uid in self._cache.unbound:
             self.lines[meta.uid] = line
             self._events.warning(meta, "Remedy", f"{line} More: kubectl hami explain {pod.key}")

@@ -8,22 +8,22 @@ from typing import Any
 
 import grpc
 
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.ha.leadership import Leadership
 from hami_scheduler_filter.insight.answers import Answers
-from hami_scheduler_filter.leadership import Leadership
-from hami_scheduler_filter.mirror import Mirror
 from hami_sdk.kube.api import ApiError
 from hami_sdk.proto import insight_pb2 as pb
-from hami_sdk.runtime import rpc
-from hami_sdk.runtime.insight_client import CALLS, STATUS_CODES, Call, Reply, Unreachable
-from hami_sdk.runtime.measures import CallTimes
+from hami_sdk.service import rpc
+from hami_sdk.service.insight_client import CALLS, STATUS_CODES, Call, Reply, Unreachable
+from hami_sdk.service.measures import CallTimes
 
 _MOST_AT_ONCE = 32  # for each user
 _SECONDS = 45  # less than callers wait
 
 
 class Servicer:
-    def __init__(self, answers: Answers, mirror: Mirror, leadership: Leadership, times: CallTimes) -> None:
-        self._answers, self._mirror, self._leadership, self._times = answers, mirror, leadership, times
+    def __init__(self, answers: Answers, cache: ClusterCache, leadership: Leadership, times: CallTimes) -> None:
+        self._answers, self._cache, self._leadership, self._times = answers, cache, leadership, times
         self._answering: Counter[str] = Counter()
 
     async def answer(self, call: Call[Reply], request: Any) -> Reply:
@@ -45,7 +45,7 @@ class Servicer:
             request.inquiry.local = True
             with suppress(Unreachable):
                 return await leader.insight.send(call, request)
-        if not self._mirror.filled.is_set():
+        if not self._cache.filled.is_set():
             raise ApiError(503, "the filter is still reading the cluster")
         reply: Reply = await getattr(self._answers, call.method)(request)
         return reply

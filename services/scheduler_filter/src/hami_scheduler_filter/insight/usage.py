@@ -11,10 +11,10 @@ import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
 from hami_scheduler_filter.insight.pace import Pace
-from hami_sdk.core.objects import Model
-from hami_sdk.core.request import MIB
-from hami_sdk.core.steps import Steps
 from hami_sdk.kube.api import Api, path_of
+from hami_sdk.model.objects import Model
+from hami_sdk.model.request import MIB
+from hami_sdk.model.steps import Steps
 from hami_sdk.proto.insight_pb2 import Usage
 
 log = logging.getLogger(__name__)

@@ -13,14 +13,14 @@ from hami_scheduler_filter.insight.servicer import Servicer
 from hami_scheduler_filter.insight.usage import Meters
 from hami_scheduler_filter.replica import Replica
 from hami_scheduler_filter.settings import FilterSettings
-from hami_sdk.core.engine.placement import Offer
-from hami_sdk.core.errors import ConfigError
-from hami_sdk.core.explain.trials import World
-from hami_sdk.core.objects import Pod
+from hami_sdk.engine.placement import Offer
+from hami_sdk.explain.trials import World
 from hami_sdk.kube.api import Api
 from hami_sdk.kube.events import Events
-from hami_sdk.runtime.measures import CallTimes
-from hami_sdk.runtime.service import Service
+from hami_sdk.model.errors import ConfigError
+from hami_sdk.model.objects import Pod
+from hami_sdk.service.lifecycle import Service
+from hami_sdk.service.measures import CallTimes
 
 
 async def start_insight(
@@ -31,10 +31,10 @@ async def start_insight(
     times: CallTimes,
 ) -> Callable[[grpc.aio.Server], None]:
     """Returns what adds the Insight service to the filter's gRPC server."""
-    settings, mirror = service.settings, replica.mirror
-    pace, rights, journal = Pace(), Rights(api), Journal(mirror)
-    world = World(mirror.ledger, mirror.vendors, settings.rules, settings.default_policy)
-    remedies = Remedies(world, mirror, replica.desk.waiting, pace, events)
+    settings, cache = service.settings, replica.cache
+    pace, rights, journal = Pace(), Rights(api), Journal(cache)
+    world = World(cache.ledger, cache.vendors, settings.rules, settings.default_policy)
+    remedies = Remedies(world, cache, replica.scheduler.waiting, pace, events)
     service.spawn(remedies.run())
 
     def after_filter(pod: Pod, offer: Offer, node: str) -> None:
@@ -48,7 +48,7 @@ async def start_insight(
     session = await service.resources.enter_async_context(aiohttp.ClientSession())
     meters = Meters(api, session, pace, settings.node_agent_namespace, settings.node_agent_selector)
     answers = Answers(api, world, replica, journal, remedies.lines, meters, rights, pace)
-    servicer = Servicer(answers, mirror, replica.leadership, times)
+    servicer = Servicer(answers, cache, replica.leadership, times)
     if settings.insight_bind:
         if not (settings.insight_cert_file and settings.insight_key_file):
             raise ConfigError("--insight-bind needs --insight-cert-file and --insight-key-file")

@@ -7,9 +7,9 @@ from pathlib import Path
 import grpc
 
 from hami_cli.doctor.findings import Finding, Level
-from hami_sdk.core.wire.inventory import decode_json_inventory
 from hami_sdk.proto import node_agent_pb2 as wire
 from hami_sdk.proto.node_agent_pb2_grpc import NodeAgentStub
+from hami_sdk.wire.inventory import decode_json_inventory
 
 _SECONDS_TO_ANSWER = 10
 _SUPPLY = "supply what is missing; the plugin tries again at each scan"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hami_cli.config import load_vendors
 from hami_cli.doctor.findings import Finding, Level
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.checkpoint import read_checkpoint
 from hami_sdk.plugin.endpoint import is_listening
 from hami_sdk.plugin.kfd import read_attribute

@@ -6,7 +6,7 @@ from operator import attrgetter, itemgetter
 
 from hami_cli.insight.output import Json
 from hami_sdk.proto import insight_pb2 as pb
-from hami_sdk.runtime.insight_client import CARDS, MOST_NODES_MEASURED, USAGE, InsightClient
+from hami_sdk.service.insight_client import CARDS, MOST_NODES_MEASURED, USAGE, InsightClient
 
 _CARD_FIELDS = [field.name for field in pb.CardUse.DESCRIPTOR.fields if field.name != "tenants"]
 _values_of, _BY_NAME = attrgetter(*_CARD_FIELDS), itemgetter("namespace", "name")

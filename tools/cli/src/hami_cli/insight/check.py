@@ -14,16 +14,16 @@ from hami_cli.insight.commands import Format, Target
 from hami_cli.insight.connection import connect, kubeconfig_of, scope
 from hami_cli.insight.output import Json, console, emit, plain
 from hami_cli.manifests import ManifestError, Workload, read_manifests, workloads
-from hami_sdk.core.engine.ledger import Ledger
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.explain.findings import Explanation, State
-from hami_sdk.core.explain.pods import review
-from hami_sdk.core.explain.trials import World
-from hami_sdk.core.explain.words import counted
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.quantity import parse_quantity
-from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.runtime.insight_client import CHECK, InsightClient
+from hami_sdk.engine.ledger import Ledger
+from hami_sdk.explain.findings import Explanation, State
+from hami_sdk.explain.pods import review
+from hami_sdk.explain.trials import World
+from hami_sdk.explain.words import counted
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Pod
+from hami_sdk.model.quantity import parse_quantity
+from hami_sdk.service.insight_client import CHECK, InsightClient
+from hami_sdk.vendors.registry import Vendors
 
 INVALID, DOES_NOT_FIT = 1, 3
 _SECONDS_FOR_A_CLUSTER_NOT_ASKED_FOR = 5

@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager, suppress
 import msgspec
 
 from hami_cli.insight.commands import Target
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.objects import Model, Object
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.credentials import Credentials
-from hami_sdk.runtime.insight_client import QUOTAS, AggregatedInsight, DirectInsight, InsightClient
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Model, Object
+from hami_sdk.service.insight_client import QUOTAS, AggregatedInsight, DirectInsight, InsightClient
 
 _SECONDS_TO_COMPLETE = 2
 
@@ -25,8 +25,8 @@ def kubeconfig_of(target: Target) -> str:
 async def connect(target: Target) -> AsyncIterator[InsightClient]:
     # Each way imports only its own libraries, which are most of the time that a command takes.
     if target.filter_address:
-        from hami_sdk.runtime import rpc
-        from hami_sdk.runtime.tls import MutualTls
+        from hami_sdk.service import rpc
+        from hami_sdk.service.tls import MutualTls
 
         async with rpc.connect(
             target.filter_address, MutualTls(target.mtls_dir) if target.mtls_dir else None

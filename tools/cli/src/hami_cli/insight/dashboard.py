@@ -18,10 +18,10 @@ from hami_cli.insight.books import Books, card_json, shares_of
 from hami_cli.insight.commands import Target
 from hami_cli.insight.connection import connect, widest_scope
 from hami_cli.insight.output import Json, plain
-from hami_sdk.core.errors import ConfigError, HamiError
+from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.proto import insight_pb2 as pb
-from hami_sdk.runtime.http import json_reply
-from hami_sdk.runtime.insight_client import EXPLAIN, MOST_NODES_MEASURED, QUOTAS, WAITING
+from hami_sdk.service.http import json_reply
+from hami_sdk.service.insight_client import EXPLAIN, MOST_NODES_MEASURED, QUOTAS, WAITING
 
 _FILES = {"": "index.html", "page.css": "page.css", "page.js": "page.js", "cards.js": "cards.js", "dom.js": "dom.js"}
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}

@@ -12,9 +12,9 @@ from hami_cli.insight.books import shares_of
 from hami_cli.insight.commands import Format, Target
 from hami_cli.insight.connection import connect, working_namespace
 from hami_cli.insight.output import Json, bar, colour_of, console, emit, plain, styled
-from hami_sdk.core.errors import ConfigError
-from hami_sdk.core.explain.words import counted
-from hami_sdk.runtime.insight_client import EXPLAIN
+from hami_sdk.explain.words import counted
+from hami_sdk.model.errors import ConfigError
+from hami_sdk.service.insight_client import EXPLAIN
 
 MARKS = {
     "waiting": ("…", "yellow"),

@@ -6,7 +6,7 @@ import sys
 from hami_cli.insight.commands import Format, Target
 from hami_cli.insight.connection import connect, scope
 from hami_cli.insight.output import Cell, Json, emit, gauge, plain, table
-from hami_sdk.runtime.insight_client import QUOTAS
+from hami_sdk.service.insight_client import QUOTAS
 
 
 def run(target: Target, namespace: str, everywhere: bool, output: Format) -> None:

@@ -12,7 +12,7 @@ from hami_cli.insight.commands import Format, Order, Subject, Target
 from hami_cli.insight.connection import connect, scope, widest_scope
 from hami_cli.insight.output import Cell, Json, bar, colour_of, console, emit, gauge, table
 from hami_sdk.proto import insight_pb2 as pb
-from hami_sdk.runtime.insight_client import Unreachable
+from hami_sdk.service.insight_client import Unreachable
 
 _MOST_NODES_MEASURED = 256
 _SECONDS_BETWEEN_REFRESHES = 2

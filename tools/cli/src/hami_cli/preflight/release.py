@@ -12,11 +12,11 @@ import yaml
 
 from hami_cli.manifests import Json, parse_manifests
 from hami_cli.preflight.findings import Effect, Finding
-from hami_sdk.core.config.reader import load_document, parse_device_config
-from hami_sdk.core.config.sections import DeviceConfig
-from hami_sdk.core.errors import ConfigError
-from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.runtime.settings import AdmissionSettings, parse_settings, read_config_file
+from hami_sdk.config.reader import load_document, parse_device_config
+from hami_sdk.config.sections import DeviceConfig
+from hami_sdk.model.errors import ConfigError
+from hami_sdk.service.settings import AdmissionSettings, parse_settings, read_config_file
+from hami_sdk.vendors.registry import Vendors
 
 _NEW_DEFAULTS = {  # HAMi's default, and what ours does instead
     "scheduler.overwriteEnv": ("false", "a container that asks for no card sees none"),

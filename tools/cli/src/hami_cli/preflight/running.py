@@ -8,13 +8,13 @@ import msgspec
 from hami_cli.manifests import Json, Manifest, ManifestError
 from hami_cli.preflight.findings import Effect, Finding
 from hami_cli.preflight.release import Release
-from hami_sdk.core.config.reader import convert_document, load_document, parse_device_config
-from hami_sdk.core.engine.ledger import Ledger
-from hami_sdk.core.errors import ConfigError
-from hami_sdk.core.grants import charge_of
-from hami_sdk.core.objects import Node, Pod
-from hami_sdk.core.request import Role
-from hami_sdk.core.wire.slots import decode_slots
+from hami_sdk.config.reader import convert_document, load_document, parse_device_config
+from hami_sdk.engine.grants import charge_of
+from hami_sdk.engine.ledger import Ledger
+from hami_sdk.model.errors import ConfigError
+from hami_sdk.model.objects import Node, Pod
+from hami_sdk.model.request import Role
+from hami_sdk.wire.slots import decode_slots
 
 T = TypeVar("T")
 # Field managers are named after programs: HAMi's scheduler and plugin, ours, and Volcano's scheduler.

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from hami_cli.manifests import Json, Manifest, ManifestError, Workload, workloads
 from hami_cli.preflight.findings import Effect, Finding
 from hami_cli.preflight.release import Release
-from hami_sdk.core.admission import Forbidden, admit, hide_cards, protect_others
-from hami_sdk.core.errors import ErrInvalidDeviceRequest
-from hami_sdk.core.objects import Pod
-from hami_sdk.core.pod_edit import PodEdit
-from hami_sdk.core.pod_group import gang_of
-from hami_sdk.core.wire.keys import WEBHOOK_OPT_OUT
+from hami_sdk.admission.admit import Forbidden, admit, hide_cards, protect_others
+from hami_sdk.model.errors import ErrInvalidDeviceRequest
+from hami_sdk.model.objects import Pod
+from hami_sdk.model.pod_edit import PodEdit
+from hami_sdk.model.pod_group import gang_of
+from hami_sdk.wire.keys import WEBHOOK_OPT_OUT
 
 _USES_CARDS = re.compile("cuda|nvidia|nvcr|dcgm|gpu|ascend", re.IGNORECASE)  # of an image or a runtime class
 _REMEDIES = {  # by what the refusal says

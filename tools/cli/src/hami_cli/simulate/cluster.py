@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hami_cli.simulate.model import Fleet, Template
-from hami_sdk.core.demand import Demand
-from hami_sdk.core.engine.ask import Ask
-from hami_sdk.core.engine.placement import Placement, Placer
-from hami_sdk.core.engine.search import Rows
-from hami_sdk.core.gangs import Applicant, place_together
-from hami_sdk.core.hosts import Host, host_request, total
-from hami_sdk.core.least_waste.mix import shapes_of
-from hami_sdk.core.policy import DefaultPolicy
-from hami_sdk.core.preemption.occupants import Occupant, Occupants
-from hami_sdk.core.preemption.planner import Planner
-from hami_sdk.core.preferences import Liking, Preferences
-from hami_sdk.core.vendors.registry import Vendors
+from hami_sdk.engine.ask import Ask
+from hami_sdk.engine.least_waste.mix import shapes_of
+from hami_sdk.engine.placement import Placement, Placer
+from hami_sdk.engine.preferences import Liking, Preferences
+from hami_sdk.engine.search import Rows
+from hami_sdk.model.demand import Demand
+from hami_sdk.model.hosts import Host, host_request, total
+from hami_sdk.model.policy import DefaultPolicy
+from hami_sdk.scheduling.gangs import Applicant, place_together
+from hami_sdk.scheduling.preemption.occupants import Occupant, Occupants
+from hami_sdk.scheduling.preemption.planner import Planner
+from hami_sdk.vendors.registry import Vendors
 
 Place = tuple[str, list[int]]  # a node, and the indexes of the cards there
 

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from hami_cli.config import DeviceConfigFile, load_vendors
-from hami_sdk.core.errors import ConfigError
+from hami_sdk.model.errors import ConfigError
 
 _COMPARED = ("binpack/spread", "binpack/binpack", "least-waste")
 

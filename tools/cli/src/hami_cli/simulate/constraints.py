@@ -2,8 +2,8 @@
 
 from msgspec import field
 
-from hami_sdk.core.objects import Model, Node, Toleration
-from hami_sdk.core.preferences import NodeTerm, tolerates
+from hami_sdk.engine.preferences import NodeTerm, tolerates
+from hami_sdk.model.objects import Model, Node, Toleration
 
 
 class _Terms(Model):

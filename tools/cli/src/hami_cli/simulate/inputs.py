@@ -10,10 +10,10 @@ from hami_cli.manifests import Manifest, read_manifests
 from hami_cli.simulate import objects, openb
 from hami_cli.simulate.model import MAX_PODS, Fleet, Job, Template
 from hami_cli.simulate.sheet import InputError, is_sheet
-from hami_sdk.core.engine.ledger import Ledger
-from hami_sdk.core.least_waste.mix import shapes_of
-from hami_sdk.core.least_waste.stranded import cards_asked, in_service
-from hami_sdk.core.vendors.registry import Vendors
+from hami_sdk.engine.least_waste.mix import shapes_of
+from hami_sdk.engine.least_waste.stranded import cards_asked, in_service
+from hami_sdk.engine.ledger import Ledger
+from hami_sdk.vendors.registry import Vendors
 
 HOUR = 3600
 

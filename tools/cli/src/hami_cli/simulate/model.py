@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hami_cli.simulate.constraints import Constraints
-from hami_sdk.core.engine.ledger import Ledger
-from hami_sdk.core.grants import charge_of
-from hami_sdk.core.least_waste.census import Census
-from hami_sdk.core.objects import Node, Pod, ResourceQuota
-from hami_sdk.core.vendors.registry import Vendors
+from hami_sdk.engine.grants import charge_of
+from hami_sdk.engine.least_waste.census import Census
+from hami_sdk.engine.ledger import Ledger
+from hami_sdk.model.objects import Node, Pod, ResourceQuota
+from hami_sdk.vendors.registry import Vendors
 
 MAX_PODS = 2_000_000
 FOREVER = math.inf

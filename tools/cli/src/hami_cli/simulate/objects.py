@@ -12,15 +12,15 @@ from hami_cli.simulate.constraints import Constraints
 from hami_cli.simulate.model import FOREVER, MAX_PODS, Fleet, Job, Template
 from hami_cli.simulate.openb import NO_POD_LIMIT
 from hami_cli.simulate.sheet import InputError
-from hami_sdk.core.admission import Forbidden, admit
-from hami_sdk.core.errors import ErrInvalidDeviceRequest, HamiError
-from hami_sdk.core.hosts import host_request
-from hami_sdk.core.objects import Node, Object, Pod, ResourceQuota, Taint
-from hami_sdk.core.pod_edit import PodEdit
-from hami_sdk.core.pod_group import PodGroup, gang_of, stated_size
-from hami_sdk.core.quantity import Quantity, parse_quantity
-from hami_sdk.core.rules import Rules
-from hami_sdk.core.vendors.registry import Vendors
+from hami_sdk.admission.admit import Forbidden, admit
+from hami_sdk.admission.config import AdmissionConfig
+from hami_sdk.model.errors import ErrInvalidDeviceRequest, HamiError
+from hami_sdk.model.hosts import host_request
+from hami_sdk.model.objects import Node, Object, Pod, ResourceQuota, Taint
+from hami_sdk.model.pod_edit import PodEdit
+from hami_sdk.model.pod_group import PodGroup, gang_of, stated_size
+from hami_sdk.model.quantity import Quantity, parse_quantity
+from hami_sdk.vendors.registry import Vendors
 
 T = TypeVar("T", bound=Object)
 ARRIVAL, DURATION = "hami.io/simulate-arrival", "hami.io/simulate-duration"  # in seconds
@@ -109,7 +109,7 @@ def _template(workload: Workload, pod: Pod, vendors: Vendors, scheduler_name: st
     host_request(pod)  # so that a bad quantity is reported with its file
     try:
         # Its variables are not the question here, and those of a dump were set by the webhook.
-        if not admit(PodEdit(pod), vendors, Rules(trusted_namespaces=[pod.metadata.namespace])).demand:
+        if not admit(PodEdit(pod), vendors, AdmissionConfig(trusted_namespaces=[pod.metadata.namespace])).demand:
             template.pinned_to = "" if template.ours else bound_to
     except (ErrInvalidDeviceRequest, Forbidden) as error:
         template.refusal = str(error)

@@ -6,15 +6,15 @@ from functools import cache
 
 from hami_cli.simulate.model import FOREVER, Fleet, Job, Template
 from hami_cli.simulate.sheet import InputError, Row, read_rows
-from hami_sdk.core.admission import admit
-from hami_sdk.core.objects import Container, Metadata, Node, NodeStatus, Pod, PodSpec, Resources
-from hami_sdk.core.pod_edit import PodEdit
-from hami_sdk.core.quantity import Quantity
-from hami_sdk.core.rules import Rules
-from hami_sdk.core.vendors.base import MAX_CARDS
-from hami_sdk.core.vendors.nvidia.vendor import Nvidia
-from hami_sdk.core.vendors.registry import Vendors
-from hami_sdk.core.wire.inventory import CardRecord, encode_json
+from hami_sdk.admission.admit import admit
+from hami_sdk.admission.config import AdmissionConfig
+from hami_sdk.model.objects import Container, Metadata, Node, NodeStatus, Pod, PodSpec, Resources
+from hami_sdk.model.pod_edit import PodEdit
+from hami_sdk.model.quantity import Quantity
+from hami_sdk.vendors.base import MAX_CARDS
+from hami_sdk.vendors.nvidia.vendor import Nvidia
+from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire.inventory import CardRecord, encode_json
 
 CARD_MEMORY = 16000  # MiB where the file names none; every thousandth of it is whole
 CARD_SLOTS = 10  # HAMi's default
@@ -74,7 +74,7 @@ def read_jobs(path: str, vendors: Vendors, *, exact_models: bool, card_memory: i
                 annotations[nvidia.model_selectors[0][0]] = ",".join(map(_exact, words) if exact_models else words)
         spec = PodSpec((Container("main", Resources(limits)),), priority=priority)
         pod = Pod(Metadata(namespace="default", annotations=annotations), spec)
-        admit(PodEdit(pod), vendors, Rules())
+        admit(PodEdit(pod), vendors, AdmissionConfig())
         return Template(pod)
 
     for row in read_rows(path, ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")):

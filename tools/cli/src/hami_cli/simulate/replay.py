@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hami_cli.simulate.cluster import Cluster, Place
 from hami_cli.simulate.inputs import capacity
 from hami_cli.simulate.model import Job, Template
-from hami_sdk.core.least_waste.stranded import allocated, in_service
+from hami_sdk.engine.least_waste.stranded import allocated, in_service
 
 _SAMPLES = 50
 Queue = Template | str  # pods that are alike wait in line, and so do the members of a gang

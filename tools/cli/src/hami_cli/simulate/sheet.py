@@ -9,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
-from hami_sdk.core.errors import HamiError
+from hami_sdk.model.errors import HamiError
 
 MAX_BYTES = 256 * 2**20
 _SEPARATORS = ",;\t"

@@ -11,9 +11,9 @@ from hami_cli.simulate.cluster import Cluster
 from hami_cli.simulate.model import Fleet, Job
 from hami_cli.simulate.replay import Replay
 from hami_cli.simulate.report import Run
-from hami_sdk.core.errors import ConfigError
-from hami_sdk.core.policy import CARD_POLICIES, LEAST_WASTE, NODE_POLICIES, DefaultPolicy, unknown_words
-from hami_sdk.core.vendors.registry import Vendors
+from hami_sdk.model.errors import ConfigError
+from hami_sdk.model.policy import CARD_POLICIES, LEAST_WASTE, NODE_POLICIES, DefaultPolicy, unknown_words
+from hami_sdk.vendors.registry import Vendors
 
 
 def parse_policy(text: str) -> DefaultPolicy:

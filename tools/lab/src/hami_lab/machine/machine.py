@@ -20,8 +20,8 @@ from hami_lab.machine.network import NODE_IP, forward, private_network
 from hami_lab.manifests import END_OF_LIMITS, Json
 from hami_lab.process import Process, Word, clean_environment, run
 from hami_lab.workspace import LOOPBACK
-from hami_sdk.core.objects import Node
 from hami_sdk.kube.api import ApiError, path_of
+from hami_sdk.model.objects import Node
 
 _PROGRAMS = ("containerd", "ctr", "runc", "busybox")
 _NAMESPACES = {"user": "user", "mount": "mnt", "pid": "pid", "cgroup": "cgroup", "uts": "uts", "ipc": "ipc"}

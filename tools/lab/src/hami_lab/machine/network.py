@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hami_lab.machine import linux
-from hami_sdk.runtime.settings import split_address
+from hami_sdk.service.settings import split_address
 
 NODE_IP = "192.0.2.1"  # from a range set aside for documentation; the kubelet refuses a loopback address
 

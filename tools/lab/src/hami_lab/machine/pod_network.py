@@ -20,9 +20,9 @@ from hami_lab.machine.network import forward
 from hami_lab.machine.settings import CNI_PLUGINS
 from hami_lab.manifests import Json
 from hami_lab.process import run
-from hami_sdk.core.objects import Object
 from hami_sdk.kube.api import path_of
 from hami_sdk.kube.watch import Ref, Watch
+from hami_sdk.model.objects import Object
 
 # From the ranges set aside for documentation. The machine's network has no way out in any case.
 _SERVICES, _DNS, _PODS = "198.51.100.0/24", "198.51.100.10", "203.0.113.0/24"

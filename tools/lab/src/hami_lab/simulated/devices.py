@@ -11,11 +11,11 @@ import grpc
 import msgspec
 
 from hami_lab.simulated.pods import AdmissionError, is_sidecar
-from hami_sdk.core.objects import Container, Pod
-from hami_sdk.core.quantity import parse_quantity
+from hami_sdk.model.objects import Container, Pod
+from hami_sdk.model.quantity import parse_quantity
 from hami_sdk.proto import device_plugin_pb2 as wire
 from hami_sdk.proto.device_plugin_pb2_grpc import DevicePluginStub
-from hami_sdk.runtime.rpc import connect
+from hami_sdk.service.rpc import connect
 
 if TYPE_CHECKING:
     from hami_sdk.proto.device_plugin_pb2_grpc import DevicePluginAsyncStub

@@ -11,13 +11,13 @@ from hami_lab.cluster import Cluster
 from hami_lab.simulated.devices import DeviceManager
 from hami_lab.simulated.pods import PodRunner, is_sidecar, keep_trying
 from hami_lab.workspace import cancel
-from hami_sdk.core.objects import Pod
 from hami_sdk.kube.api import path_of
+from hami_sdk.model.objects import Pod
 from hami_sdk.proto import device_plugin_pb2 as plugins
 from hami_sdk.proto import pod_resources_pb2 as listing
 from hami_sdk.proto.device_plugin_pb2_grpc import RegistrationServicer, add_RegistrationServicer_to_server
 from hami_sdk.proto.pod_resources_pb2_grpc import PodResourcesListerServicer, add_PodResourcesListerServicer_to_server
-from hami_sdk.runtime.rpc import Context
+from hami_sdk.service.rpc import Context
 
 _CALLS_PER_SECOND, _BURST = 100, 10  # the real kubelet's limit on its pod-resources socket
 _SECONDS_FOR_PLUGINS_TO_RETURN = 5  # a real kubelet leaves them under a second, but tests share a busy machine

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from hami_lab.manifests import Json
-from hami_sdk.core.errors import HamiError
-from hami_sdk.core.objects import Container, Pod
-from hami_sdk.core.wire.lock import rfc3339
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.watch import Ref, Watch
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Container, Pod
+from hami_sdk.wire.lock import rfc3339
 
 
 class AdmissionError(HamiError):

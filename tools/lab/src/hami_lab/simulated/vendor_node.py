@@ -3,10 +3,10 @@
 from hami_lab.cluster import Cluster
 from hami_lab.manifests import Json
 from hami_lab.simulated.pods import PodRunner, keep_trying
-from hami_sdk.core.objects import Node, Pod
-from hami_sdk.core.wire.keys import BIND_PHASE, NODE_LOCK
-from hami_sdk.core.wire.lock import NodeLock
 from hami_sdk.kube.api import path_of
+from hami_sdk.model.objects import Node, Pod
+from hami_sdk.wire.keys import BIND_PHASE, NODE_LOCK
+from hami_sdk.wire.lock import NodeLock
 
 
 async def add_vendor_node(cluster: Cluster, node: Json) -> None:

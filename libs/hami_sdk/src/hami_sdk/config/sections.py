@@ -1,0 +1,170 @@
+"""One section for each vendor. A vendor whose section is left out is off; a key left out has its chart default."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from hami_sdk.model.quantity import INT32_MAX
+from hami_sdk.wire.inventory import Count
+
+Name = Annotated[str, Meta(min_length=1)]
+Percent = Annotated[int, Meta(ge=0, le=100)]
+# The upper bound also keeps out NaN and infinity, and 100 times the value within 32 bits.
+Scaling = Annotated[float, Meta(gt=0, le=INT32_MAX // 100)]
+CoreOversell = Annotated[float, Meta(ge=1, le=INT32_MAX // 100)]
+
+
+class Section(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class MigAllowance(Section):
+    models: Annotated[tuple[Name, ...], Meta(min_length=1)]
+    profiles: Annotated[tuple[Annotated[str, Meta(pattern=r"^\d+g\..+")], ...], Meta(min_length=1)]
+
+
+class NvidiaSection(Section):
+    resource_count_name: Name = "nvidia.com/gpu"
+    resource_memory_name: str = "nvidia.com/gpumem"
+    resource_memory_percentage_name: str = "nvidia.com/gpumem-percentage"
+    resource_core_name: str = "nvidia.com/gpucores"
+    resource_priority_name: str = "nvidia.com/priority"
+    overwrite_env: bool = False
+    default_memory: Count = 0
+    default_cores: Percent = 0
+    default_gpu_num: Count = field(name="defaultGPUNum", default=1)
+    memory_factor: Count = 1
+    gpu_core_policy: Literal["", "default", "force", "disable"] = "default"
+    runtime_class_name: str = ""
+    device_split_count: Annotated[int, Meta(ge=1, le=INT32_MAX)] = 10
+    device_memory_scaling: Scaling = 1.0
+    device_core_scaling: Scaling = 1.0
+    pre_configured_device_memory: Count = 0
+    enable_numa_topology: bool = False
+    lib_cuda_log_level: int | str = 1
+    disable_core_limit: bool = False
+    mig_profile_allowlist: tuple[MigAllowance, ...] = ()
+
+
+class AmdSection(Section):
+    resource_count_name: Name = "amd.com/gpu"
+    resource_memory_name: str = "amd.com/gpumem"
+    resource_core_name: str = "amd.com/gpucores"
+
+
+class CambriconSection(Section):
+    resource_count_name: Name = "cambricon.com/vmlu"
+    resource_memory_name: str = "cambricon.com/mlu.smlu.vmemory"
+    resource_core_name: str = "cambricon.com/mlu.smlu.vcore"
+
+
+class HygonSection(Section):
+    resource_count_name: Name = "hygon.com/dcunum"
+    resource_memory_name: str = "hygon.com/dcumem"
+    resource_core_name: str = "hygon.com/dcucores"
+    memory_factor: Count = 1
+
+
+class MthreadsSection(Section):
+    resource_count_name: Name = "mthreads.com/vgpu"
+    resource_memory_name: str = "mthreads.com/sgpu-memory"
+    resource_core_name: str = "mthreads.com/sgpu-core"
+
+
+class MetaxSection(Section):
+    resource_count_name: str = "metax-tech.com/gpu"
+    resource_v_count_name: str = "metax-tech.com/sgpu"
+    resource_v_memory_name: str = "metax-tech.com/vmemory"
+    resource_v_core_name: str = "metax-tech.com/vcore"
+    sgpu_topology_aware: bool = False
+
+
+class KunlunSection(Section):
+    resource_count_name: str = "kunlunxin.com/xpu"
+    resource_v_count_name: str = "kunlunxin.com/vxpu"
+    resource_v_memory_name: str = "kunlunxin.com/vxpu-memory"
+
+
+class NeuronSection(Section):
+    resource_count_name: Name = "aws.amazon.com/neuron"
+    resource_core_name: Name = "aws.amazon.com/neuroncore"
+
+
+class VastaiSection(Section):
+    resource_count_name: Name = "vastaitech.com/va"
+
+
+class BirenSection(Section):
+    resource_count_name: Name = "birentech.com/gpu"
+
+
+class EnflameSection(Section):
+    gcu: str = field(name="resourceNameGCU", default="enflame.com/gcu")
+    drs: str = field(name="resourceNameDRSGCU", default="")
+    memory: str = field(name="resourceNameGCUMemory", default="")
+    cores: str = field(name="resourceNameGCUCore", default="")
+    vgcu: str = field(name="resourceNameVGCU", default="")  # the older name of resourceNameDRSGCU
+    vgcu_percentage: str = field(name="resourceNameVGCUPercentage", default="")  # accepted and unused, as in HAMi
+
+
+class IluvatarChip(Section):
+    common_word: Name
+    resource_count_name: Name
+    resource_memory_name: str = ""
+    resource_core_name: str = ""
+    chip_name: str = ""
+
+
+class AscendTemplate(Section):
+    name: Name
+    memory: Annotated[int, Meta(ge=1, le=INT32_MAX)]
+    ai_core: Count = 0
+    ai_cpu: Count = field(name="aiCPU", default=0)
+
+
+class AscendChip(Section):
+    chip_name: str
+    common_word: Name
+    resource_name: Name
+    memory_allocatable: Count
+    memory_capacity: Count = 0
+    resource_memory_name: str = ""
+    resource_core_name: str = ""
+    memory_factor: Count = 1
+    ai_core: Count = 0
+    ai_cpu: Count = field(name="aiCPU", default=0)
+    runtime_class_name: str = ""
+    overwrite_env: bool = False
+    super_pod: bool = False
+    templates: tuple[AscendTemplate, ...] = ()
+
+
+class AscendSection(Section):
+    hami_vnpu_core: bool = False
+    device_core_scaling: CoreOversell = 1.0
+    configs: tuple[AscendChip, ...] = ()
+
+
+class RemoteSection(Section):
+    resource_count_name: str = "nvidia.com/remote-gpu"
+    resource_memory_name: str = "nvidia.com/remote-gpu-memory"
+    default_port: Annotated[int, Meta(ge=1, le=65535)] = 14833
+    lib_image: str = ""
+    client_image: str = ""
+
+
+class DeviceConfig(Section, omit_defaults=True):
+    nvidia: NvidiaSection | None = None
+    amd: AmdSection | None = None
+    awsneuron: NeuronSection | None = None
+    biren: BirenSection | None = None
+    cambricon: CambriconSection | None = None
+    enflame: EnflameSection | None = None
+    hygon: HygonSection | None = None
+    iluvatars: tuple[IluvatarChip, ...] | None = None
+    kunlun: KunlunSection | None = None
+    metax: MetaxSection | None = None
+    mthreads: MthreadsSection | None = None
+    vastai: VastaiSection | None = None
+    vnpus: AscendSection | None = None
+    remotegpu: RemoteSection | None = None

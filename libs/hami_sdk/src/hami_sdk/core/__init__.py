@@ -1,1 +1,0 @@
-"""The pure core: state in, decisions out. Nothing here reads a file, a socket or a clock."""

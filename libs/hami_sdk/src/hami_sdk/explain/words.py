@@ -1,0 +1,94 @@
+"""The sentences of an explanation."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from hami_sdk.engine.reasons import Reason
+from hami_sdk.explain.findings import Explanation, State, Tenant, Wanted
+from hami_sdk.model.objects import Pod
+from hami_sdk.model.request import Request
+
+_PODS_NAMED = 3
+MEANINGS = {
+    Reason.NOT_HEALTHY: "unhealthy",
+    Reason.UNHEALTHY: "unhealthy",
+    Reason.CORDONED: "cordoned by the operator",
+    Reason.TYPE_MISMATCH: "not the model or mode that the pod asks for",
+    Reason.ID_MISMATCH: "ruled out by the pod's list of card ids",
+    Reason.NUMA: "too few free cards that belong together",
+    Reason.MODE: "cannot be sliced in the way asked",
+    Reason.NO_SLOT: "no room for another tenant",
+    Reason.EXCLUSIVE: "in use, and one side needs the card to itself",
+    Reason.QUOTA: "would exceed the namespace's quota",
+    Reason.MEMORY: "too little free memory",
+    Reason.CORES: "too few free cores",
+    Reason.CORES_EXHAUSTED: "all cores are booked",
+    Reason.MIG: "no free MIG instance is large enough",
+    Reason.APP_CLASS: "serves another app class",
+    Reason.QOS: "runs another QoS policy",
+    Reason.CUSTOM_RULE: "sliced in another size, or not the card of the pod's other containers",
+    Reason.TOO_FEW_PASSED: "some cards would do, but too few",
+    Reason.TOO_FEW_CARDS: "fewer cards of that kind than asked for",
+    Reason.UNREGISTERED: "no cards registered",
+}
+
+
+def meaning(reason: Reason) -> str:
+    return MEANINGS.get(reason, reason.value)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def wanted(pod: Pod, request: Request) -> Wanted:
+    vendor, amounts, container = request.vendor, request.amounts, pod.containers[request.position]
+    written = ((resource.name, container.amount(resource.name)) for resource in vendor.resources)
+    limits = {name: str(amount) for name, amount in written if amount is not None}
+    if not (amounts.memory or amounts.percent):  # slots, cores or profiles: only the vendor's own terms say it
+        return Wanted(request.container, vendor.word, ", ".join(map(": ".join, limits.items())), limits)
+    parts = [f"{amounts.memory:,} MiB" if amounts.memory else f"{amounts.percent}% of the memory"]
+    if amounts.cores:
+        parts.append(f"{amounts.cores}{'' if getattr(vendor, 'card_cores', 100) != 100 else '% of the'} cores")
+    cards = counted(amounts.count, f"{vendor.word} card")
+    whole = amounts.whole_cards and vendor.is_exclusive(amounts.cores)
+    text = f"{cards}, whole" if whole else f"{cards}, {'each ' * (amounts.count > 1)}with {listed(parts)}"
+    return Wanted(request.container, vendor.word, text, limits)
+
+
+def about_pods(kind: str, pods: Sequence[Tenant]) -> str:
+    """The text of a remedy that needs other pods to end."""
+    names = [str(pod) for pod in pods if pod.name][:_PODS_NAMED]
+    if not names:
+        names = ["a pod of another namespace" if len(pods) == 1 else f"{len(pods):,} pods of other namespaces"]
+    elif others := len(pods) - len(names):
+        names.append(counted(others, "other pod"))
+    if kind == "preempt":
+        return f"preempt {listed(names)}, of lower priority"
+    return f"wait until {listed(names)} {'ends' if len(pods) == 1 else 'end'}"
+
+
+def hide(tenants: Iterable[Tenant], visible: Collection[str]) -> None:
+    for tenant in tenants:
+        if tenant.namespace not in visible:
+            tenant.namespace = tenant.name = ""
+
+
+def redact(explanation: Explanation, visible: Collection[str]) -> None:
+    """Leaves no trace of which pods run outside those namespaces, only of how much they hold."""
+    hide(explanation.tenants, visible)
+    for remedy in explanation.remedies:
+        if remedy.pods:
+            remedy.text = about_pods(remedy.kind, remedy.pods)
+
+
+def one_line(explanation: Explanation) -> str:
+    """For the pod's event. Empty if it needs none."""
+    if explanation.state is not State.WAITING:
+        return ""
+    if not explanation.remedies:
+        return " ".join([explanation.summary, *explanation.notes[:1]])
+    return f"To fit, {', or '.join(remedy.text for remedy in explanation.remedies[:2])}."

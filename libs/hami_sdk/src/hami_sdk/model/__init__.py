@@ -1,0 +1,1 @@
+"""Kubernetes objects, quantities, selectors, device requests and policies, as plain data."""

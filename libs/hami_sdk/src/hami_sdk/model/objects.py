@@ -1,0 +1,209 @@
+"""The fields of Kubernetes objects that we read. Decoding skips all the others, which keeps it fast.
+
+Lists are tuples, which the garbage collector learns to skip.
+"""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from hami_sdk.model.quantity import Quantity
+
+
+class Model(Struct, rename="camel", omit_defaults=True, gc=False):
+    """Base of everything that is decoded from camelCase JSON."""
+
+
+class Metadata(Model):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class Object(Model):
+    metadata: Metadata = field(default_factory=Metadata)
+
+    @property
+    def key(self) -> str:
+        """`namespace/name`, or the bare name of a node."""
+        meta = self.metadata
+        return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
+
+
+class EnvVar(Model):
+    name: str
+    value: str = ""
+    value_from: dict[str, Any] | None = None
+
+
+class Named(Model):
+    name: str = ""
+
+
+class EnvFromSource(Model):
+    """A ConfigMap or Secret of variables. We cannot read its content, so only its presence matters."""
+
+
+class Resources(Model):
+    limits: dict[str, Quantity] = {}
+    requests: dict[str, Quantity] = {}
+    claims: tuple[Named, ...] = ()
+
+
+class SecurityContext(Model):
+    privileged: bool | None = None
+
+
+class RestartRule(Model):
+    action: str = ""
+
+
+class Container(Model):
+    name: str = ""
+    resources: Resources = field(default_factory=Resources)
+    env: tuple[EnvVar, ...] = ()
+    volume_mounts: tuple[Named, ...] = ()
+    restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    security_context: SecurityContext | None = None
+    env_from: tuple[EnvFromSource, ...] = ()
+
+    def amount(self, resource: str) -> Quantity | None:
+        """What it asks of a resource: its limit, else its request."""
+        return self.resources.limits.get(resource, self.resources.requests.get(resource))
+
+    @property
+    def resource_names(self) -> set[str]:
+        return self.resources.limits.keys() | self.resources.requests.keys()
+
+    @property
+    def privileged(self) -> bool:
+        return self.security_context is not None and bool(self.security_context.privileged)
+
+
+class Toleration(Model):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class PodSpec(Model):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    volumes: tuple[Named, ...] = ()
+    node_name: str = ""
+    scheduler_name: str = ""
+    runtime_class_name: str | None = None
+    restart_policy: str = "Always"
+    priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    active_deadline_seconds: int | None = None
+    affinity: dict[str, Any] | None = None
+    resources: Resources | None = None
+    overhead: dict[str, Quantity] | None = None
+
+
+class Terminated(Model):
+    exit_code: int = 0
+
+
+class ContainerState(Model):
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(Model):
+    name: str = ""
+    state: ContainerState = field(default_factory=ContainerState)
+
+
+class PodStatus(Model):
+    phase: str = ""
+    start_time: str | None = None
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object):
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+    @property
+    def containers(self) -> tuple[Container, ...]:
+        """Init containers, then app containers. An index in this is the container's *position*."""
+        return (*self.spec.init_containers, *self.spec.containers)
+
+    @property
+    def may_rerun_inits(self) -> bool:
+        """They run again when its sandbox is recreated, and when a container's rule restarts the whole pod."""
+        actions = (rule.action for container in self.containers for rule in container.restart_policy_rules)
+        return self.spec.restart_policy != "Never" or "RestartAllContainers" in actions
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+
+class NodeAddress(Model):
+    type: str = ""
+    address: str = ""
+
+
+class Condition(Model):
+    type: str = ""
+    status: str = ""
+
+
+class NodeSystemInfo(Model):
+    container_runtime_version: str = ""  # such as containerd://2.1.4
+
+
+class NodeStatus(Model):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    addresses: tuple[NodeAddress, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    node_info: NodeSystemInfo | None = None
+
+
+class Taint(Model):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Model):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class Node(Object):
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class ScopeExpression(Model):
+    scope_name: str
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(Model):
+    match_expressions: tuple[ScopeExpression, ...] = ()
+
+
+class QuotaSpec(Model):
+    hard: dict[str, Quantity] = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: ScopeSelector | None = None
+
+
+class ResourceQuota(Object):
+    spec: QuotaSpec = field(default_factory=QuotaSpec)

@@ -1,0 +1,178 @@
+"""The life of a service: read settings, assemble, listen, and on SIGTERM drain and stop."""
+
+import asyncio
+import gc
+import logging
+import platform
+import signal
+import ssl
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
+from typing import Any, Generic, TypeVar
+
+import uvloop
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, ProcessCollector, generate_latest
+
+from hami_sdk import VERSION
+from hami_sdk.kube.api import Api
+from hami_sdk.kube.events import Events
+from hami_sdk.kube.outbox import Outbox
+from hami_sdk.model.errors import ConfigError, HamiError
+from hami_sdk.service.callers import only_known_callers
+from hami_sdk.service.http import MAX_BODY_BYTES
+from hami_sdk.service.logs import start_logging
+from hami_sdk.service.settings import Settings, is_local, load_device_config, parse_settings, split_address
+from hami_sdk.service.tls import MutualTls, reloading_context
+from hami_sdk.service.tracing import start_tracing
+
+S = TypeVar("S", bound=Settings)
+log = logging.getLogger(__name__)
+_SECONDS_TO_FINISH_REQUESTS = 10
+
+
+class Service(Generic[S]):
+    """What a service's `assemble` function plugs its parts into."""
+
+    def __init__(self, name: str, settings: S) -> None:
+        self.name, self.settings = name, settings
+        self.config = load_device_config(settings.device_config_file)
+        self.mtls = MutualTls(settings.mtls_dir) if settings.mtls_dir else None
+        self.http = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[self._hang_up_when_stopping])
+        self.metrics = CollectorRegistry()  # collected on a thread, so a collector reads only what never changes
+        self.bulk_metrics: list[Callable[[], AsyncIterator[bytes]]] = []  # as text, made on the event loop in pieces
+        self.readiness: list[Callable[[], str | None]] = []  # each says why the service cannot serve yet, if so
+        self.before_stop: list[Callable[[], Awaitable[None]]] = []  # run in order on SIGTERM, while still serving
+        self.resources = AsyncExitStack()  # closed in reverse order, after HTTP has stopped
+        self._stopping = asyncio.Event()
+        self._crashed = False
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs it until the service stops. If it raises, the service exits, rather than run on half alive."""
+        task = asyncio.create_task(work)
+        task.add_done_callback(self._check_ended_task)
+        self.resources.push_async_callback(_cancel, task)
+
+    def outbox_and_events(self, api: Api, component: str) -> tuple[Outbox, Events]:
+        outbox = Outbox()
+        self.resources.push_async_callback(outbox.flush)
+        self.spawn(outbox.run())
+        backlog = Gauge("hami_outbox_waiting", "Events and other writes not yet sent.", registry=self.metrics)
+        backlog.set_function(outbox.__len__)
+        return outbox, Events(api, outbox, component, time.time)
+
+    def require_trusted_callers(self, verb: str) -> None:
+        if self.mtls:
+            self.http.middlewares.append(only_known_callers)
+        elif not is_local(address := self.settings.http_bind):
+            raise ConfigError(f"{verb} on {address} would be open to anyone: set --mtls-dir, or bind to loopback")
+
+    def why_not_ready(self) -> str | None:
+        return "stopping" if self._stopping.is_set() else next(filter(None, (why() for why in self.readiness)), None)
+
+    def is_ready(self) -> bool:
+        return self.why_not_ready() is None
+
+    async def serve(self, assemble: Callable[["Service[S]"], Awaitable[None]]) -> int:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+        settings = self.settings
+        async with self.resources:
+            await assemble(self)
+            self.http.add_routes([web.get("/healthz", self._healthz), web.get("/readyz", self._readyz)])
+            tls = self._http_tls()
+            await self.listen(self._metrics_app(), settings.metrics_bind_address, None)
+            await self.listen(self.http, settings.http_bind, tls)
+            gc.freeze()  # the collector need not walk the imported modules again
+            log.info("%s %s is listening on %s", self.name, VERSION, settings.http_bind)
+            await self._stopping.wait()
+            for step in self.before_stop:
+                await step()
+            await asyncio.sleep(0 if self._crashed else settings.shutdown_delay)
+        return int(self._crashed)
+
+    @web.middleware
+    async def _hang_up_when_stopping(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """The caller then moves to another replica, rather than lose a later call to our exit."""
+        response = await handler(request)
+        if self._stopping.is_set():
+            response.force_close()
+        return response
+
+    def _http_tls(self) -> ssl.SSLContext | None:
+        own = (self.settings.cert_file, self.settings.key_file)
+        if any(own) and not all(own):
+            raise ConfigError("--cert_file and --key_file must be given together")
+        if self.mtls is None:
+            return reloading_context(*own) if any(own) else None
+        certificate, key, authorities = self.mtls.files
+        guarded = only_known_callers in self.http.middlewares  # the API server would offer a certificate of another CA
+        return reloading_context(own[0] or certificate, own[1] or key, authorities if guarded else None)
+
+    def _check_ended_task(self, task: "asyncio.Task[None]") -> None:
+        if not task.cancelled() and (error := task.exception()):
+            log.critical("stopping: %s", error, exc_info=None if isinstance(error, HamiError) else error)
+            self._crashed = True
+            self._stopping.set()
+
+    async def _healthz(self, _: web.Request) -> web.Response:
+        return web.Response()
+
+    async def _readyz(self, _: web.Request) -> web.Response:
+        why = self.why_not_ready()
+        return web.Response(status=503, text=why) if why else web.Response()
+
+    def _metrics_app(self) -> web.Application:
+        async def pieces() -> AsyncIterator[bytes]:
+            yield await asyncio.to_thread(generate_latest, self.metrics)
+            for render in self.bulk_metrics:
+                async for piece in render():
+                    yield piece
+
+        async def scrape(_: web.Request) -> web.Response:
+            return web.Response(body=pieces(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+        ProcessCollector(registry=self.metrics)
+        build = {"version": VERSION, "compiler": f"python{platform.python_version()}", "platform": platform.machine()}
+        Gauge("hami_build_info", "What is running.", list(build), registry=self.metrics).labels(**build).set(1)
+        app = web.Application()
+        app.add_routes([web.get("/metrics", scrape)])
+        return app
+
+    async def listen(self, app: web.Application, address: str, tls: ssl.SSLContext | None) -> None:
+        if not address:
+            return
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SECONDS_TO_FINISH_REQUESTS)
+        await runner.setup()
+        self.resources.push_async_callback(runner.cleanup)
+        try:
+            if address.startswith("unix:"):
+                await web.UnixSite(runner, address.removeprefix("unix:"), ssl_context=tls).start()
+            else:
+                host, port = split_address(address)
+                await web.TCPSite(runner, host or None, port, ssl_context=tls, backlog=1024).start()
+        except OSError as error:
+            raise ConfigError(f"cannot listen on {address}: {error.strerror}") from error
+
+
+async def _cancel(task: "asyncio.Task[None]") -> None:
+    task.cancel()
+    await asyncio.wait([task])
+
+
+def run(name: str, shape: type[S], assemble: Callable[[Service[S]], Awaitable[None]]) -> None:
+    """A service's whole `main`."""
+    if sys.argv[1:] in (["version"], ["--version"]):
+        print(name, VERSION)
+        return
+    try:
+        settings = parse_settings(shape, name, sys.argv[1:])
+        start_logging(debug=settings.debug or settings.v >= 5)
+        service = Service(name, settings)
+        service.resources.callback(start_tracing(name))
+        sys.exit(uvloop.run(service.serve(assemble)))
+    except HamiError as error:
+        sys.exit(f"{name}: {error}")

@@ -1,0 +1,1 @@
+"""The calls that kube-scheduler, the webhook and the binder make."""

@@ -1,0 +1,112 @@
+"""kube-scheduler's filter call, and the Cluster Autoscaler's form of it, which only asks what would fit."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.control.scheduler import Scheduler
+from hami_scheduler_filter.telemetry.events import EventRecorder
+from hami_sdk.engine.ledger import Ledger
+from hami_sdk.engine.placement import Offer, Placer
+from hami_sdk.engine.reasons import Refusal
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Node, Pod
+from hami_sdk.service import tracing
+from hami_sdk.service.http import decode_pod, extender_fields
+from hami_sdk.service.measures import CallTimes
+from hami_sdk.wire import keys
+
+log = logging.getLogger(__name__)
+
+MAX_NODES = 100_000  # in one call; Kubernetes supports 5,000
+
+
+class NodeList(msgspec.Struct):
+    items: Annotated[list[msgspec.Raw], msgspec.Meta(max_length=MAX_NODES)] | None = None
+
+
+class Arguments(NamedTuple):
+    pod: Pod
+    names: Sequence[str]
+    nodes: list[tuple[Node, msgspec.Raw]] | None  # whole objects are sent only for a simulation
+
+
+class Result(msgspec.Struct, rename="pascal"):
+    nodes: NodeList | None = None
+    node_names: Sequence[str] | None = None
+    failed_nodes: dict[str, str] | None = None
+    failed_and_unresolvable_nodes: dict[str, str] | None = None
+    error: str = ""
+
+
+_decode_names = msgspec.json.Decoder(Annotated[list[str], msgspec.Meta(max_length=MAX_NODES)] | None).decode
+_decode_nodes = msgspec.json.Decoder(NodeList | None).decode
+
+
+def decode_arguments(body: bytes) -> Arguments:
+    fields = extender_fields(body)
+    if (sent := bytes(fields.get("pod", b"null"))) == b"null":
+        raise msgspec.ValidationError("extender args missing pod")
+    pod = decode_pod(sent)
+    listed = _decode_nodes(fields.get("nodes", b"null"))
+    nodes = None if listed is None else [(msgspec.json.decode(raw, type=Node), raw) for raw in listed.items or ()]
+    return Arguments(pod, _decode_names(fields.get("nodenames", b"null")) or [], nodes)
+
+
+def _failed_nodes(names: Sequence[str], refusals: Sequence[Refusal | None]) -> dict[str, str]:
+    return {name: refusal.text for name, refusal in zip(names, refusals, strict=True) if refusal}
+
+
+class Extender:
+    def __init__(self, scheduler: Scheduler, cache: ClusterCache, reports: EventRecorder, times: CallTimes) -> None:
+        self._scheduler, self._cache, self._reports, self._times = scheduler, cache, reports, times
+        self.on_offer: list[Callable[[Pod, Offer, str], None]] = []  # after the reply, with the node or ""
+        self._lowest_priority = 0  # of the pods that have been seen bound
+        cache.on_bound.append(self._note_priority)
+
+    def _note_priority(self, pod: Pod) -> None:
+        self._lowest_priority = min(self._lowest_priority, pod.spec.priority)
+
+    def filter(self, pod: Pod, names: Sequence[str]) -> Result:
+        after_reply = asyncio.get_running_loop().call_soon
+        span = tracing.span("filter", pod.metadata.annotations.get(keys.TRACE_CONTEXT), pod=pod.key, nodes=len(names))
+        with span, self._times.measure("filter") as measure:
+            try:
+                nodes, refusals, offer = self._scheduler.filter(pod, names)
+            except HamiError as error:
+                measure.outcome = "refused"
+                self._reports.failed(pod, str(error))
+                return Result(error=str(error))
+            log.debug("%s: of %d nodes, it gets %s", pod.key, len(names), nodes[:3])
+            if offer is not None:
+                for listener in self.on_offer:
+                    after_reply(partial(listener, pod, offer, nodes[0] if nodes else ""))
+            if not nodes and (refusals or offer):
+                measure.outcome = "no_room"
+                after_reply(self._reports.unplaced, pod, names, refusals)
+                failed = _failed_nodes(names, refusals)
+                # kube-scheduler's search for victims asks no extender, so on these nodes it would end in an error. That
+                # is worded differently each time, and each new wording in the pod's status has it tried again at once.
+                may_preempt = pod.spec.priority > self._lowest_priority
+                return Result(failed_nodes=failed, failed_and_unresolvable_nodes=failed if may_preempt else None)
+            if offer is not None:
+                after_reply(self._reports.placed, pod, nodes[0], len(names), offer)
+            return Result(node_names=nodes)
+
+    def simulate(self, pod: Pod, nodes: list[tuple[Node, msgspec.Raw]]) -> Result:
+        """Which of these nodes would take the pod if they were empty. Only the quotas are the cluster's."""
+        with self._times.measure("simulate"):
+            try:
+                demand = self._scheduler.demand(pod)
+            except HamiError as error:
+                return Result(error=str(error))
+            ledger = Ledger(self._cache.vendors, self._cache.ledger.quotas)
+            names = [ledger.put_node(node, trust_inventory=True).name for node, _ in nodes]
+            failed = _failed_nodes(names, Placer(ledger).offer(demand, names).refusals())
+            fitting = [raw for node, raw in nodes if node.metadata.name not in failed]
+            return Result(nodes=NodeList(fitting), failed_nodes=failed)

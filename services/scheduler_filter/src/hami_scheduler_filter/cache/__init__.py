@@ -1,0 +1,1 @@
+"""The cluster as this replica's watches show it."""

@@ -1,0 +1,1 @@
+"""What running beside HAMi's own scheduler and device plugins needs."""

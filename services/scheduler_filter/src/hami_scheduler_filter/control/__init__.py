@@ -1,0 +1,1 @@
+"""Runs the scheduling decisions against the live cluster."""

@@ -1,0 +1,1 @@
+"""Leader election, and what a new leader must do before it schedules."""

@@ -1,0 +1,71 @@
+"""The events that tell people what the filter decided, and what it cannot use. The wording is HAMi's."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_sdk.engine.placement import Offer
+from hami_sdk.engine.reasons import Reason, Refusal
+from hami_sdk.kube.events import Events
+from hami_sdk.kube.watch import Ref
+from hami_sdk.model.errors import WireError
+from hami_sdk.model.objects import Node, Pod
+from hami_sdk.vendors.nvidia.links import LINK_SCORES, decode_links
+
+_NODES_NAMED = 10  # in one event
+
+
+class EventRecorder:
+    def __init__(self, events: Events, cache: ClusterCache) -> None:
+        self._events, self._ledger = events, cache.ledger
+        cache.on_node += self._unreadable_inventory, self._unreadable_link_scores
+        cache.on_bound.append(self._unreadable_grant)
+
+    def placed(self, pod: Pod, node: str, offered: int, offer: Offer) -> None:
+        """The nodes that count as fitting are those that the screen let through."""
+        costs = -offer.ranks
+        among_best = np.flatnonzero(costs <= np.sort(costs)[:_NODES_NAMED].max(initial=-np.inf))
+        best = among_best[np.argsort(costs[among_best], kind="stable")[:_NODES_NAMED]]
+        scores = {self._ledger.by_row[offer.hopeful[i]].name: offer.scores[i] for i in reversed(best)}
+        listed = ",".join(f"{name}:{scores[name]:.2f}" for name in sorted(scores, key=node.__eq__))
+        fit = len(offer.hopeful)
+        message = f"find fit node({node}), {offered - fit} nodes not fit, {fit} nodes fit({listed})"
+        self._events.normal(pod.metadata, "FilteringSucceed", message)
+
+    def unplaced(self, pod: Pod, nodes: Sequence[str], refusals: Sequence[Refusal | None]) -> None:
+        alike: defaultdict[Refusal | None, list[str]] = defaultdict(list)
+        for name, refusal in zip(nodes, refusals, strict=True):
+            alike[refusal].append(name)
+        by_reason: defaultdict[Reason, list[str]] = defaultdict(list)
+        for refusal, names in alike.items():
+            for reason in refusal.reasons if refusal else ():
+                by_reason[reason] += names
+        for reason, names in sorted(by_reason.items()):
+            named = ",".join(heapq.nsmallest(_NODES_NAMED, names)) + (",..." if len(names) > _NODES_NAMED else "")
+            self.failed(pod, f"{len(names)} nodes {reason}({named})")
+        self.failed(pod, f"no available node, {len(nodes)} nodes do not meet")
+
+    def failed(self, pod: Pod, cause: str) -> None:
+        if pod.metadata.name and pod.metadata.namespace:
+            self._events.warning(pod.metadata, "FilteringFailed", cause)
+
+    def _unreadable_inventory(self, node: Node) -> None:
+        for fault in self._ledger.nodes[node.metadata.name].faults.values():
+            self._events.warning(node.metadata, "DevicesUnusable", f"no pods are placed there, as {fault}")
+
+    def _unreadable_link_scores(self, node: Node) -> None:
+        try:
+            decode_links(node.metadata.annotations.get(LINK_SCORES) or "[]")
+        except WireError as error:
+            message = f"topology-aware has no effect there, as {LINK_SCORES} is unreadable: {error}"
+            self._events.warning(node.metadata, "LinkScoresUnavailable", message)
+
+    def _unreadable_grant(self, pod: Pod) -> None:
+        charge = self._ledger.charges.get(pod.metadata.uid)
+        for vendor, cause in charge.unreadable if charge else ():
+            message = f"node {pod.spec.node_name} takes no {vendor.word} pods until {pod.key} is gone: {cause}"
+            self._events.warning(pod.metadata, "GrantUnreadable", message)
+            self._events.warning(Ref("", pod.spec.node_name, pod.spec.node_name), "GrantUnreadable", message)
