@@ -87,7 +87,7 @@ async def serve(node, running, waiting, quota):
             await replica.front.claim(ClaimRequest(pod=ref, node=chosen, locks_held=[keys.NODE_LOCK]))
         except HamiError as refusal:
             assert str(refusal)
-    await asyncio.sleep(1)  # for requeuer and preemption
+    await asyncio.sleep(1)  # for retries and preemption
     seen = trials.World(ledger, VENDORS, AdmissionConfig(), DefaultPolicy())
     for each in running, waiting:
         assert finish(pods.explain(msgspec.convert(each, Pod), seen, ["odd", "sound"])).summary
