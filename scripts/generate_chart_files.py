@@ -77,6 +77,7 @@ def values_schema() -> str:
     schema = _schema_of(yaml.safe_load((CHART / "values.yaml").read_text()), "")
     services = sorted(chart.name.removeprefix("hami-") for chart in CHARTS.glob("hami-*"))
     schema["properties"]["separateReleases"] = {"type": "array", "items": {"enum": services}}
+    schema["properties"]["enabled"] = {"type": "boolean", "description": "For a parent chart's `condition`."}
     del schema["properties"]["global"]["additionalProperties"]  # a parent chart's globals come here too
     for group in yaml.safe_load((CHART / "files/hami-only.yaml").read_text()):
         for path in group["defaults"]:

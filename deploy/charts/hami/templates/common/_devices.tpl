@@ -1,8 +1,8 @@
 {{/* device-config.yaml, and the resource names that follow from it. */}}
 
 {{- define "hami.deviceConfigName" -}}
-{{- if eq .Chart.Name "hami" }}{{ include "hami.name" (list . "scheduler-device") }}
-{{- else }}{{ include "hami.name" (list . (trimPrefix "hami-" .Chart.Name)) }}-device-config
+{{- with include "hami.ownService" . }}{{ include "hami.name" (list $ .) }}-device-config
+{{- else }}{{ include "hami.name" (list . "scheduler-device") }}
 {{- end }}
 {{- end }}
 

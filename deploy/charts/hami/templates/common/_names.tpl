@@ -4,11 +4,16 @@
 {{ .Values.namespaceOverride | default .Release.Namespace }}
 {{- end }}
 
+{{/* The service whose own chart this is, or nothing for the umbrella. Its name cannot tell, as an alias replaces that. */}}
+{{- define "hami.ownService" -}}
+{{ index .Chart.Annotations "hami.io/service" }}
+{{- end }}
+
 {{/* What every name starts with. The services' own charts must find each other, whatever their releases are called. */}}
 {{- define "hami.prefix" -}}
 {{- $name := .Values.nameOverride | default "hami" }}
 {{- if .Values.fullnameOverride }}{{ .Values.fullnameOverride }}
-{{- else if ne .Chart.Name "hami" }}{{ $name }}
+{{- else if include "hami.ownService" . }}{{ $name }}
 {{- else if contains $name .Release.Name }}{{ .Release.Name }}
 {{- else }}{{ .Release.Name }}-{{ $name }}
 {{- end }}
@@ -26,7 +31,7 @@
 {{/* Not empty if this release runs that service. */}}
 {{- define "hami.runs" -}}
 {{- $ := first . }}
-{{- if or (ne $.Chart.Name "hami") (not (has (last .) $.Values.separateReleases)) }}true{{ end }}
+{{- if or (include "hami.ownService" $) (not (has (last .) $.Values.separateReleases)) }}true{{ end }}
 {{- end }}
 
 {{- define "hami.selector" -}}
@@ -55,6 +60,12 @@ metadata:
   {{- with merge dict (.annotations | default dict) $.Values.global.annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- end }}
+
+{{/* The cluster's version as vMAJOR.MINOR.PATCH. Argo CD may pass 1.33 or 1.33+, and clouds add suffixes. */}}
+{{- define "hami.kubeVersion" -}}
+{{- $version := regexFind `\d+\.\d+(\.\d+)?` .Capabilities.KubeVersion.Version | semver }}
+{{- printf "v%d.%d.%d" $version.Major $version.Minor $version.Patch }}
 {{- end }}
 
 {{/* A map as k=v,k=v. */}}

@@ -7,7 +7,7 @@
 
 {{/* Not empty if so. A 1.30 kubelet refuses a pod whose init container asks for a resource that the node lacks. */}}
 {{- define "hami.publishesCapacity" -}}
-{{- if or .Values.devicePlugin.publishCapacity (semverCompare "<1.31.0-0" .Capabilities.KubeVersion.Version) }}true{{ end }}
+{{- if or .Values.devicePlugin.publishCapacity (semverCompare "<1.31.0" (include "hami.kubeVersion" .)) }}true{{ end }}
 {{- end }}
 
 {{/* By vendor, as JSON: the nodeSelector and tolerations of each plugin that is turned on. */}}
@@ -25,7 +25,7 @@
 {{/* Not empty if this release runs that vendor's plugin. */}}
 {{- define "hami.runsPlugin" -}}
 {{- $ := first . }}
-{{- if or (ne $.Chart.Name "hami") (hasKey (include "hami.plugins" $ | fromJson) (last .)) }}
+{{- if or (include "hami.ownService" $) (hasKey (include "hami.plugins" $ | fromJson) (last .)) }}
 {{- include "hami.runs" (list $ (print "device-plugin-" (last .))) }}
 {{- end }}
 {{- end }}
@@ -82,7 +82,7 @@ spec:
       priorityClassName: system-node-critical
       terminationGracePeriodSeconds: 60 # to serve the pods that are bound already
       securityContext: {runAsUser: 0} # the kubelet's sockets are root's
-      {{- range $field, $value := merge (dict "hostPID" $values.hostPID) $spec }}
+      {{- range $field, $value := merge $spec (dict "hostPID" $values.hostPID) }}
       {{- with $value }}
       {{ $field }}: {{ toJson . }}
       {{- end }}

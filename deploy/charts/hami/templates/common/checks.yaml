@@ -18,6 +18,6 @@
 {{- if and .Values.devices.ascend.devicePlugin (not .Values.devices.ascend.enabled) }}
 {{- fail "devices.ascend.devicePlugin needs devices.ascend.enabled, or no pod would be placed on its cards" }}
 {{- end }}
-{{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- if semverCompare "<1.30.0" (include "hami.kubeVersion" .) }}
 {{- fail (print "Kubernetes 1.30 or later is needed, not " .Capabilities.KubeVersion.Version) }}
 {{- end }}

@@ -41,7 +41,7 @@ extenders:
 {{- $ := .root }}
 {{- $values := $.Values.scheduler.kubeScheduler }}
 - name: kube-scheduler
-  image: {{ include "hami.image" (list $ $values.image (regexFind `^v\d+\.\d+\.\d+` $.Capabilities.KubeVersion.Version)) | quote }}
+  image: {{ include "hami.image" (list $ $values.image (include "hami.kubeVersion" $)) | quote }}
   imagePullPolicy: {{ $values.image.pullPolicy }}
   command: {{ concat (list "kube-scheduler" "--config=/config/config.yaml") $values.extraNewArgs | toJson }}
   ports: [{name: http, containerPort: 10259}]

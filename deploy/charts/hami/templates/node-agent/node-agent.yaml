@@ -38,7 +38,7 @@ rules:
     {{- end }}
 {{- end }}
 
-{{- if and (include "hami.runs" (list . "node-agent")) (or (ne .Chart.Name "hami") (include "hami.plugins" . | fromJson)) }}
+{{- if and (include "hami.runs" (list . "node-agent")) (or (include "hami.ownService" .) (include "hami.plugins" . | fromJson)) }}
 {{- include "hami.daemonSet" (set (include "hami.nodeAgent" . | fromYaml) "root" .) }}
 {{- $values := .Values.devicePlugin.service }}
 {{ include "hami.metricsService" (dict "root" . "service" "device-plugin" "name" "device-plugin-monitor" "values" $values
