@@ -1,12 +1,13 @@
-# Beside NVIDIA's GPU Operator, installed with devicePlugin.enabled=false.
+# Beside NVIDIA's GPU Operator, installed with devicePlugin.enabled=false. Its driver may be in a container or the host's own.
 devicePlugin:
   nvidiaNodeSelector:
     gpu: null
-    nvidia.com/gpu.present: "true"
+    # The Operator takes this label away while it upgrades the driver, so the plugin lets go of the kernel module.
+    nvidia.com/gpu.deploy.device-plugin: "true"
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
-  runtimeClassName: nvidia
+  # The Operator's runtime refuses cards that are named in NVIDIA_VISIBLE_DEVICES. CDI devices need no RuntimeClass.
+  deviceListStrategy: cdi-annotations,cdi-cri
   gpuOperatorToolkitReady:
     enabled: true
-  nvidiaDriverRoot: /run/nvidia/driver # `/` if the driver is the host's own
   nvidiaCtkPath: /usr/local/nvidia/toolkit/nvidia-ctk

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from hami_device_plugin_ascend.node_config import read_node_configs
 from hami_device_plugin_nvidia.node_config import read_entries, resolve
 from hami_node_agent.usage.feedback import Contender, decide
-from hami_node_agent.usage.region import open_region
 from hami_sdk.config.reader import parse_device_config
 from hami_sdk.config.sections import NvidiaSection
 from hami_sdk.kube.nesting import readable
 from hami_sdk.model.errors import ConfigError, HamiError, WireError
 from hami_sdk.model.quantity import INT32_MAX, parse_quantity
+from hami_sdk.plugin.region import open_region
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire import inventory
 from hami_sdk.wire.lock import NodeLock

@@ -55,6 +55,7 @@ async def test_a_container_gets_its_limits_and_the_pod_records_it(cluster, rig):
         "CUDA_DEVICE_SM_LIMIT": "30",
         "CUDA_DEVICE_MEMORY_SHARED_CACHE": f"{rig.lib}/{uid}.cache",
         "CUDA_REDIRECT": f"{rig.lib}/libvgpu.so",
+        "GPU_CORE_UTILIZATION_POLICY": "default",
     }
     assert dict(reply.envs) == limits | {"NVIDIA_VISIBLE_DEVICES": f"{b['id']},{a['id']}", "LIBCUDA_LOG_LEVEL": "1"}
     mounts = {mount.container_path: (Path(mount.host_path), mount.read_only) for mount in reply.mounts}

@@ -166,7 +166,7 @@ async def test_a_containers_region_shows_in_the_metrics_and_is_given_feedback(cl
     struct.pack_into("<Q", region, 1856 + 8 + 32, 500)
     struct.pack_into("<i", region, 1856 + 1928, 1)
     struct.pack_into("<4i", region, 2008896, 1, 1, 2, 1)
-    file = rig.lib / "containers" / f"{pod['metadata']['uid']}_main" / "any.cache"
+    (file,) = (rig.lib / "containers" / f"{pod['metadata']['uid']}_main").glob("*.cache")
     file.write_bytes(region)
 
     def switch():

@@ -178,7 +178,7 @@ devicePlugin: # NVIDIA
   createRuntimeClass: false
   deviceListStrategy: envvar
   passDeviceSpecsEnabled: false
-  nvidiaDriverRoot: null
+  nvidiaDriverRoot: null # that in the container toolkit's config, or else /
   nvidiaHookPath: null
   nvidiaCtkPath: /usr/bin/nvidia-ctk # on the host; the CDI strategies run it
   gdrcopyEnabled: null

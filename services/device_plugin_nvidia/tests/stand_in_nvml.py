@@ -189,9 +189,15 @@ class StandIn:
     def nvmlEventSetWait_v2(self, _, out):
         require(not any(card.lost for card in self.subscribed), nv.NVML_ERROR_GPU_IS_LOST)
         require(self.xids and self.xids[0][0] in self.subscribed, nv.NVML_ERROR_TIMEOUT)
-        card, xid = self.xids.pop(0)
+        card, xid, gpu_instance = (*self.xids.pop(0), 0xFFFFFFFF)[:3]
         self._hand(out, card)
-        fill(out, nv.c_nvmlEventData_t, eventType=nv.nvmlEventTypeXidCriticalError, eventData=xid)
+        fill(
+            out,
+            nv.c_nvmlEventData_t,
+            eventType=nv.nvmlEventTypeXidCriticalError,
+            eventData=xid,
+            gpuInstanceId=gpu_instance,
+        )
 
     def nvmlDeviceGetFieldValues(self, it, _, out):
         nv.c_nvmlFieldValue_t.from_address(out).value.uiVal = it.recovery_action

@@ -9,7 +9,7 @@ from hami_device_plugin_nvidia.nvml.health import Health, XidPolicy
 from hami_device_plugin_nvidia.nvml.session import Nvml
 from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.wire.inventory import CardRecord
-from services.device_plugin_nvidia.tests.nvidia_bench import EMPTY, health, make_driver, offer, tenant
+from services.device_plugin_nvidia.tests.nvidia_bench import EMPTY, HOST, health, make_driver, offer, tenant
 from services.device_plugin_nvidia.tests.stand_in_nvml import Card
 
 
@@ -38,7 +38,7 @@ def test_the_numa_node_comes_from_sysfs(nvml, tmp_path):
     for address, node in ("ffff:3a:00.0", "1\n"), ("ffff:3b:00.0", "-1\n"):
         (tmp_path / address).mkdir()
         (tmp_path / address / "numa_node").write_text(node)
-    gpus = Nvml(Health(XidPolicy([], [], 0)), tmp_path).survey().gpus
+    gpus = Nvml(Health(XidPolicy([], [], 0)), tmp_path).survey(HOST).gpus
     assert [gpu.numa for gpu in gpus] == [1, None, None, None]
 
 
@@ -122,7 +122,7 @@ def test_a_card_recovers_once_it_is_quiet_and_needs_no_reset(nvml):
 
     def fault_at(seconds):
         now[0] = seconds
-        return session.survey().gpus[0].fault
+        return session.survey(HOST).gpus[0].fault
 
     assert fault_at(0) == ""
     nvml.xids.append((card, 48))

@@ -1,9 +1,11 @@
 """Instances that the plugin makes for grants, and those that the operator made."""
 
 import json
+import os
 import sys
 from subprocess import CompletedProcess
 
+import pynvml
 import pytest
 from msgspec.structs import replace
 
@@ -13,7 +15,7 @@ from hami_sdk.config.sections import MigAllowance
 from hami_sdk.model.errors import HamiError
 from hami_sdk.wire.inventory import encode_json
 from hami_sdk.wire.mig import MIG_ALLOCATIONS
-from services.device_plugin_nvidia.tests.nvidia_bench import EMPTY, health, make_driver, offer, tenant, view
+from services.device_plugin_nvidia.tests.nvidia_bench import EMPTY, health, make_driver, offer, put_files, tenant, view
 from services.device_plugin_nvidia.tests.stand_in_nvml import Instance
 
 
@@ -177,6 +179,61 @@ def test_mixed_offers_a_resource_for_each_profile_beside_the_shared_cards(nvml, 
     }
     driver.tidy(EMPTY)
     assert len(nvml.cards[0].instances) == 3
+
+
+def test_an_xid_in_one_instance_spares_the_others_unless_the_card_needs_a_reset(nvml, tmp_path):
+    partition(card := nvml.cards[0], (19, 4), (19, 5))
+    driver = make_driver(tmp_path, "--mig-strategy=mixed")
+
+    def healthy_instances():
+        instances = (each for each in driver.scan(EMPTY).offers if each.direct)
+        return [units.card for each in instances for units in each.units if units.healthy]
+
+    assert healthy_instances() == ["MIG-GPU-a-19-4", "MIG-GPU-a-19-5"]
+    nvml.xids.append((card, 94, 5))  # GPU instance 5 begins at slice 4.
+    assert healthy_instances() == ["MIG-GPU-a-19-5"]
+    card.recovery_action = pynvml.NVML_GPU_RECOVERY_ACTION_GPU_RESET
+    assert healthy_instances() == []
+
+
+def test_an_xid_in_a_dynamic_instance_is_reported_and_leaves_its_card_open(nvml, driver):
+    nvml.xids.append((nvml.cards[0], 94, 5))
+    scan = driver.scan(EMPTY)
+    assert [card.healthy for card in scan.offers[0].cards] == [True] * 4
+    assert [notice.message for notice in scan.notices] == ["MIG GPU instance 5 of GPU-a had XID 94"]
+
+
+@pytest.mark.parametrize(
+    ("model", "largest"),
+    [
+        ("NVIDIA GB200", "7g.186gb"),
+        ("NVIDIA B200", "7g.180gb"),
+        ("NVIDIA B300 SXM6 AC", "7g.269gb"),
+        ("NVIDIA GH200 480GB", "7g.96gb"),
+        ("NVIDIA GH200 144G HBM3e", "7g.144gb"),
+        ("NVIDIA H800", "7g.80gb"),
+        ("NVIDIA H800 NVL", "7g.94gb"),
+        ("NVIDIA A800-SXM4-80GB", "7g.80gb"),
+        ("NVIDIA RTX A3000", None),
+    ],
+)
+def test_a_model_matches_the_allowlist_by_whole_words(model, largest):
+    names = allowed_names(DEFAULT_CONFIG.nvidia.mig_profile_allowlist, model)
+    assert (names[-1] if names else None) == largest
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="making device nodes needs root")
+def test_a_new_instances_device_nodes_are_made_on_the_node(nvml, tmp_path):
+    minors = "config 1\ngpu4/gi1/access 552\ngpu4/gi1/ci0/access 553\n"
+    files = {"proc/driver/nvidia-caps/mig-minors": minors, "proc/devices": "Character devices:\n 60 nvidia-caps\n"}
+    put_files(root := tmp_path / "host", files | {"dev/nvidia4": ""})
+    health(driver := make_driver(tmp_path, f"--host-root={root}", "--pass-device-specs", operatingmode="mig"))
+
+    reply = served(driver, who := holder("p", ("1g.5gb", 0, 1)), view(who))
+
+    made = {f"/dev/nvidia-caps/{node.name}": node.stat().st_rdev for node in (root / "dev/nvidia-caps").iterdir()}
+    assert made == {f"/dev/nvidia-caps/nvidia-cap{minor}": os.makedev(60, minor) for minor in (552, 553)}
+    assert {node.host_path for node in reply.devices} >= made.keys()
 
 
 def test_single_offers_equal_instances_as_whole_cards(nvml, tmp_path):

@@ -13,7 +13,7 @@ from hami_sdk.model.objects import EnvVar
 from hami_sdk.plugin.allocator import Allocator, DriverThread
 from hami_sdk.plugin.views import pack_tenant, pack_view
 from hami_sdk.proto.node_agent_pb2 import GrantReply
-from services.device_plugin_nvidia.tests.nvidia_bench import EMPTY, make_driver, offer, tenant, view
+from services.device_plugin_nvidia.tests.nvidia_bench import EMPTY, make_driver, mounts_of, offer, tenant, view
 
 pytestmark = pytest.mark.usefixtures("nvml")
 # Prints a spec with the fields that nvidia-ctk 1.17 gives a card and a library.
@@ -33,10 +33,6 @@ def reply_of(tmp_path, *flags, who=None, **entry):
     return driver.allocate(who or tenant("p", "GPU-c", "GPU-a"), EMPTY).reply
 
 
-def mounts_of(reply):
-    return {mount.container_path: Path(mount.host_path) for mount in reply.mounts}
-
-
 def test_any_user_can_use_the_limiter_whatever_the_plugins_umask(tmp_path):
     before = os.umask(0o077)
     try:
@@ -51,8 +47,11 @@ def test_any_user_can_use_the_limiter_whatever_the_plugins_umask(tmp_path):
         f"{lib}/libvgpu.so": 0o755,
         "/etc/ld.so.preload": 0o644,
         "/overrideEnv": 0o444,
+        f"{lib}/p.cache": 0o666,
+        "/tmp/cudevshr.cache": 0o666,
     }
-    assert not mounts["/overrideEnv"].is_relative_to(mounts[lib])
+    # The container can write its own folder, so a file that was mounted from there could be swapped for a link.
+    assert [place for place, path in mounts.items() if path.is_relative_to(mounts[lib])] == [lib]
 
 
 def test_an_upgrade_leaves_a_running_job_its_library(tmp_path):
@@ -131,13 +130,19 @@ def test_device_nodes_and_imex_channels_are_passed_from_the_drivers_root(tmp_pat
     assert offer(make_driver(tmp_path, *flags, "--imex-required")).withheld
 
 
-def test_cdi_names_have_specs_with_the_hosts_paths(tmp_path):
+@pytest.mark.parametrize(("has_dev", "device"), [(True, "/run/nvidia/dev/nvidia0"), (False, "/dev/nvidia0")])
+def test_cdi_names_have_specs_with_the_hosts_paths(tmp_path, has_dev, device):
+    (tmp_path / "driver-root" / ("dev" if has_dev else "lib")).mkdir(parents=True)
     (tool := tmp_path / "nvidia-ctk").write_text(f"#!{sys.executable}{CTK}")
-    flags = ["--device-list-strategy=cdi-cri,cdi-annotations", f"--nvidia-ctk={tool}", f"--cdi-folder={tmp_path}/cdi"]
+    flags = ["--device-list-strategy=cdi-cri,cdi-annotations", f"--nvidia-ctk={tool}"]
     assert "need NVIDIA's nvidia-ctk" in make_driver(tmp_path, *flags).scan(EMPTY).notices[0].message
     tool.chmod(0o755)
     reply = reply_of(
-        tmp_path, *flags, "--driver-root-ctr-path=/driver-root", "--nvidia-driver-root=/run/nvidia", "--gds-enabled"
+        tmp_path,
+        *flags,
+        f"--driver-root-ctr-path={tmp_path}/driver-root",
+        "--nvidia-driver-root=/run/nvidia",
+        "--gds-enabled",
     )
     names = [f"k8s.device-plugin.nvidia.com/{name}" for name in ("gpu=GPU-c", "gpu=GPU-a", "gds=all")]
     assert [device.name for device in reply.cdi_devices] == names
@@ -147,4 +152,4 @@ def test_cdi_names_have_specs_with_the_hosts_paths(tmp_path):
     specs = {path.stem.rpartition("-")[2]: json.loads(path.read_text()) for path in (tmp_path / "cdi").iterdir()}
     assert specs.keys() == {"gpu", "gds"}
     assert specs["gpu"]["containerEdits"]["mounts"][0]["hostPath"] == "/run/nvidia/lib/libcuda.so"
-    assert specs["gpu"]["devices"][0]["containerEdits"]["deviceNodes"][0]["hostPath"] == "/run/nvidia/dev/nvidia0"
+    assert specs["gpu"]["devices"][0]["containerEdits"]["deviceNodes"][0]["hostPath"] == device

@@ -2,15 +2,19 @@
 
 import os
 import struct
+from functools import partial
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from hami_node_agent.usage.feedback import Contender, decide
 from hami_node_agent.usage.metrics import UsageCollector
-from hami_node_agent.usage.region import CardUse, Signals, open_region
+from hami_node_agent.usage.monitor import Monitor
+from hami_node_agent.usage.regions import ContainerRegions
 from hami_sdk.model.objects import Container, Metadata, Pod, PodSpec
 from hami_sdk.plugin.driver import CardUsage, Tenant
+from hami_sdk.plugin.region import LIMITS_FILE, CardUse, Limits, Signals, new_region, open_region
 from hami_sdk.wire.mig import MIG_ALLOCATIONS
 from hami_sdk.wire.slots import Share
 
@@ -45,7 +49,7 @@ def test_a_cards_use_is_the_sum_over_live_processes(tmp_path, layout, processes)
     assert struct.unpack_from("<4i", file.read_bytes(), layout[-1]) == (processes, 0, -1, 1)
 
 
-@pytest.mark.parametrize("kind", ["link", "pipe", "folder", "unknown size", "no magic", "missing"])
+@pytest.mark.parametrize("kind", ["link", "pipe", "folder", "no magic", "missing"])
 def test_anything_but_a_sound_regular_file_is_left_alone(tmp_path, kind):
     write_region(elsewhere := tmp_path / "elsewhere")
     file = tmp_path / "a.cache"
@@ -53,7 +57,6 @@ def test_anything_but_a_sound_regular_file_is_left_alone(tmp_path, kind):
         "link": lambda: file.symlink_to(elsewhere),
         "pipe": lambda: os.mkfifo(file),
         "folder": file.mkdir,
-        "unknown size": lambda: file.write_bytes(elsewhere.read_bytes() + bytes(32)),
         "no magic": lambda: file.write_bytes(bytes(V1[0])),
         "missing": lambda: None,
     }[kind]()
@@ -66,6 +69,48 @@ def test_a_region_that_is_truncated_while_open_reads_as_empty(tmp_path):
     with open_region(tmp_path) as region:
         os.truncate(file, 10)
         assert region.cards(1) == [CardUse("", 0, 0, 0, 0, 0, 0)]
+
+
+def test_a_later_librarys_larger_region_is_read_too(tmp_path):
+    write_region(file := tmp_path / "a.cache")
+    os.truncate(file, V1[0] + 32)
+    with open_region(tmp_path) as region:
+        assert region.cards(2)[1].total == 260
+
+
+def regions_in(folder):
+    return ContainerRegions(folder / "containers", folder / "regions")
+
+
+def monitor_of(folder):
+    """It watches one container, whose folders are called `u_c`."""
+    monitor = Monitor(None, regions_in(folder), 5)
+    pod = Pod(Metadata("p", namespace="ns", uid="u"), PodSpec([Container("c")]))
+    monitor.tenants = [Tenant(pod, "NVIDIA", 0, [Share("GPU-a", "NVIDIA", 3000, 30)])]
+    return monitor
+
+
+def test_a_region_of_an_unknown_layout_is_named_once(tmp_path, caplog):
+    (folder := tmp_path / "containers/u_c").mkdir(parents=True)
+    (folder / "a.cache").write_bytes(struct.pack("<iII", 19920718, 2, 0))
+    monitor = monitor_of(tmp_path)
+    for _ in range(2):
+        monitor.visit(partial(decide, active_since=0))
+    (message,) = caplog.messages
+    assert "container 'c' of ns/p" in message and "version 2.0, 12 bytes" in message
+
+
+def test_limits_that_a_container_has_changed_are_put_back(tmp_path, caplog):
+    limits = Limits((3000 * 2**20,), cores=30, priority=1)
+    (folder := tmp_path / "regions/u_c").mkdir(parents=True)
+    (folder / LIMITS_FILE).write_bytes(msgspec.json.encode(limits))
+    raised = Limits((80000 * 2**20,), cores=100, priority=0)
+    (folder / "region.cache").write_bytes(new_region(raised))
+
+    monitor_of(tmp_path).visit(partial(decide, active_since=0))
+
+    assert (folder / "region.cache").read_bytes() == new_region(limits)
+    assert caplog.messages == ["container 'c' of ns/p changed its limits, and they were put back"]
 
 
 def on(cards, priority=1, recent=2, last_kernel=0):
@@ -94,15 +139,15 @@ def test_metrics_have_hamis_names_and_name_only_granted_cards(tmp_path):
     )
     annotations = {MIG_ALLOCATIONS: f'[{{"containerIndex":0,"deviceIndex":0,"gpuUUID":"GPU-a",{instance}}}]'}
     pod = Pod(Metadata("p", namespace="ns", uid="u", annotations=annotations), PodSpec([Container("c")]))
-    (tmp_path / "u_c").mkdir()
-    write_region(tmp_path / "u_c" / "a.cache", uuid=b'GPU-"theirs\n')
+    (tmp_path / "containers/u_c").mkdir(parents=True)
+    write_region(tmp_path / "containers/u_c" / "a.cache", uuid=b'GPU-"theirs\n')
     tenant = Tenant(pod, "NVIDIA", 0, [Share(card, "NVIDIA", 1, 0) for card in ("GPU-a", "GPU-b")])
     usage = {
         "live": (float("inf"), [CardUsage(id="GPU-a", model="T4", busy_percent=0)]),
         "silent": (0, [CardUsage(busy_percent=9)]),
     }
     collector = UsageCollector(
-        "n1", SimpleNamespace(usage=usage), SimpleNamespace(folder=tmp_path, tenants=[tenant]), legacy=True
+        "n1", SimpleNamespace(usage=usage), SimpleNamespace(regions=regions_in(tmp_path), tenants=[tenant]), legacy=True
     )
     last = {family.name: family.samples[-1] for family in collector.collect()}
     labels = {

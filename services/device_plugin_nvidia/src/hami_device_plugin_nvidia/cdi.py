@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from hami_device_plugin_nvidia.host import NvidiaHost
 from hami_device_plugin_nvidia.settings import NvidiaSettings
 from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.files import make_folder, write_file
@@ -17,6 +18,8 @@ _SECONDS = 15
 
 
 class CdiSpecs:
+    """Keeps the specs of the node's cards and MIG instances in the CDI folder."""
+
     def __init__(self, settings: NvidiaSettings) -> None:
         self._settings = settings
         self._described: set[str] = set()  # UUIDs
@@ -25,20 +28,23 @@ class CdiSpecs:
         """Another driver has other files, and another instance at the same place may have other device nodes."""
         self._described = set()
 
-    def ensure(self, uuids: Collection[str], channels: Sequence[tuple[int, str]]) -> None:
+    def ensure(self, host: NvidiaHost, uuids: Collection[str], channels: Sequence[tuple[int, str]]) -> None:
         """Writes the specs, unless they already cover those cards and MIG devices. Raises HamiError."""
         settings = self._settings
-        if not any(strategy.startswith("cdi-") for strategy in settings.device_list_strategy):
+        if not settings.uses_cdi:
             return
-        if not shutil.which(settings.nvidia_ctk):
-            raise HamiError(f"the CDI strategies need NVIDIA's nvidia-ctk, and there is no {settings.nvidia_ctk}")
+        if not shutil.which(host.nvidia_ctk):
+            raise HamiError(
+                f"the CDI strategies need NVIDIA's nvidia-ctk, and there is no {settings.nvidia_ctk}: install the "
+                "container toolkit, or set devicePlugin.nvidiaCtkPath"
+            )
         if not uuids or (self._described.issuperset(uuids) and self._path("gpu").exists()):
             return
         naming = ("--device-name-strategy=uuid", "--device-name-strategy=index")
-        specs = {"gpu": self._generate("gpu", *naming)}
-        specs |= {extra: self._generate(extra, f"--mode={extra}") for extra in settings.extras}
+        specs = {"gpu": self._generate(host, "gpu", *naming)}
+        specs |= {extra: self._generate(host, extra, f"--mode={extra}") for extra in settings.extras}
         if channels:
-            specs["imex-channel"] = self._channel_spec(channels)
+            specs["imex-channel"] = _channel_spec(host, channels)
         try:
             make_folder(settings.cdi_folder)
             for kind, spec in specs.items():
@@ -52,10 +58,10 @@ class CdiSpecs:
     def _path(self, kind: str) -> Path:
         return self._settings.cdi_folder / f"{CDI_VENDOR}-{kind}.json"
 
-    def _generate(self, kind: str, *flags: str) -> dict[str, Any]:
-        settings, here = self._settings, self._settings.driver_root_ctr_path
-        command = [settings.nvidia_ctk, "cdi", "generate", "--format=json", f"--vendor={CDI_VENDOR}", f"--class={kind}"]
-        command += [f"--driver-root={here}", f"--dev-root={here if self._dev_in_driver_root else '/'}"]
+    def _generate(self, host: NvidiaHost, kind: str, *flags: str) -> dict[str, Any]:
+        settings, here = self._settings, host.mounted_driver_root
+        command = [host.nvidia_ctk, "cdi", "generate", "--format=json", f"--vendor={CDI_VENDOR}", f"--class={kind}"]
+        command += [f"--driver-root={here}", f"--dev-root={host.mounted_dev_root}"]
         command += [f"--nvidia-cdi-hook-path={settings.nvidia_cdi_hook_path}", *flags]
         try:
             done = subprocess.run(command, capture_output=True, timeout=_SECONDS, check=False)
@@ -68,27 +74,18 @@ class CdiSpecs:
             raise HamiError(f"`{settings.nvidia_ctk} cdi generate`: {error}") from error
         for edits in (each.get("containerEdits", {}) for each in (spec, *spec.get("devices", ()))):
             for mount in edits.get("mounts", ()):
-                mount["hostPath"] = _moved(mount["hostPath"], here, settings.nvidia_driver_root)
+                mount["hostPath"] = _moved(mount["hostPath"], here, host.driver_root)
             for node in edits.get("deviceNodes", ()):
-                node["hostPath"] = self._host_node(node["path"])
+                node["hostPath"] = host.device_path(node["path"])
         return spec
 
-    @property
-    def _dev_in_driver_root(self) -> bool:
-        return self._settings.dev_root in (None, self._settings.nvidia_driver_root)
 
-    def _host_node(self, node: str) -> str:
-        return _moved(node, Path("/"), self._settings.dev_root or self._settings.nvidia_driver_root)
-
-    def _channel_spec(self, channels: Sequence[tuple[int, str]]) -> dict[str, Any]:
-        devices = [
-            {
-                "name": str(channel),
-                "containerEdits": {"deviceNodes": [{"path": node, "hostPath": self._host_node(node)}]},
-            }
-            for channel, node in channels
-        ]
-        return {"cdiVersion": "0.5.0", "kind": f"{CDI_VENDOR}/imex-channel", "devices": devices}
+def _channel_spec(host: NvidiaHost, channels: Sequence[tuple[int, str]]) -> dict[str, Any]:
+    devices = [
+        {"name": str(channel), "containerEdits": {"deviceNodes": [{"path": node, "hostPath": host.device_path(node)}]}}
+        for channel, node in channels
+    ]
+    return {"cdiVersion": "0.5.0", "kind": f"{CDI_VENDOR}/imex-channel", "devices": devices}
 
 
 def _moved(path: str, old_root: Path, new_root: Path) -> str:

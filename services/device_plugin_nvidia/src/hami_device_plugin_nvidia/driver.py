@@ -1,5 +1,6 @@
 """What the node's NVIDIA cards offer under its configuration, and what a container is given."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -8,13 +9,17 @@ from msgspec.structs import replace
 from hami_device_plugin_nvidia import static_mig, volcano
 from hami_device_plugin_nvidia.cdi import CdiSpecs
 from hami_device_plugin_nvidia.dynamic_mig import DynamicMig
-from hami_device_plugin_nvidia.exposure import Target, channel_node, expose, imex_channels
+from hami_device_plugin_nvidia.env_specs import EnvSpecs, allowed_variables
+from hami_device_plugin_nvidia.exposure import Target, channel_node, device_ids, expose, imex_channels
 from hami_device_plugin_nvidia.hardware import Gpu, Survey
+from hami_device_plugin_nvidia.host import NvidiaHost
 from hami_device_plugin_nvidia.limiter import Limiter
+from hami_device_plugin_nvidia.mig_devices import create_missing_nodes
 from hami_device_plugin_nvidia.node_config import read_entries, resolve
 from hami_device_plugin_nvidia.nvml.health import Health, XidPolicy
 from hami_device_plugin_nvidia.nvml.mig import MigCard, MigDevice
 from hami_device_plugin_nvidia.nvml.session import Nvml
+from hami_device_plugin_nvidia.runtime_check import RuntimeCheck
 from hami_device_plugin_nvidia.settings import NvidiaSettings
 from hami_device_plugin_nvidia.simulated import Simulated
 from hami_sdk.config.sections import NvidiaSection
@@ -23,10 +28,17 @@ from hami_sdk.plugin.driver import Allocation, CardUsage, Driver, NodeView, Noti
 from hami_sdk.plugin.volcano import VolcanoGpu
 from hami_sdk.vendors.nvidia.links import LINK_SCORES, LinkScores
 from hami_sdk.wire.inventory import MEMORY_CHUNK, CardRecord, encode_json
-from hami_sdk.wire.mig import MIG_ALLOCATIONS
+from hami_sdk.wire.mig import MIG_ALLOCATIONS, MigAllocation
+
+_UNKNOWN_LIMITER = (
+    "this libvgpu.so has another layout of its shared region than HAMi v2.10's, so it takes its limits from the "
+    "environment, and a process that has lost that, as after SSH, has none"
+)
 
 
 class NvidiaDriver(Driver):
+    """Serves NVIDIA cards as slices, as MIG instances made on demand, or as MIG instances that the operator made."""
+
     def __init__(self, settings: NvidiaSettings, nvidia: NvidiaSection) -> None:
         if settings.volcano and settings.mig_strategy != "none":
             raise ConfigError("--volcano does not go with --mig-strategy")
@@ -36,6 +48,8 @@ class NvidiaDriver(Driver):
         self._nvml = Nvml(Health(XidPolicy(settings.ignored_xids, settings.fatal_xids, settings.xid_recovery)))
         self._simulated = Simulated(settings.simulated_cards) if settings.simulated_cards else None
         self._limiter, self._cdi, self._mig = Limiter(settings), CdiSpecs(settings), DynamicMig(self._nvml.handle)
+        self._runtime, self._env_specs = RuntimeCheck(settings), EnvSpecs(settings)
+        self._host: NvidiaHost  # Each scan sets it, and nothing is allocated before the first.
         self._gpus: dict[str, Gpu] = {}
 
     def close(self) -> None:
@@ -58,11 +72,20 @@ class NvidiaDriver(Driver):
         usage = [
             CardUsage(id=g.uuid, index=g.index, model=f"NVIDIA-{g.name}", **g.usage._asdict()) for g in survey.gpus
         ]
-        return Scan(self._offers(gpus, survey, node, notices), notices, usage)
+        for gpu in gpus:
+            for instance, fault in gpu.instance_faults.items():
+                notices.append(Notice("DeviceUnhealthy", f"MIG GPU instance {instance} of {gpu.uuid} had {fault}"))
+        if not self._simulated:
+            ids = device_ids(self._settings, [Target(gpu) for gpu in gpus if not (gpu.mig or gpu.fault)])
+            injected = not self._nvml.is_from_host
+            notices += self._runtime.run(self._host, node.container_runtime, ids, has_injected_driver=injected)
+        offers = self._offers(gpus, survey, node, notices)
+        return Scan(offers if self._runtime.is_usable else [_withheld(offer) for offer in offers], notices, usage)
 
     def _survey(self, node: NodeView) -> Survey:
         try:
-            return self._simulated.survey(node.name) if self._simulated else self._nvml.survey()
+            self._host = NvidiaHost(self._settings)
+            return self._simulated.survey(node.name) if self._simulated else self._nvml.survey(self._host)
         except HamiError:
             self._mig.forget()
             self._cdi.forget()
@@ -76,9 +99,9 @@ class NvidiaDriver(Driver):
             self._describe_to_runtime([device.uuid for _, device in found])
         if strategy == "single" and partitioned:
             notices += (Notice("CardWithheld", f"{gpu.uuid} has MIG off") for gpu in gpus if not gpu.mig)
-            return [static_mig.single_offer(resource, found, partial(expose, self._settings))]
+            return [static_mig.single_offer(resource, found, partial(expose, self._settings, self._host))]
         shared = self._shared_offers([gpu for gpu in gpus if gpu not in partitioned], survey, node, notices)
-        return [*shared, *static_mig.mixed_offers(found, partial(expose, self._settings))]
+        return [*shared, *static_mig.mixed_offers(found, partial(expose, self._settings, self._host))]
 
     def _mig_devices(self, gpu: Gpu) -> Sequence[MigDevice]:
         return MigCard(gpu.uuid, self._nvml.handle(gpu.uuid)).devices()
@@ -90,6 +113,8 @@ class NvidiaDriver(Driver):
             card, faults[gpu.uuid] = self._card(gpu, node)
             cards.append(card)
         notices += (obstacles := list(self._obstacles([card.id for card in cards if card.healthy])))
+        if not self._limiter.can_write_regions:
+            notices.append(Notice("LimiterUnknown", _UNKNOWN_LIMITER))
         hinted = {gpu.uuid for gpu in gpus if gpu.numa is not None and config.nvidia.enable_numa_topology}
         offer = partial(
             Offer,
@@ -140,16 +165,17 @@ class NvidiaDriver(Driver):
             if self._config.mode == "mig":
                 self._describe_to_runtime([])
             else:
-                self._limiter.install()
+                self._limiter.install(self._host)
                 self._describe_to_runtime(healthy)
         except HamiError as error:
             yield Notice("CardsWithheld", f"no slices are offered: {error}")
-        missing = set(self._settings.imex_channel_ids).difference(imex_channels(self._settings))
+        missing = set(self._settings.imex_channel_ids).difference(imex_channels(self._settings, self._host))
         if missing and self._settings.imex_required:
             yield Notice("CardsWithheld", f"no cards are offered: {channel_node(min(missing))} is missing")
 
     def _describe_to_runtime(self, uuids: Sequence[str]) -> None:
-        self._cdi.ensure(uuids, [(channel, channel_node(channel)) for channel in imex_channels(self._settings)])
+        channels = imex_channels(self._settings, self._host)
+        self._cdi.ensure(self._host, uuids, [(channel, channel_node(channel)) for channel in channels])
 
     @property
     def _unit(self) -> int:
@@ -169,24 +195,56 @@ class NvidiaDriver(Driver):
             self._mig.reclaim(node)
             own, entries = self._mig.realise(tenant)
             self._cdi.forget()
-            self._describe_to_runtime([entry.mig_uuid or "" for entry in own])
-            targets = [Target(self._gpus[e.card], e.mig_uuid, e.gpu_instance, e.compute_instance) for e in own]
-            return Allocation(expose(self._settings, targets), {MIG_ALLOCATIONS: encode_json(entries)})
-        self._limiter.install()
+            return Allocation(self._instance_reply(tenant, own), {MIG_ALLOCATIONS: encode_json(entries)})
+        self._limiter.install(self._host)
         self._describe_to_runtime([share.card for share in tenant.shares])
-        reply = expose(self._settings, [Target(self._gpus[share.card]) for share in tenant.shares])
-        self._limiter.confine(reply, tenant, self._config, self._unit)
-        return Allocation(reply)
+        return Allocation(self._slice_reply(tenant))
 
     def restore(self, tenant: Tenant, node: NodeView) -> None:
-        if MIG_ALLOCATIONS not in tenant.pod.metadata.annotations:
-            self._limiter.confine(Reply(), tenant, self._config, self._unit)
+        annotations = tenant.pod.metadata.annotations
+        if MIG_ALLOCATIONS not in annotations:
+            self._slice_reply(tenant)
             return
         own, _ = self._mig.realise(tenant)
-        self._describe_to_runtime(uuids := [entry.mig_uuid or "" for entry in own])
-        if renamed := [uuid for uuid in uuids if uuid not in tenant.pod.metadata.annotations[MIG_ALLOCATIONS]]:
+        self._instance_reply(tenant, own)
+        if renamed := [entry.mig_uuid for entry in own if (entry.mig_uuid or "") not in annotations[MIG_ALLOCATIONS]]:
             raise HamiError(f"its MIG instance came back as {renamed[0]}, so the pod must be created anew")
 
     def tidy(self, node: NodeView) -> None:
         self._mig.reclaim(node)
-        self._limiter.tidy(node.live)
+        self._limiter.remove_orphans(node.live)
+        self._env_specs.remove_orphans(node.live)
+
+    def _gpu(self, uuid: str) -> Gpu:
+        if uuid not in self._gpus:
+            raise HamiError(f"the driver does not show {uuid}")
+        return self._gpus[uuid]
+
+    def _slice_reply(self, tenant: Tenant) -> Reply:
+        """Also writes the files that the reply names."""
+        reply = expose(self._settings, self._host, [Target(self._gpu(share.card)) for share in tenant.shares])
+        in_index_order = sorted(tenant.shares, key=lambda share: self._gpu(share.card).index)
+        memory = [share.memory * self._unit for share in in_index_order]
+        self._limiter.confine(reply, tenant, memory, self._config, allowed_variables(self._settings, tenant))
+        if self._runtime.has_cdi:
+            self._env_specs.pin(reply, tenant)
+        return reply
+
+    def _instance_reply(self, tenant: Tenant, instances: Sequence[MigAllocation]) -> Reply:
+        """Also writes the files that the reply names."""
+        targets = [
+            Target(self._gpu(e.card), e.mig_uuid, e.gpu_instance or 0, e.compute_instance or 0) for e in instances
+        ]
+        if self._settings.host_root:
+            for target in targets:
+                create_missing_nodes(self._host, target.gpu.minor, target.gpu_instance, target.compute_instance)
+        self._describe_to_runtime([target.mig_uuid or "" for target in targets])
+        reply = expose(self._settings, self._host, targets)
+        if self._runtime.has_cdi:
+            self._env_specs.pin(reply, tenant)
+        return reply
+
+
+def _withheld(offer: Offer) -> Offer:
+    """Its devices are listed as unhealthy too, since the kubelet hands out static MIG instances by itself."""
+    return dataclasses.replace(offer, withheld=True, units=[units._replace(healthy=False) for units in offer.units])

@@ -24,8 +24,13 @@ class _Card(NamedTuple):
 
 
 def allowed_names(allowlist: Sequence[MigAllowance], model: str) -> tuple[str, ...]:
-    """Those of the longest match, so that an H200 is not taken for an H20."""
-    matches = [(len(name), entry.profiles) for entry in allowlist for name in entry.models if name in model]
+    """The profiles of the longest name that the model has as whole words. So a GH200 is no H200, nor an H200 an H20."""
+    matches = [
+        (len(name), entry.profiles)
+        for entry in allowlist
+        for name in entry.models
+        if re.search(rf"(?<![A-Za-z0-9]){re.escape(name)}(?![A-Za-z0-9])", model)
+    ]
     return max(matches, key=lambda match: match[0])[1] if matches else ()
 
 

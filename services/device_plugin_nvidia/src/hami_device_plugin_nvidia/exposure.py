@@ -2,17 +2,17 @@
 
 import uuid
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from hami_device_plugin_nvidia.cdi import CDI_VENDOR
 from hami_device_plugin_nvidia.hardware import Gpu
+from hami_device_plugin_nvidia.host import NvidiaHost
+from hami_device_plugin_nvidia.mig_devices import capability_nodes
 from hami_device_plugin_nvidia.settings import NvidiaSettings
 from hami_sdk.plugin.driver import Reply
 
 _MOUNT_ROOT = "/var/run/nvidia-container-devices"
 _CONTROL_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset")
-_MIG_MINORS = Path("/proc/driver/nvidia-caps/mig-minors")
 
 
 class Target(NamedTuple):
@@ -20,26 +20,26 @@ class Target(NamedTuple):
 
     gpu: Gpu
     mig_uuid: str | None = None
-    gpu_instance: int | None = None
-    compute_instance: int | None = None
+    gpu_instance: int = 0
+    compute_instance: int = 0
 
 
 def channel_node(channel: int) -> str:
     return f"/dev/nvidia-caps-imex-channels/channel{channel}"
 
 
-def exists(settings: NvidiaSettings, node: str) -> bool:
-    return Path(node).exists() or (settings.driver_root_ctr_path / node.lstrip("/")).exists()
+def imex_channels(settings: NvidiaSettings, host: NvidiaHost) -> list[int]:
+    return [channel for channel in settings.imex_channel_ids if host.has_device(channel_node(channel))]
 
 
-def imex_channels(settings: NvidiaSettings) -> list[int]:
-    return [channel for channel in settings.imex_channel_ids if exists(settings, channel_node(channel))]
+def device_ids(settings: NvidiaSettings, targets: Sequence[Target]) -> list[str]:
+    by_index = settings.device_id_strategy == "index"  # MIG devices never go by index, since their indexes shift.
+    return list(dict.fromkeys(t.mig_uuid or (str(t.gpu.index) if by_index else t.gpu.uuid) for t in targets))
 
 
-def expose(settings: NvidiaSettings, targets: Sequence[Target]) -> Reply:
-    reply, strategies, channels = Reply(), settings.device_list_strategy, imex_channels(settings)
-    by_index = settings.device_id_strategy == "index"  # never for MIG devices, whose indexes shift
-    ids = list(dict.fromkeys(t.mig_uuid or (str(t.gpu.index) if by_index else t.gpu.uuid) for t in targets))
+def expose(settings: NvidiaSettings, host: NvidiaHost, targets: Sequence[Target]) -> Reply:
+    reply, strategies = Reply(), settings.device_list_strategy
+    ids, channels = device_ids(settings, targets), imex_channels(settings, host)
     if "envvar" in strategies:
         reply.envs["NVIDIA_VISIBLE_DEVICES"] = ",".join(ids)
         if channels:
@@ -54,11 +54,10 @@ def expose(settings: NvidiaSettings, targets: Sequence[Target]) -> Reply:
         return reply
     reply.envs.update({f"NVIDIA_{extra.upper()}": "enabled" for extra in settings.extras})
     if settings.pass_device_specs:
-        nodes = [node for node in _CONTROL_NODES if exists(settings, node)]
-        nodes += (*(node for target in targets for node in _nodes_of(target)), *map(channel_node, channels))
-        root = settings.dev_root or settings.nvidia_driver_root
+        nodes = [node for node in _CONTROL_NODES if host.has_device(node)]
+        nodes += (*(node for target in targets for node in _nodes_of(host, target)), *map(channel_node, channels))
         for node in dict.fromkeys(nodes):
-            reply.devices.add(container_path=node, host_path=str(root / node.lstrip("/")), permissions="rw")
+            reply.devices.add(container_path=node, host_path=host.device_path(node), permissions="rw")
     return reply
 
 
@@ -72,11 +71,8 @@ def _add_cdi(reply: Reply, settings: NvidiaSettings, ids: Sequence[str], channel
             reply.cdi_devices.add(name=name)
 
 
-def _nodes_of(target: Target) -> list[str]:
+def _nodes_of(host: NvidiaHost, target: Target) -> list[str]:
     nodes = [f"/dev/nvidia{target.gpu.minor}"]
     if target.mig_uuid:
-        minors = dict(line.split() for line in _MIG_MINORS.read_text().splitlines())
-        instance = f"gpu{target.gpu.minor}/gi{target.gpu_instance}"
-        for capability in f"{instance}/access", f"{instance}/ci{target.compute_instance}/access":
-            nodes.append(f"/dev/nvidia-caps/nvidia-cap{minors[capability]}")
+        nodes += capability_nodes(host, target.gpu.minor, target.gpu_instance, target.compute_instance)
     return nodes

@@ -25,6 +25,10 @@ class Gpu(Struct, frozen=True):
     mig: bool = False
     fault: str = ""  # why it is unhealthy
     usage: Usage = Usage()
+    instance_faults: Mapping[int, str] = {}  # why a MIG instance is unhealthy, by its GPU instance id
+
+    def fault_of(self, gpu_instance: int) -> str:
+        return self.fault or self.instance_faults.get(gpu_instance, "")
 
     @property
     def model(self) -> str:

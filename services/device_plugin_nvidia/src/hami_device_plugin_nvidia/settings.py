@@ -44,14 +44,18 @@ class NvidiaSettings(PluginSettings):
     device_id_strategy: Literal["uuid", "index"] = Field("uuid", validation_alias="DEVICE_ID_STRATEGY")
     pass_device_specs: bool = Field(False, validation_alias="PASS_DEVICE_SPECS")
     """Also hand over the device nodes, which the kubelet's static CPU policy needs."""
-    nvidia_driver_root: Path = Field(Path("/"), validation_alias="NVIDIA_DRIVER_ROOT")
-    """The driver's root on the host."""
-    driver_root_ctr_path: Path = Field(Path("/"), validation_alias="DRIVER_ROOT_CTR_PATH")
-    """Where that root is mounted here, for making CDI specs."""
+    host_root: Path | None = None
+    """Where the node's / is mounted here. With it the plugin finds the driver, and checks the container runtime."""
+    check_runtime: bool = True
+    """With --host-root, offer no cards while the container runtime's settings would not give them to containers."""
+    nvidia_driver_root: Path | None = Field(None, validation_alias="NVIDIA_DRIVER_ROOT")
+    """The driver's root on the host. The default is that in the container toolkit's config, or else /."""
+    driver_root_ctr_path: Path | None = Field(None, validation_alias="DRIVER_ROOT_CTR_PATH")
+    """Where that root is mounted here. The default is its place below --host-root."""
     dev_root: Path | None = Field(None, validation_alias="NVIDIA_DEV_ROOT")
-    """The host folder that holds the driver's `dev`. The default is the driver's root."""
+    """The host folder that holds the driver's `dev`. The default is the driver's root if it has one, or else /."""
     nvidia_ctk: str = "nvidia-ctk"
-    """NVIDIA's tool that makes the CDI specs."""
+    """NVIDIA's tool that makes the CDI specs. With --host-root, an absolute path is one on the node."""
     nvidia_cdi_hook_path: str = Field("/usr/bin/nvidia-ctk", validation_alias="NVIDIA_CDI_HOOK_PATH")
     """The host program that the CDI specs name as their hook."""
     cdi_folder: Path = Path("/var/run/cdi")
@@ -70,6 +74,11 @@ class NvidiaSettings(PluginSettings):
     """XIDs that make a card unhealthy whatever else is set, or `all`."""
     xid_recovery: Duration = 120
     """After this long with no further XID, a card that needs no reset is healthy again. 0 means never."""
+
+    @property
+    def uses_cdi(self) -> bool:
+        """True if the container runtime is given the cards as CDI devices, which needs no runtime of NVIDIA's."""
+        return any(strategy.startswith("cdi-") for strategy in self.device_list_strategy)
 
     @property
     def extras(self) -> list[str]:

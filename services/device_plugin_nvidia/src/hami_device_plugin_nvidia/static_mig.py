@@ -38,7 +38,7 @@ def single_offer(resource: str, found: Found, expose: Expose) -> Offer:
             cores=100,
             model=f"{gpu.model} MIG {device.profile}",
             numa=gpu.numa or 0,
-            healthy=not gpu.fault,
+            healthy=not gpu.fault_of(device.gpu_instance),
             custom={MEMORY_CHUNK: device.memory},
         )
         for index, (gpu, device) in enumerate(found)
@@ -54,6 +54,6 @@ def _offer(resource: str, found: Found, expose: Expose, word: str = "", cards: S
             raise HamiError(f"there is no MIG instance {min(unknown)}")
         return expose([targets[each] for each in ids])
 
-    units = [Units(device.uuid, [device.uuid], not gpu.fault, gpu.numa) for gpu, device in found]
-    faults = {device.uuid: gpu.fault for gpu, device in found if gpu.fault}
+    faults = {device.uuid: fault for gpu, device in found if (fault := gpu.fault_of(device.gpu_instance))}
+    units = [Units(device.uuid, [device.uuid], device.uuid not in faults, gpu.numa) for gpu, device in found]
     return Offer(resource, socket_of(resource), units, word, cards, faults=faults, direct=answer)

@@ -13,6 +13,7 @@ from hami_node_agent.publisher import Publisher
 from hami_node_agent.servicer import Servicer
 from hami_node_agent.usage.metrics import UsageCollector
 from hami_node_agent.usage.monitor import Monitor
+from hami_node_agent.usage.regions import ContainerRegions
 from hami_sdk.kube.client import Client
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.plugin.endpoint import is_listening
@@ -60,7 +61,8 @@ async def assemble(service: Service[AgentSettings]) -> None:
     desk, locks = Desk(state, vendors, events, settings.close_after_failures), Locks(api, state)
     publisher, admissions = Publisher(state, desk), Admissions(state, desk, kubelet, locks, vendors, events)
     servicer = Servicer(state, desk, publisher, admissions, settings.drain_quiet, CallTimes(service.metrics))
-    monitor = Monitor(state, settings.limiter_folder / "containers", settings.feedback_interval)
+    regions = ContainerRegions(settings.containers_folder, settings.regions_folder)
+    monitor = Monitor(state.view, regions, settings.feedback_interval)
     service.metrics.register(UsageCollector(settings.node_name, desk, monitor, legacy=settings.legacy_metrics))
     for part in (*state.watches, publisher, locks, monitor):
         service.spawn(part.run())

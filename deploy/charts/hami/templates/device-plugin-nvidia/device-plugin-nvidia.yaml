@@ -1,9 +1,8 @@
 {{- define "hami.nvidia" }}
 {{- $values := .Values.devicePlugin }}
 {{- $name := include "hami.name" (list . "device-plugin") }}
-{{- $cdi := contains "cdi-" $values.deviceListStrategy }}
-{{- $driverRoot := $values.nvidiaDriverRoot | default "/" }}
-{{- $toolkit := dir $values.nvidiaCtkPath }}
+{{- $needsToolkit := or (regexMatch "envvar|volume-mounts" $values.deviceListStrategy) $values.runtimeClassName }}
+{{- $mayMakeMig := or $values.nodeConfiguration.externalConfigName (regexMatch `(?i)operatingmode\W+mig` $values.nodeConfiguration.config) }}
 {{- $image := include "hami.image" (list . $values.image .Values.global.imageTag) }}
 service: device-plugin-nvidia
 memory: 128Mi
@@ -11,8 +10,10 @@ port: 9381
 values: {{ pick $values "extraArgs" "extraEnvs" "resources" | toJson }}
 config: {{ print $values.nodeConfiguration.config $values.simulatedCards | quote }}
 pullSecrets: {{ toJson $values.image.pullSecrets }}
-env: # NVIDIA's runtime then puts the driver's libraries in
-  NVIDIA_VISIBLE_DEVICES: all
+env:
+  # With `all`, NVIDIA's runtime puts the driver's libraries in, which shows the plugin that it would serve pods too.
+  # Under CDI alone the plugin takes them from the node, so it needs neither a RuntimeClass nor the toolkit's NRI plugin.
+  NVIDIA_VISIBLE_DEVICES: {{ if $needsToolkit }}all{{ else }}void{{ end }}
   NVIDIA_DRIVER_CAPABILITIES: utility,compute
   NVIDIA_MIG_MONITOR_DEVICES: all
   NVIDIA_MIG_CONFIG_DEVICES: all
@@ -28,24 +29,18 @@ flags:
   gdrcopy-enabled: {{ toJson $values.gdrcopyEnabled }}
   gds-enabled: {{ toJson $values.gdsEnabled }}
   mofed-enabled: {{ toJson $values.mofedEnabled }}
-  {{- if $cdi }}
-  driver-root-ctr-path: /driver-root
   nvidia-ctk: {{ quote $values.nvidiaCtkPath }}
-  {{- end }}
   {{- if $values.simulatedCards }}
   simulated-cards: /simulated/cards.yaml
+  {{- else }}
+  host-root: /host
   {{- end }}
 limiter: {image: {{ quote $image }}, pullPolicy: {{ $values.image.pullPolicy }}, files: /k8s-vgpu/lib/nvidia/libvgpu.so*}
 host:
   - {name: lock, path: /tmp/vgpulock}
-  {{- if $cdi }}
   - {name: cdi, path: /var/run/cdi}
-  - {name: driver-root, path: {{ quote $driverRoot }}, at: /driver-root, readOnly: true, mountPropagation: HostToContainer}
-  {{- if hasSuffix "/bin" $toolkit }}
-  - {name: toolkit, path: {{ quote $values.nvidiaCtkPath }}, type: File, readOnly: true}
-  {{- else }}
-  - {name: toolkit, path: {{ quote $toolkit }}, type: Directory, readOnly: true} # GPU Operator's is a script that runs its neighbours
-  {{- end }}
+  {{- if not $values.simulatedCards }}
+  - {name: host-root, path: /, at: /host, type: Directory, readOnly: true, mountPropagation: HostToContainer}
   {{- end }}
   {{- with $values.gpuOperatorToolkitReady }}{{ if .enabled }}
   - {name: validations, path: {{ quote .hostPath }}, readOnly: true}
@@ -64,6 +59,9 @@ spec:
   nodeSelector: {{ toJson $values.nvidiaNodeSelector }}
   tolerations: {{ toJson $values.tolerations }}
   runtimeClassName: {{ quote $values.runtimeClassName }}
+  {{- if $mayMakeMig }}
+  hostPID: true # MIG is turned on only for an idle card, and NVML may list only the processes of its own PID namespace.
+  {{- end }}
   {{- with $values.gpuOperatorToolkitReady }}{{ if .enabled }}
   initContainers:
     - name: wait-for-toolkit

@@ -1,8 +1,11 @@
-"""libvgpu.so's shared region. The container can write anything there, and swap or truncate the file at any moment.
+"""The shared region: the file in which libvgpu.so keeps a container's limits and use.
 
-So it is opened without following links, read by position and never mapped, and only known sizes are accepted.
+The library takes limits from the environment only if the region does not exist yet, so the NVIDIA plugin writes it
+first. The container can write anything there, and truncate it at any moment. So the node agent opens it without
+following links, reads it by position and never maps it.
 """
 
+import ctypes
 import os
 import stat
 import struct
@@ -12,14 +15,21 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Struct
+
+from hami_sdk.model.errors import WireError
+
+MAX_CARDS = 16  # The library keeps limits for this many.
+LIMITS_FILE = "limits.json"  # It lies beside a region that the plugin wrote, and holds its `Limits`.
 _MAGIC = 19920718
-_CARDS, _PROCESSES, _UUID_BYTES = 16, 1024, 96
-_MOST_ENTRIES = 64  # looked at in a container's folder
+_MAX_PROCESSES, _UUID_BYTES, _SEMAPHORE_BYTES = 1024, 96, 32
+_MAX_FOLDER_ENTRIES = 64
 
 
 class Layout(NamedTuple):
-    """Offsets in bytes; the last four are within a process's record."""
+    """The file's size and its offsets, in bytes. The last four are within a process's record."""
 
+    size: int
     uuids: int
     limits: int
     records: int
@@ -32,27 +42,88 @@ class Layout(NamedTuple):
     @property
     def tail(self) -> int:
         """Four i32: process count, utilisation switch, recent kernel, priority. In 1.x, the last kernel's time too."""
-        return self.records + _PROCESSES * self.record_size
+        return self.records + _MAX_PROCESSES * self.record_size
 
 
 _V0 = Layout(
-    uuids=56, limits=1592, records=1848, record_size=1168, memory_stride=40, busy=792, busy_stride=24, status=1160
+    size=1197897,
+    uuids=56,
+    limits=1592,
+    records=1848,
+    record_size=1168,
+    memory_stride=40,
+    busy=792,
+    busy_stride=24,
+    status=1160,
 )
 _V1 = Layout(
-    uuids=64, limits=1600, records=1856, record_size=1960, memory_stride=64, busy=1176, busy_stride=48, status=1928
+    size=2008953,
+    uuids=64,
+    limits=1600,
+    records=1856,
+    record_size=1960,
+    memory_stride=64,
+    busy=1176,
+    busy_stride=48,
+    status=1928,
 )
-_LAYOUT_BY_SIZE = {1197897: _V0, 2008953: _V1}
+_V1_SEMAPHORES = (24, _V1.tail + 24)
+
+
+class Limits(Struct, frozen=True):
+    """What a container's region must say."""
+
+    memory: tuple[int, ...]  # bytes, for each card
+    cores: int  # 0 means no limit
+    priority: int
+
+    def fields(self, layout: Layout) -> dict[int, bytes]:
+        """The limits as the library stores them, by offset."""
+        memory = self.memory + (0,) * (MAX_CARDS - len(self.memory))
+        cores = (self.cores or 100,) * MAX_CARDS
+        return {
+            layout.limits: struct.pack(f"<{2 * MAX_CARDS}Q", *memory, *cores),
+            layout.tail + 12: struct.pack("<i", self.priority),
+        }
+
+
+def new_region(limits: Limits) -> bytes:
+    """A region of layout 1.2, as the library would have made it with those limits."""
+    semaphore = ctypes.create_string_buffer(_SEMAPHORE_BYTES)
+    ctypes.CDLL(None).sem_init(semaphore, 1, 1)  # Left at zero, it would make each process wait 5 minutes and exit.
+    fields = {0: struct.pack("<iII", _MAGIC, 1, 2), _V1.tail: struct.pack("<3i", 0, 1, 2)}
+    fields |= dict.fromkeys(_V1_SEMAPHORES, semaphore.raw) | limits.fields(_V1)
+    content = bytearray(_V1.size)
+    for offset, value in fields.items():
+        content[offset : offset + len(value)] = value
+    return bytes(content)
+
+
+def is_new_region(content: bytes, limits: Limits) -> bool:
+    """True if a region that the library made has the size, version and limits that `new_region` would give it."""
+    ours = new_region(limits)
+    compared = [slice(0, 12), *(slice(at, at + len(value)) for at, value in limits.fields(_V1).items())]
+    return len(content) == len(ours) and all(content[part] == ours[part] for part in compared)
 
 
 class Signals(NamedTuple):
+    """The fields through which the library and the node agent tell each other about activity."""
+
     processes: int
     switch: int  # 1: hold the container to its cores
     recent_kernel: int  # the library sets 2 at a launch, and waits while it is negative
     priority: int
     last_kernel: int  # Unix seconds; 0 if unknown
 
+    @property
+    def is_untouched(self) -> bool:
+        """True if no process has opened the region, which only the plugin's can show."""
+        return not (self.processes or self.last_kernel)
+
 
 class CardUse(NamedTuple):
+    """What all of a container's processes use of one card, by their own account."""
+
     uuid: str
     limit: int  # bytes, as are the next four
     context: int
@@ -63,19 +134,29 @@ class CardUse(NamedTuple):
 
 
 class Region:
+    """An open region file."""
+
     def __init__(self, descriptor: int, layout: Layout) -> None:
         self._descriptor, self._layout = descriptor, layout
 
     def signals(self) -> Signals:
         raw = Signals(*struct.unpack("<4iQ", self._read(self._layout.tail, 24)))
         last_kernel = raw.last_kernel if self._layout is _V1 else 0
-        return raw._replace(processes=min(max(raw.processes, 0), _PROCESSES), last_kernel=last_kernel)
+        return raw._replace(processes=min(max(raw.processes, 0), _MAX_PROCESSES), last_kernel=last_kernel)
 
     def set_switch(self, value: int) -> None:
         os.pwrite(self._descriptor, struct.pack("<i", value), self._layout.tail + 4)
 
     def set_recent_kernel(self, value: int) -> None:
         os.pwrite(self._descriptor, struct.pack("<i", value), self._layout.tail + 8)
+
+    def enforce(self, limits: Limits) -> bool:
+        """Writes the limits where the region has others. Returns True if it had."""
+        fields = limits.fields(self._layout)
+        changed = [offset for offset, value in fields.items() if self._read(offset, len(value)) != value]
+        for offset in changed:
+            os.pwrite(self._descriptor, fields[offset], offset)
+        return bool(changed)
 
     def cards(self, count: int) -> list[CardUse]:
         """The first `count` cards, as the container numbers them."""
@@ -84,7 +165,7 @@ class Region:
         records = range(at.records, len(data), at.record_size)
         running = [record for record in records if struct.unpack_from("<i", data, record + at.status)[0]]
         cards = []
-        for card in range(min(count, _CARDS)):
+        for card in range(min(count, MAX_CARDS)):
             memory = [struct.unpack_from("<3Q8xQ", data, record + 8 + card * at.memory_stride) for record in running]
             context, module, buffers, total = map(sum, zip((0, 0, 0, 0), *memory, strict=True))
             busy = sum(struct.unpack_from("<Q", data, r + at.busy + card * at.busy_stride)[0] for r in running)
@@ -93,27 +174,38 @@ class Region:
             cards.append(CardUse(uuid, limit, context, module, buffers, total, min(busy, 100)))
         return cards
 
-    def is_initialised(self) -> bool:
-        magic, major = struct.unpack("<iI", self._read(0, 8))
-        return bool(magic == _MAGIC and (self._layout is _V0 or major == 1))
-
     def _read(self, offset: int, size: int) -> bytes:
         return os.pread(self._descriptor, size, offset).ljust(size, b"\0")
 
 
 @contextmanager
 def open_region(folder: Path) -> Iterator[Region | None]:
-    """The region in a container's folder, or None while it has no sound one."""
-    descriptor = region = None
+    """Yields the region in a folder, or None while there is none. Raises WireError if its layout is unknown."""
+    descriptor = None
     with suppress(OSError), os.scandir(folder) as entries:
-        caches = (e for e in islice(entries, _MOST_ENTRIES) if e.name.endswith(".cache"))
-        if path := min((e.path for e in caches if e.is_file(follow_symlinks=False)), default=None):
+        caches = (entry for entry in islice(entries, _MAX_FOLDER_ENTRIES) if entry.name.endswith(".cache"))
+        if path := min((entry.path for entry in caches if entry.is_file(follow_symlinks=False)), default=None):
             descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
-            status = os.fstat(descriptor)
-            if stat.S_ISREG(status.st_mode) and (layout := _LAYOUT_BY_SIZE.get(status.st_size)):
-                region = found if (found := Region(descriptor, layout)).is_initialised() else None
+    if descriptor is None:
+        yield None
+        return
     try:
-        yield region
+        layout = _layout_of(descriptor)
+        yield Region(descriptor, layout) if layout else None
     finally:
-        if descriptor is not None:
-            os.close(descriptor)
+        os.close(descriptor)
+
+
+def _layout_of(descriptor: int) -> Layout | None:
+    """Later libraries add fields at the end, so a larger file is read as the last layout that fits it."""
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    magic, major, minor = struct.unpack("<iII", os.pread(descriptor, 12, 0).ljust(12, b"\0"))
+    if magic != _MAGIC:
+        return None
+    if major == 1 and status.st_size >= _V1.size:
+        return _V1
+    if status.st_size == _V0.size:
+        return _V0
+    raise WireError(f"its region has an unknown layout: version {major}.{minor}, {status.st_size} bytes")

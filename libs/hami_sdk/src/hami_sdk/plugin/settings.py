@@ -27,6 +27,16 @@ class NodeSettings(Settings):
     def limiter_folder(self) -> Path:
         return (self.lib_path or self.hook_path / "vgpu").absolute()
 
+    @property
+    def containers_folder(self) -> Path:
+        """Holds a folder for each container, which that container can write."""
+        return self.limiter_folder / "containers"
+
+    @property
+    def regions_folder(self) -> Path:
+        """Holds a folder for each container whose shared region the plugin wrote. No container can write these."""
+        return self.limiter_folder / "regions"
+
 
 class PluginSettings(NodeSettings):
     metrics_bind_address: Address = ""

@@ -1,4 +1,4 @@
-"""Critical XIDs make a card unhealthy, until it has been quiet for a while and the driver asks for no reset."""
+"""A critical XID makes a card or MIG instance unhealthy, until it has been quiet for a while and needs no reset."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,10 +9,13 @@ from hami_device_plugin_nvidia.nvml.calls import Handle, optional
 from hami_sdk.model.errors import ConfigError
 
 _APPLICATION_FAULTS = frozenset([13, 31, 43, 45, 68, 109])
-_MOST_EVENTS = 1000  # in one scan, as a card can raise them faster than they are read
+_MAX_EVENTS = 1000  # in one scan, as a card can raise them faster than they are read
+_WHOLE_CARD = 0xFFFFFFFF  # An event has this GPU instance id if it concerns no single MIG instance.
 
 
 class XidPolicy:
+    """Which XIDs count, and for how long."""
+
     def __init__(self, ignored: Sequence[str], fatal: Sequence[str], recovery_seconds: float) -> None:
         self._ignored, self._fatal = _xids(ignored), _xids(fatal)
         self.recovery_seconds = recovery_seconds
@@ -37,11 +40,13 @@ def _xids(words: Sequence[str]) -> frozenset[int] | None:
 
 
 class Health:
+    """Subscribes to the cards' XIDs, and remembers those that count."""
+
     def __init__(self, policy: XidPolicy, now: Callable[[], float] = time.monotonic) -> None:
         self._policy, self._now = policy, now
         self._events: Handle = None
         self._watched: dict[str, Handle] = {}
-        self._struck: dict[str, tuple[str, float]] = {}  # by UUID: the cause, and when
+        self._xids: dict[tuple[str, int], tuple[str, float]] = {}  # the cause and time, by UUID and GPU instance
 
     def close(self) -> None:
         events, self._events, self._watched = self._events, None, {}
@@ -50,7 +55,7 @@ class Health:
 
     def collect(self) -> None:
         """Reads the events since the last scan."""
-        for _ in range(_MOST_EVENTS if self._watched else 0):
+        for _ in range(_MAX_EVENTS if self._watched else 0):
             try:
                 event = pynvml.nvmlEventSetWait(self._events, 0)
             except pynvml.NVMLError as error:
@@ -60,7 +65,9 @@ class Health:
             if event.eventType == pynvml.nvmlEventTypeXidCriticalError and self._policy.is_fatal(event.eventData):
                 # Handles are compared, since a card that has fallen off the bus cannot be asked who it is.
                 own = [card for card, handle in self._watched.items() if bytes(handle) == bytes(event.device)]
-                self._struck |= dict.fromkeys(own or self._watched, (f"XID {event.eventData}", self._now()))
+                instance = event.gpuInstanceId if own else _WHOLE_CARD
+                for card in own or self._watched:
+                    self._xids[card, instance] = f"XID {event.eventData}", self._now()
 
     def _start_again(self) -> None:
         """One lost card fails the whole wait. Each card that still answers is subscribed anew, and stays healthy."""
@@ -69,8 +76,8 @@ class Health:
         except pynvml.NVMLError:
             return
 
-    def fault(self, uuid: str, handle: Handle) -> str:
-        """Raises NVMLError if the card cannot be watched."""
+    def faults(self, uuid: str, handle: Handle, *, mig: bool) -> tuple[str, dict[int, str]]:
+        """Why the card is unhealthy, and why single MIG instances are. Raises NVMLError if it cannot be watched."""
         if self._policy.watches and uuid not in self._watched:
             if self._events is None:
                 self._events = pynvml.nvmlEventSetCreate()
@@ -80,15 +87,20 @@ class Health:
                 if error.value != pynvml.NVML_ERROR_NOT_SUPPORTED:
                     raise
             self._watched[uuid] = handle
-        if uuid not in self._struck:
-            return ""
-        cause, when = self._struck[uuid]
-        if not 0 < self._policy.recovery_seconds <= self._now() - when:
-            return cause
-        if _needs_reset(handle):
-            return f"{cause}, and the driver asks for a reset"
-        del self._struck[uuid]
-        return ""
+        card_fault, instance_faults = "", {}
+        for (card, instance), (cause, when) in list(self._xids.items()):
+            if card != uuid:
+                continue
+            is_recent = not 0 < self._policy.recovery_seconds <= self._now() - when
+            if is_recent and (instance == _WHOLE_CARD or not mig):
+                card_fault = cause
+            elif _needs_reset(handle):
+                card_fault = f"{cause}, and the driver asks for a reset"
+            elif is_recent:
+                instance_faults[instance] = cause
+            else:
+                del self._xids[card, instance]
+        return card_fault, instance_faults
 
 
 def _needs_reset(handle: Handle) -> bool:

@@ -1,5 +1,6 @@
 """Finds the cards. It waits for a driver that is absent, and lets go of one that is being reloaded."""
 
+import ctypes
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pynvml
 from msgspec.structs import replace
 
 from hami_device_plugin_nvidia.hardware import Gpu, Survey, Usage
+from hami_device_plugin_nvidia.host import NVML_LIBRARY, NvidiaHost
 from hami_device_plugin_nvidia.nvml.calls import Handle, doing, optional
 from hami_device_plugin_nvidia.nvml.health import Health
 from hami_device_plugin_nvidia.nvml.links import link_scores, pci_address
@@ -22,9 +24,12 @@ _DRIVER_GONE = (
 
 
 class Nvml:
+    """The plugin's one session with the driver."""
+
     def __init__(self, health: Health, pci_devices: Path = Path("/sys/bus/pci/devices")) -> None:
         self._health, self._pci_devices = health, pci_devices
         self._open = self._has_worked = False
+        self.is_from_host = False  # True if NVIDIA's runtime did not put the library into this container.
         self._gpus: dict[int, Gpu] = {}  # by index; a lost card keeps what was known of it
         self._handles: dict[str, Handle] = {}
         self._linked: list[str] = []
@@ -35,9 +40,10 @@ class Nvml:
             raise HamiError(f"the driver does not show {uuid}")
         return self._handles[uuid]
 
-    def survey(self) -> Survey:
+    def survey(self, host: NvidiaHost) -> Survey:
         try:
             if not self._open:
+                self._load(host)
                 pynvml.nvmlInit()
                 self._open = self._has_worked = True
             return self._survey()
@@ -46,6 +52,22 @@ class Nvml:
             if self._has_worked and error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
                 raise ConfigError("the driver was upgraded; ending, to start again with its new library") from error
             raise HamiError(f"the NVIDIA driver does not answer: {error}") from error
+
+    def _load(self, host: NvidiaHost) -> None:
+        """Takes the library from the node, unless NVIDIA's runtime has put it into this container."""
+        try:
+            ctypes.CDLL(NVML_LIBRARY)
+        except OSError:
+            if (path := host.find_library(NVML_LIBRARY)) is None:
+                raise HamiError(
+                    f"there is no {NVML_LIBRARY} below {host.driver_root}: install NVIDIA's driver, or set "
+                    "devicePlugin.nvidiaDriverRoot"
+                ) from None
+            try:
+                ctypes.CDLL(str(path))  # From now on, loading it by its name finds it.
+            except OSError as error:
+                raise HamiError(f"cannot load {path}: {error}") from error
+            self.is_from_host = True
 
     def close(self) -> None:
         """The kernel module cannot be unloaded while we hold it."""
@@ -86,7 +108,8 @@ class Nvml:
         with suppress(pynvml.NVMLError):  # it also fails on sound cards, as under MIG
             busy = pynvml.nvmlDeviceGetUtilizationRates(handle)
             usage = usage._replace(busy_percent=busy.gpu, memory_busy_percent=busy.memory)
-        return replace(self._gpus[index], fault=self._health.fault(uuid, handle), usage=usage)
+        fault, instance_faults = self._health.faults(uuid, handle, mig=self._gpus[index].mig)
+        return replace(self._gpus[index], fault=fault, instance_faults=instance_faults, usage=usage)
 
     def _describe(self, index: int, uuid: str, handle: Handle, memory: int) -> Gpu:
         pci, numa = optional(pynvml.nvmlDeviceGetPciInfo, handle), -1

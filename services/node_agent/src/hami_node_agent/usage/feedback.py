@@ -4,20 +4,24 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hami_node_agent.usage.region import Signals
+from hami_sdk.plugin.region import Signals
 
 
 class Contender(NamedTuple):
+    """A container that has used its cards."""
+
     cards: frozenset[str]  # from its grant, so that no container can claim a card that it is not on
     signals: Signals
 
 
-class Verdict(NamedTuple):
+class Feedback(NamedTuple):
+    """The values to write into the `Signals` of a container's region."""
+
     switch: int
     recent_kernel: int
 
 
-def decide(contenders: Sequence[Contender], active_since: float) -> list[Verdict]:
+def decide(contenders: Sequence[Contender], active_since: float) -> list[Feedback]:
     """One step. `active_since` is the Unix time after which a kernel launch counts as activity."""
     recents = [min(c.signals.recent_kernel, 2) - (c.signals.recent_kernel > 0) for c in contenders]
     active: dict[str, Counter[int]] = {}
@@ -26,10 +30,10 @@ def decide(contenders: Sequence[Contender], active_since: float) -> list[Verdict
         if signals.priority >= 0 and (recent > 0 or signals.last_kernel >= active_since):
             for card in cards:
                 active.setdefault(card, Counter())[signals.priority] += 1
-    verdicts = []
+    feedback = []
     for (cards, signals), recent in zip(contenders, recents, strict=True):
         priorities = [active[card] for card in cards if card in active]
         outranked = any(min(counts) < signals.priority for counts in priorities)
         contended = any(counts[signals.priority] > 1 for counts in priorities)
-        verdicts.append(Verdict(int(outranked or contended), -1 if outranked else max(recent, 0)))
-    return verdicts
+        feedback.append(Feedback(int(outranked or contended), -1 if outranked else max(recent, 0)))
+    return feedback

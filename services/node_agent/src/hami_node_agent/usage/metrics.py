@@ -9,7 +9,6 @@ from prometheus_client.registry import Collector
 
 from hami_node_agent.desk import Desk
 from hami_node_agent.usage.monitor import Monitor
-from hami_node_agent.usage.region import open_region
 from hami_sdk.model.errors import WireError
 from hami_sdk.plugin.driver import Tenant
 from hami_sdk.wire.mig import MIG_ALLOCATIONS, decode_mig_allocations
@@ -79,14 +78,14 @@ class UsageCollector(Collector):
                     yield "hami_host_gpu_memory_controller_utilization_ratio", labels, card.memory_busy_percent, {}
         for tenant in self._monitor.tenants:
             if tenant.word in ("NVIDIA", "Volcano"):
-                with suppress(OSError):
+                with suppress(OSError, WireError):
                     yield from self._from_region(tenant)
                 with suppress(WireError):
                     yield from _instances(tenant)
 
     def _from_region(self, tenant: Tenant) -> Iterator[Sample]:
-        with open_region(self._monitor.folder / tenant.folder_name) as region:
-            if region is None:
+        with self._monitor.regions.open(tenant) as region:
+            if region is None or region.signals().is_untouched:
                 return
             last_kernel, uses = region.signals().last_kernel, region.cards(len(tenant.shares))
         granted = [share.card for share in tenant.shares]

@@ -1,4 +1,4 @@
-"""Runs the feedback loop over the regions of the node's containers."""
+"""Keeps the limits in each container's region, and tells each limiter about its neighbours."""
 
 import asyncio
 import logging
@@ -6,42 +6,69 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
-from hami_node_agent.node_state import NodeState
-from hami_node_agent.usage.feedback import Contender, Verdict, decide
-from hami_node_agent.usage.region import open_region
-from hami_sdk.plugin.driver import Tenant
+from hami_node_agent.usage.feedback import Contender, Feedback, decide
+from hami_node_agent.usage.regions import ContainerRegions
+from hami_sdk.model.errors import WireError
+from hami_sdk.plugin.driver import NodeView, Tenant
+from hami_sdk.plugin.region import Region
 
 log = logging.getLogger(__name__)
+Decide = Callable[[Sequence[Contender]], Sequence[Feedback]]
 
 
 class Monitor:
-    def __init__(self, state: NodeState, folder: Path, interval: float) -> None:
-        self._state, self.folder, self._interval = state, folder, interval
-        self.tenants: Sequence[Tenant] = ()  # replaced whole, as scrapes read it on a thread
+    """Visits the regions of the node's containers at each interval."""
+
+    def __init__(self, view: Callable[[], NodeView], regions: ContainerRegions, interval: float) -> None:
+        self._view, self.regions, self._interval = view, regions, interval
+        self.tenants: Sequence[Tenant] = ()  # It is replaced whole, because scrapes read it on another thread.
+        self._warnings: set[str] = set()  # Those of the last visit, which are not logged again.
 
     async def run(self) -> None:
         try:
             while True:
-                self.tenants = self._state.view().tenants
+                self.tenants = self._view().tenants
                 since = int(time.time() - self._interval)
-                await asyncio.to_thread(self._apply, partial(decide, active_since=since))
+                await asyncio.to_thread(self.visit, partial(decide, active_since=since))
                 await asyncio.sleep(self._interval)
         finally:
             # With nobody to watch, limits must hold and no container may stay paused.
-            self._apply(lambda contenders: [Verdict(1, max(c.signals.recent_kernel, 0)) for c in contenders])
+            self.visit(lambda contenders: [Feedback(1, max(c.signals.recent_kernel, 0)) for c in contenders])
 
-    def _apply(self, judge: Callable[[Sequence[Contender]], Sequence[Verdict]]) -> None:
+    def visit(self, decide_feedback: Decide) -> None:
+        warnings: set[str] = set()
         try:
             with ExitStack() as files:
-                opened = [(t, files.enter_context(open_region(self.folder / t.folder_name))) for t in self.tenants]
-                regions = [(tenant, region) for tenant, region in opened if region]
-                contenders = [Contender(frozenset(s.card for s in t.shares), r.signals()) for t, r in regions]
-                for (_, region), (_, before), verdict in zip(regions, contenders, judge(contenders), strict=True):
-                    if verdict.switch != before.switch:
-                        region.set_switch(verdict.switch)
-                    if verdict.recent_kernel != before.recent_kernel:
-                        region.set_recent_kernel(verdict.recent_kernel)
+                _give_feedback(self._open_and_enforce(files, warnings), decide_feedback)
         except OSError as error:
-            log.warning("feedback to the limiters: %s", error)
+            warnings.add(f"feedback to the limiters: {error}")
+        for warning in sorted(warnings - self._warnings):
+            log.warning("%s", warning)
+        self._warnings = warnings
+
+    def _open_and_enforce(self, files: ExitStack, warnings: set[str]) -> list[tuple[Tenant, Region]]:
+        opened = []
+        for tenant in self.tenants:
+            who = f"container {tenant.container.name!r} of {tenant.pod.key}"
+            try:
+                region = files.enter_context(self.regions.open(tenant))
+            except WireError as error:
+                warnings.add(f"{who} gets no usage metrics or feedback: {error}")
+                continue
+            if region is None:
+                continue
+            if (limits := self.regions.limits(tenant)) and region.enforce(limits):
+                warnings.add(f"{who} changed its limits, and they were put back")
+            if not region.signals().is_untouched:
+                opened.append((tenant, region))
+        return opened
+
+
+def _give_feedback(opened: Sequence[tuple[Tenant, Region]], decide_feedback: Decide) -> None:
+    contenders = [Contender(frozenset(s.card for s in tenant.shares), region.signals()) for tenant, region in opened]
+    for (_, region), contender, feedback in zip(opened, contenders, decide_feedback(contenders), strict=True):
+        if feedback.switch != contender.signals.switch:
+            region.set_switch(feedback.switch)
+        if feedback.recent_kernel != contender.signals.recent_kernel:
+            region.set_recent_kernel(feedback.recent_kernel)

@@ -8,17 +8,20 @@ from rich.text import Text
 from hami_cli.doctor import agent, host, runtime
 from hami_cli.doctor.findings import CHECKS, Finding, Level
 from hami_cli.insight.output import console
+from hami_sdk.plugin.container_runtime import under
 
 _STYLES = {Level.OK: "green", Level.WARN: "yellow", Level.FAIL: "bold red"}
 
 
 def examine(root: Path, kubelet_root: Path, agent_socket: Path) -> dict[str, Any]:
-    kubelet = host.under(root, kubelet_root)
-    reply, findings = agent.examine(host.under(root, agent_socket))
+    kubelet = under(root, kubelet_root)
+    reply, findings = agent.examine(under(root, agent_socket))
     cards, words = host.pci_cards(root), [each.word for report in reply.reports for each in report.inventories]
     findings += host.kubelet_findings(kubelet)
     findings += host.driver_findings(cards, in_use=bool(reply.open_words))
-    findings += runtime.examine(root, [*words, *(card.vendor for card in cards)])
+    # A plugin knows its own settings too, so its complaint about the runtime is the better one.
+    if not any(finding.check == "runtime" and finding.level is Level.FAIL for finding in findings):
+        findings += runtime.examine(root, [*words, *(card.vendor for card in cards)], is_open=bool(reply.open_words))
     if not words:
         findings += host.strangers(kubelet / "device-plugins")
         if not cards:

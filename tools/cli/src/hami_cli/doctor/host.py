@@ -31,14 +31,6 @@ class PciCard(NamedTuple):
     driver: str  # empty if none is bound
 
 
-def under(root: Path, path: Path) -> Path:
-    """A path of the node. Its /var/run is a link to /run, which from a container would lead out of the root."""
-    parts = path.absolute().parts[1:]
-    if parts[:2] == ("var", "run") and (root / "var/run").is_symlink():
-        parts = parts[1:]
-    return root.absolute().joinpath(*parts)
-
-
 def kubelet_findings(folder: Path) -> Iterator[Finding]:
     sockets = (folder / name / "kubelet.sock" for name in ("device-plugins", "pod-resources"))
     if silent := [str(path) for path in sockets if not is_listening(path)]:
