@@ -25,3 +25,5 @@ python_requirements(
         ]
     },
 )
+
+file(name="lock", source="requirements.lock")

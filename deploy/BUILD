@@ -1,1 +1,15 @@
-files(name="deploy", sources=["charts/**/*", "images/*", "values/*"])
+files(name="deploy", sources=["charts/**/*", "images/**/*", "values/*"])
+
+# Everything that the Dockerfile copies. A test that builds images depends on this.
+target(
+    name="build_context",
+    dependencies=[
+        ":deploy",
+        "//:lock",
+        "libs/hami_sdk/src",
+        "libs/hami_sdk/src:py_typed",
+        "libs/hami_sdk/src:stubs",
+        "libs/hami_sdk/src/hami_sdk/core",
+        "tools/cli/src",
+    ],
+)

@@ -32,5 +32,9 @@ python_tests(
 python_test_utils(
     name="support",
     sources=["**/*.py", "!**/test_*.py"],
-    overrides={"vendors/hardware.py": {"dependencies": ["tests/vendors:stand_ins"]}},
+    overrides={
+        "deploy/release.py": {"dependencies": ["deploy:build_context"]},
+        "images/conftest.py": {"dependencies": ["deploy:build_context"]},
+        "vendors/hardware.py": {"dependencies": ["tests/vendors:stand_ins"]},
+    },
 )

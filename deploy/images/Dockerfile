@@ -4,13 +4,16 @@ ARG PYTHON_IMAGE=python:3.13-slim
 
 FROM --platform=$BUILDPLATFORM $PYTHON_IMAGE AS libraries
 RUN pip install --no-cache-dir uv==0.14.0 && apt-get update && apt-get install -y --no-install-recommends libdrm-common
-COPY requirements.lock deploy/images/libraries.txt deploy/images/install-libraries /
-ARG TARGETARCH
-RUN /install-libraries "$TARGETARCH" /libraries.txt /requirements.lock /libs
 # The base image ships no bytecode, and a read-only container would compile the standard library at every start.
 RUN python -m compileall -q --invalidation-mode unchecked-hash -x site-packages /usr/local/lib/python3.13 \
     && mkdir /bytecode && cd / && find usr/local/lib/python3.13 -name site-packages -prune -o -name '*.pyc' -print0 \
     | xargs -0 cp --parents -t /bytecode
+COPY requirements.lock deploy/images/install-libraries /
+COPY deploy/images/libraries /lists
+ARG TARGETARCH
+# Only the AMD plugin reads amdgpu.ids, which has the names of AMD's models.
+RUN /install-libraries "$TARGETARCH" /lists /requirements.lock /layers \
+    && cp --parents /usr/share/libdrm/amdgpu.ids /layers/device_plugin_amd/other
 
 FROM --platform=$BUILDPLATFORM $PYTHON_IMAGE AS code
 ARG SERVICE
@@ -24,11 +27,14 @@ RUN echo "from hami_$SERVICE.main import main; main()" >/app/__main__.py \
     && python -m compileall -q --invalidation-mode unchecked-hash /app
 
 FROM $PYTHON_IMAGE
-# These layers are the same in every service's image, so a node pulls them once.
+# These two layers are the same in every service's image, so a node pulls them once.
 COPY --from=libraries /bytecode /
-COPY --from=libraries /libs /libs
-# The names of AMD's models.
-COPY --from=libraries /usr/share/libdrm/amdgpu.ids /usr/share/libdrm/
+COPY --from=libraries /layers/common /
+ARG SERVICE
+# NumPy comes first, so that the node agent and the device plugins on a node share it too.
+COPY --from=libraries /layers/$SERVICE/numpy /
+COPY --from=libraries /layers/$SERVICE/kubernetes /
+COPY --from=libraries /layers/$SERVICE/other /
 COPY --from=code /app /app
 ENV PYTHONPATH=/app:/libs PATH=/app/bin:$PATH
 USER 65532

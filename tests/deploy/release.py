@@ -4,14 +4,15 @@ import asyncio
 import itertools
 import json
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from hami_lab import manifests
 from hami_lab.binaries import KUBERNETES
+from hami_lab.builder.buildah import why_no_builder
+from hami_lab.builder.builder import open_builder
 from hami_lab.errors import LabError
 from hami_lab.machine import service_images
 from hami_lab.machine.images import archive
-from hami_lab.machine.pod_network import open_networked_machine
+from hami_lab.machine.pod_network import open_networked_machine, why_no_pod_network
 from hami_lab.nodes import INVENTORY, LIB_PATH_ON_MACHINE
 from hami_sdk.kube.api import path_of
 
@@ -26,11 +27,14 @@ VALUES = {
 
 
 class Release:
-    def __init__(self, machine):
+    """The chart as it is installed on a machine. Every upgrade starts from the same values."""
+
+    def __init__(self, machine, values=VALUES):
+        self.values = values
         self.machine, self.cluster, self._numbers = machine, machine.cluster, itertools.count()
 
     async def helm(self, *flags):
-        values = self.cluster.write("values.json", VALUES)
+        values = self.cluster.write("values.json", self.values)
         chart = ("hami", "deploy/charts/hami", f"--namespace={NAMESPACE}", f"--values={values}")
         await self.cluster.helm("upgrade", "--install", "--create-namespace", *chart, *flags)
 
@@ -112,20 +116,35 @@ class Release:
             done.set()
 
 
+def why_no_release():
+    """What keeps the release from being built and run here, if anything does."""
+    return why_no_pod_network() or why_no_builder()
+
+
+async def build_images(services=SERVICES):
+    """Returns an archive of the services' images. Call it before opening a machine, whose network has no way out."""
+    async with open_builder() as builder:
+        return await builder.archive(services)
+
+
+async def install_release(machine, images, *helm_flags, values=VALUES):
+    """Imports what `build_images` returned, installs the chart, and returns the release once it has settled."""
+    stand_ins = archive(
+        service_images.kube_scheduler_image(f"registry.k8s.io/kube-scheduler:v{KUBERNETES}", machine.cluster.binaries),
+        service_images.limiter_image("docker.io/projecthami/hami:v2.10.0"),
+    )
+    await machine.import_image(stand_ins)
+    await machine.import_image(images)
+    release = Release(machine, values)
+    await release.helm(*helm_flags)
+    await release.settled()
+    return release
+
+
 @asynccontextmanager
 async def open_release(*helm_flags):
+    images = await build_images()
     async with open_networked_machine({"gpu": "on"}) as machine:
-        runtime = service_images.runtime_layer(Path("deploy/images/libraries.txt"))
-        images = [
-            *(service_images.service_image(service, runtime) for service in SERVICES),
-            service_images.kube_scheduler_image(
-                f"registry.k8s.io/kube-scheduler:v{KUBERNETES}", machine.cluster.binaries
-            ),
-            service_images.limiter_image("docker.io/projecthami/hami:v2.10.0"),
-        ]
-        await machine.import_image(archive(*images))
-        del images, runtime
-        release = Release(machine)
-        await release.helm(*helm_flags)
-        await release.settled()
+        release = await install_release(machine, images, *helm_flags)
+        del images  # The archive is large, and containerd has it now.
         yield release

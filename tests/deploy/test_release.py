@@ -8,15 +8,14 @@ import pytest
 import pytest_asyncio
 
 from hami_lab.machine.network import NODE_IP
-from hami_lab.machine.pod_network import why_no_pod_network
 from hami_sdk.kube.api import ApiError, path_of
-from tests.deploy.release import NAMESPACE, open_release
+from tests.deploy.release import NAMESPACE, open_release, why_no_release
 from tests.support.collector import collecting
 
 pytestmark = [
     pytest.mark.asyncio(loop_scope="module"),
-    pytest.mark.skipif(bool(why_not := why_no_pod_network()), reason=why_not or ""),
-    pytest.mark.timeout(600),
+    pytest.mark.skipif(bool(why_not := why_no_release()), reason=why_not or ""),
+    pytest.mark.timeout(1200),  # The first test may have to build the images, or wait for another build.
 ]
 COLLECTOR = f"{NODE_IP}:4317"
 UPGRADE = (

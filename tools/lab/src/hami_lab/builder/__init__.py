@@ -1,0 +1,1 @@
+"""Builds the services' images from deploy/images/Dockerfile, with no Docker engine and no image registry."""
