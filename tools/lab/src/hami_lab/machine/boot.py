@@ -1,4 +1,4 @@
-"""Boots the machine: `python -m hami_lab.machine.boot USER_NAMESPACE_FD HOSTNAME DISK NEEDED_PATH...`.
+"""Boots the machine: `python -m hami_lab.machine.boot USER_NAMESPACE_FD HOSTNAME DISK FILES NEEDED_PATH...`.
 
 Run by root. It prints the pid of the machine's first process. When its input closes, that process ends, and the kernel
 ends everything else on the machine.
@@ -18,6 +18,19 @@ from hami_lab.machine.linux import BIND, READ_ONLY, RECURSIVE, ROOT_OUTSIDE, mou
 _ON_DISK = Path("/var/lib")
 _IN_MEMORY = {Path("/tmp"), Path("/run"), Path("/var/log")}
 _CGROUPS = Path("/sys/fs/cgroup")
+
+
+def overlay(files: Path) -> None:
+    """Lays each folder in `files` over the host's folder of that name. The machine's writes there go to `files`."""
+    for upper in files.iterdir():
+        target, work = Path("/", upper.name), files.with_name(f"overlay-work-{upper.name}")
+        work.mkdir(exist_ok=True)
+        # An overlay hides what is mounted below the host's folder, such as /dev/pts or a container's /etc/hosts.
+        mount_points = {Path(line.split()[1]) for line in Path("/proc/self/mounts").read_text().splitlines()}
+        below = {path: _handle(path) for path in mount_points if path.parent == target}
+        mount("overlay", target, "overlay", options=f"lowerdir={target},upperdir={upper},workdir={work}")
+        for path, handle in below.items():
+            mount(handle, path, flags=BIND | RECURSIVE)
 
 
 def lay_out_files(disk: Path, needed: list[Path]) -> None:
@@ -69,10 +82,11 @@ def be_first_process(hostname: str) -> NoReturn:
     os.execvp("cat", ["cat"])
 
 
-def boot(user_namespace: str, hostname: str, disk: str, *needed: str) -> None:
+def boot(user_namespace: str, hostname: str, disk: str, files: str, *needed: str) -> None:
     os.umask(0o022)
     linux.unshare(linux.NEW_MOUNT)
     mount("", "/", flags=linux.PRIVATE | RECURSIVE)
+    overlay(Path(files))
     lay_out_files(Path(disk), [Path(path) for path in needed])
     linux.enter(int(user_namespace), linux.NEW_USER)
     os.setgroups([])

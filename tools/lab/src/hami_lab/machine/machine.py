@@ -15,8 +15,8 @@ from hami_lab.cluster import API_SERVICE_IP, Cluster, open_cluster
 from hami_lab.errors import LabError
 from hami_lab.machine import settings
 from hami_lab.machine.images import busybox_image
-from hami_lab.machine.linux import ROOT_OUTSIDE
 from hami_lab.machine.network import NODE_IP, forward, private_network
+from hami_lab.machine.runtime import Runtime, give_to_machine
 from hami_lab.manifests import END_OF_LIMITS, Json
 from hami_lab.process import Process, Word, clean_environment, run
 from hami_lab.workspace import LOOPBACK
@@ -44,20 +44,20 @@ class Machine:
     kubelet: Process
     kubeconfig_outside: Path  # for clients that are not on the lab's private network
 
-    def __init__(self, cluster: Cluster, name: str, user_namespace: int, snapshotter: str) -> None:
+    def __init__(self, cluster: Cluster, name: str, user_namespace: int, snapshotter: str, runtime: Runtime) -> None:
         self.cluster, self.name = cluster, name
-        self._user_namespace, self._snapshotter = user_namespace, snapshotter
+        self._user_namespace, self._snapshotter, self._runtime = user_namespace, snapshotter, runtime
         self.folder = cluster.folder / name  # the machine can read it, under the same path
         self.disk = self.folder / "disk"  # its /var/lib, which outlasts a reboot
-        for path in self.folder, self.disk, self.folder / "cni":
+        self._files = self.folder / "files"  # laid over the host's /etc, /usr and /dev
+        for path in self.folder, self.disk, self._files, self.folder / "cni":
             path.mkdir()
-            os.chown(path, ROOT_OUTSIDE, ROOT_OUTSIDE)
-            path.chmod(0o755)
         self._booted: asyncio.subprocess.Process | None = None
         self._first_process = cluster.folder / f"{name}.proc"  # a link, so that commands outlast a reboot
         joins = [f"--{flag}={self._first_process}/ns/{file}" for flag, file in _NAMESPACES.items()]
         # A prefix that runs a command on the machine. nsenter stays as its parent, and must sit out its SIGTERM.
         self.enter: list[Word] = ["env", "--ignore-signal=TERM", "nsenter", *joins, "env", "--default-signal=TERM"]
+        self.enter.append(f"PATH=/usr/local/sbin:/usr/local/bin:{os.environ['PATH']}")  # A `Runtime` installs there.
 
     def write(self, name: str, content: str | Json) -> Path:
         return self.cluster.write(f"{self.name}/{name}", content)
@@ -95,11 +95,13 @@ class Machine:
         """The first boot. Returns when the node is Ready."""
         cluster = self.cluster
         cluster.resources.push_async_callback(self.power_off)
+        await self._runtime.write_files(self._files)
+        give_to_machine(self.folder)
         await self._boot()
         if self._snapshotter == "overlayfs":  # on a disk, the end of each container would flush all of that disk
             await self.run("sh", "-c", "mkdir /var/lib/containerd && busybox mount -t tmpfs images /var/lib/containerd")
         network = self.write("cni/lo.conflist", settings.LOOPBACK_NETWORK)
-        config = self.write("containerd.toml", settings.containerd_config(network.parent, self._snapshotter))
+        config = await self._runtime.configure(self, network.parent, self._snapshotter)
         self.containerd = await cluster.start(f"{self.name}-containerd", [*self.enter, "containerd", "-c", config])
         await self._containerd_ready()
         await self.import_image(busybox_image())
@@ -131,7 +133,7 @@ class Machine:
     async def _boot(self) -> None:
         wanted = [sys.prefix, sys.base_prefix, *sys.path, str(self.cluster.binaries), str(self.folder)]
         needed = {str(form) for path in map(Path, wanted) for form in (path.absolute(), path.resolve())}
-        arguments = [str(self._user_namespace), self.name, str(self.disk), *needed]
+        arguments = [str(self._user_namespace), self.name, str(self.disk), str(self._files), *needed]
         pipe = asyncio.subprocess.PIPE
         self._booted = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "hami_lab.machine.boot", *arguments),
@@ -167,6 +169,7 @@ async def open_machine(
     snapshotter: str = "native",
     api_server_flags: Sequence[str] = (),
     kubelet: Json | None = None,  # more fields of its KubeletConfiguration
+    runtime: Runtime | None = None,
 ) -> AsyncIterator[Machine]:
     """A cluster, `machine.cluster`, with one real node. Inside the block this thread is on their private network.
 
@@ -175,7 +178,9 @@ async def open_machine(
     """
     if why_not := why_no_machine():
         raise LabError(why_not)
+    runtime = runtime or Runtime()
     await fetch_binaries()  # while there is still a way out
+    await runtime.fetch()
     async with AsyncExitStack() as stack:
         door = stack.enter_context(socket.create_server((LOOPBACK, 0)))
         user_namespace = stack.enter_context(private_network())
@@ -183,7 +188,7 @@ async def open_machine(
         cluster = await stack.enter_async_context(open_cluster(*api_server_flags))
         for listener in door, service_door:
             cluster.spawn(forward(listener, cluster.api_address))
-        machine = Machine(cluster, name, user_namespace, snapshotter)
+        machine = Machine(cluster, name, user_namespace, snapshotter, runtime)
         outside = f"{LOOPBACK}:{door.getsockname()[1]}"
         machine.kubeconfig_outside = cluster.write_kubeconfig("outside.kubeconfig", address=outside)
         await machine.install(labels or {}, kubelet or {})

@@ -17,6 +17,7 @@ from hami_lab.cluster import ROUTED_API_SERVICE_IP, Cluster
 from hami_lab.errors import LabError
 from hami_lab.machine.machine import Machine, open_machine, why_no_machine
 from hami_lab.machine.network import forward
+from hami_lab.machine.runtime import Runtime
 from hami_lab.machine.settings import CNI_PLUGINS
 from hami_lab.manifests import Json
 from hami_lab.process import run
@@ -102,14 +103,16 @@ class _Services(asyncio.DatagramProtocol):
 
 
 @asynccontextmanager
-async def open_networked_machine(labels: Mapping[str, str]) -> AsyncIterator[Machine]:
+async def open_networked_machine(labels: Mapping[str, str], runtime: Runtime | None = None) -> AsyncIterator[Machine]:
     """With the default scheduler and the controllers running."""
     if why_not := why_no_pod_network():
         raise LabError(why_not)
     # By default the kubelet takes a minute to bring a changed Secret to a pod.
     kubelet = {"clusterDNS": [_DNS], "clusterDomain": _DOMAIN, "syncFrequency": "3s"}
     flags = [f"--service-cluster-ip-range={_SERVICES}"]
-    async with open_machine(labels=labels, snapshotter="overlayfs", api_server_flags=flags, kubelet=kubelet) as machine:
+    async with open_machine(
+        labels=labels, snapshotter="overlayfs", api_server_flags=flags, kubelet=kubelet, runtime=runtime
+    ) as machine:
         cluster = machine.cluster
         machine.write("cni/00-pods.conflist", {"cniVersion": "0.3.1", "name": "pods", "plugins": [_POINT_TO_POINT]})
         await run("busybox", "ip", "address", "add", _SERVICES, "dev", "lo")  # on `lo`, that makes all of them local

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from hami_lab.machine.images import Image, busybox_layer, layer
@@ -21,7 +22,15 @@ def kube_scheduler_image(name: str, binaries: Path) -> Image:
     return Image(name, [layer(_shared_libraries(program) | {"/bin/kube-scheduler": program})], {"Env": ["PATH=/bin"]})
 
 
-def limiter_image(name: str) -> Image:
-    """Laid out as HAMi's image, with a stand-in for libvgpu.so."""
-    stand_in = layer({"/k8s-vgpu/lib/nvidia/libvgpu.so.v0": b"Without cards there is nothing to limit.\n"})
-    return Image(name, [busybox_layer(), stand_in], {"Env": ["PATH=/bin"]})
+def limiter_image(name: str, library: Path | None = None) -> Image:
+    """Laid out as HAMi's image. The default stand-in for libvgpu.so is a library of glibc's that does nothing."""
+    libc = next(path for path in _shared_libraries(Path(sys.executable)).values() if path.name == "libc.so.6")
+    files = {"/k8s-vgpu/lib/nvidia/libvgpu.so.v2.10.0": library or libc.with_name("libutil.so.1")}
+    return Image(name, [busybox_layer(), layer(files)], {"Env": ["PATH=/bin"]})
+
+
+def cuda_image(name: str, variables: Mapping[str, str]) -> Image:
+    """Like NVIDIA's CUDA images, it has glibc and no driver, and asks the runtime for every card."""
+    env = ["PATH=/bin:/usr/bin", "NVIDIA_VISIBLE_DEVICES=all", *(f"{key}={value}" for key, value in variables.items())]
+    files = _shared_libraries(Path(sys.executable)) | {"/etc/ld.so.conf": b"include /etc/ld.so.conf.d/*.conf\n"}
+    return Image(name, [busybox_layer(), layer(files)], {"Env": env})
