@@ -9,14 +9,10 @@ import pytest
 from packaging.requirements import Requirement  # pants: no-infer-dep (pytest requires it)
 
 from hami_cli.serve import SERVICES
-from hami_lab.builder.buildah import why_no_builder
-from hami_lab.builder.builder import Builder, open_builder
+from hami_lab.builder.builder import Builder
 from tests.images.imports import canonical, foreign_modules, imported_libraries
 
-pytestmark = [
-    pytest.mark.skipif(bool(why_not := why_no_builder()), reason=why_not or ""),
-    pytest.mark.timeout(1200),  # A test may have to build the images, or wait for another build.
-]
+pytestmark = pytest.mark.timeout(1200)  # A test may have to build the images, or wait for another build.
 LOCKED = dict(re.findall(r"^([\w.-]+)==(\S+)", Path("requirements.lock").read_text(), re.MULTILINE))
 # This runs in the image. It imports the modules that its arguments name, and then describes what the image holds.
 SURVEY = """
@@ -30,12 +26,6 @@ print(json.dumps({
     "user": os.getuid(),
 }))
 """
-
-
-@pytest.fixture
-async def builder():
-    async with open_builder() as builder:
-        yield builder
 
 
 def with_requirements(libraries):

@@ -15,7 +15,6 @@ from hami_lab.errors import LabError
 from hami_lab.process import Word, run
 
 _VERSION = "1.43.0"
-_STORE_LIMIT_MIB = 4096
 # In these namespaces, no mount and no process of a build outlives Buildah.
 ISOLATED = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
@@ -74,7 +73,7 @@ helper_binaries_dir = ["{prefix}/lib/podman"]
 
 
 @asynccontextmanager
-async def open_buildah() -> AsyncIterator[Buildah]:
+async def open_buildah(limit_mib: int = 4096) -> AsyncIterator[Buildah]:
     """Waits until no other process uses the store, and empties it if it has outgrown its limit."""
     if why_not := why_no_builder():
         raise LabError(why_not)
@@ -84,7 +83,7 @@ async def open_buildah() -> AsyncIterator[Buildah]:
         lock = os.open(f"{store}.lock", os.O_CREAT | os.O_WRONLY, 0o644)
         stack.callback(os.close, lock)
         await _wait_for_lock(lock)
-        if store.exists() and await _size_mib(store) > _STORE_LIMIT_MIB:
+        if store.exists() and await _size_mib(store) > limit_mib:
             _remove(store)
         store.mkdir(exist_ok=True)
         yield Buildah(prefix, store)

@@ -73,12 +73,12 @@ class Builder:
             await self.buildah.run("rm", container)
 
     def _sources(self, service_folder: str) -> list[bytes]:
-        """Returns the name and content of each file in the build context, except those of other services."""
+        """Returns the name and content of the Dockerfile and of each file that it may copy for this service."""
         rules = (self._checkout / f"{_DOCKERFILE}.dockerignore").read_text().splitlines()
         included = [rule[1:].replace("*", service_folder) for rule in rules if rule.startswith("!")]
         excluded = {rule.removeprefix("**/") for rule in rules if rule.startswith("**/")}
         sources = []
-        for top in included:
+        for top in _DOCKERFILE, *included:
             for path in sorted([self._checkout / top, *(self._checkout / top).rglob("*")]):
                 name = path.relative_to(self._checkout)
                 if path.is_file() and excluded.isdisjoint(name.parts):
