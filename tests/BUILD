@@ -34,7 +34,7 @@ python_test_utils(
     sources=["**/*.py", "!**/test_*.py"],
     overrides={
         "deploy/release.py": {"dependencies": ["deploy:build_context"]},
-        "images/conftest.py": {"dependencies": ["deploy:build_context"]},
+        "images/conftest.py": {"dependencies": [".github:workflows", "deploy:build_context"]},
         "vendors/hardware.py": {"dependencies": ["tests/vendors:stand_ins"]},
     },
 )
