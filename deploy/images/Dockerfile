@@ -23,8 +23,9 @@ COPY tools/cli/src/hami_cli /hami_cli
 # The node agent's image also has the `hami` command, for `hami doctor`.
 RUN if [ "$SERVICE" = node_agent ]; then mv /hami_cli /app && mkdir /app/bin \
     && printf '#!/usr/bin/env python\nfrom hami_cli.main import main\nmain()\n' >/app/bin/hami && chmod 755 /app/bin/hami; fi
+# The files must be readable by the image's user, whatever their modes in the checkout.
 RUN echo "from hami_$SERVICE.main import main; main()" >/app/__main__.py \
-    && python -m compileall -q --invalidation-mode unchecked-hash /app
+    && python -m compileall -q --invalidation-mode unchecked-hash /app && chmod -R a+rX /app
 
 FROM $PYTHON_IMAGE
 # These two layers are the same in every service's image, so a node pulls them once.
