@@ -9,7 +9,6 @@ target(
         "libs/hami_sdk/src",
         "libs/hami_sdk/src:py_typed",
         "libs/hami_sdk/src:stubs",
-        "libs/hami_sdk/src/hami_sdk/core",
         "tools/cli/src",
     ],
 )
