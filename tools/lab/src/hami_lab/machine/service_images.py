@@ -22,10 +22,10 @@ def kube_scheduler_image(name: str, binaries: Path) -> Image:
     return Image(name, [layer(_shared_libraries(program) | {"/bin/kube-scheduler": program})], {"Env": ["PATH=/bin"]})
 
 
-def limiter_image(name: str, library: Path | None = None) -> Image:
-    """Laid out as HAMi's image. The default stand-in for libvgpu.so is a library of glibc's that does nothing."""
+def limiter_image(name: str) -> Image:
+    """Laid out as HAMi's image. The stand-in for libvgpu.so is a library of glibc's that does nothing."""
     libc = next(path for path in _shared_libraries(Path(sys.executable)).values() if path.name == "libc.so.6")
-    files = {"/k8s-vgpu/lib/nvidia/libvgpu.so.v2.10.0": library or libc.with_name("libutil.so.1")}
+    files = {"/k8s-vgpu/lib/nvidia/libvgpu.so.v2.10.0": libc.with_name("libutil.so.1")}
     return Image(name, [busybox_layer(), layer(files)], {"Env": ["PATH=/bin"]})
 
 
