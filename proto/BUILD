@@ -1,1 +1,1 @@
-files(name="proto", sources=["**/*.proto"])
+files(name="proto", sources=["**/*.proto", "buf.yaml"])

@@ -1,1 +1,3 @@
 python_sources()
+
+file(name="check_protos", source="check_protos")
