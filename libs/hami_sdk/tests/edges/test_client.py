@@ -161,8 +161,8 @@ async def test_a_silent_server_is_no_answer(stage):
 
 
 async def test_calls_wait_for_a_free_connection_within_their_timeout_and_all_connections_are_probed(stage, monkeypatch):
-    made, make = [], client_module._probing_socket
-    monkeypatch.setattr(client_module, "_probing_socket", lambda address: made.append(make(address)) or made[-1])
+    made, make = [], client_module._keepalive_socket
+    monkeypatch.setattr(client_module, "_keepalive_socket", lambda address: made.append(make(address)) or made[-1])
     client = await stage.connect(timeout=0.2)
     watches = [client.stream("/watch", 60) for _ in range(100)]
     assert set(await asyncio.gather(*map(anext, watches))) == {b"one\n"}

@@ -1,1 +1,1 @@
-"""The edge towards the Kubernetes API server."""
+"""The client of the Kubernetes API server: calls, watches, events and background writes."""

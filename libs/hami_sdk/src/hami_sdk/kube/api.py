@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class ApiError(HamiError):
-    """A call failed. With status 0 there was no answer, so a write may or may not have happened, or may yet."""
+    """A call failed. Status 0 means that no answer came, so a write may have happened or may still happen."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -21,24 +21,31 @@ class ApiError(HamiError):
 
 
 def path_of(plural: str, namespace: str = "", name: str = "", *, group: str = "/api/v1") -> str:
-    """Names may come from callers, so each stays one path segment."""
-    if "." * len(name) == name != "" or "." * len(namespace) == namespace != "":
+    """Returns the URL path of a collection or an object. Names may come from callers, so each stays one segment."""
+    if _is_only_dots(name) or _is_only_dots(namespace):
         raise ApiError(400, f"{namespace}/{name} is not a valid name")
     scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-    return f"{group}{scope}/{plural}/{quote(name, safe='')}" if name else f"{group}{scope}/{plural}"
+    collection = f"{group}{scope}/{plural}"
+    return f"{collection}/{quote(name, safe='')}" if name else collection
+
+
+def _is_only_dots(segment: str) -> bool:
+    return segment != "" and segment.strip(".") == ""
 
 
 class Api(ABC):
+    """The two operations that all use of the API server comes down to, and helpers built on them."""
+
     @abstractmethod
     async def call(self, method: str, path: str, body: Any = None) -> bytes:
-        """One request; PATCH is a merge patch. Raises ApiError unless it succeeded."""
+        """Sends one request and returns the reply's body, or raises ApiError. A PATCH is a merge patch."""
 
     @abstractmethod
-    def stream(self, path: str, seconds: float) -> AsyncIterator[bytes]:
-        """The lines of a watch, for at most that long. Raises ApiError when it breaks."""
+    def stream(self, path: str, timeout: float) -> AsyncIterator[bytes]:
+        """Yields the lines of a watch. Raises ApiError if the connection breaks or outlasts the timeout."""
 
     async def get(self, path: str, shape: type[T]) -> T | None:
-        """The object, or None if there is none."""
+        """Returns the object, or None if it does not exist."""
         try:
             return msgspec.json.decode(await self.call("GET", path), type=shape)
         except ApiError as error:

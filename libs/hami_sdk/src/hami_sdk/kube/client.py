@@ -23,13 +23,13 @@ from hami_sdk.model.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
-_MOST_RETRIES = 10  # as in client-go
-_MOST_CONNECTIONS = 100  # a watch keeps one; further calls wait their turn, within their timeout
-_SECONDS_TO_CONNECT = 10
+_MAX_RETRIES = 10  # This is client-go's limit.
+_MAX_CONNECTIONS = 100  # Each watch holds one. Calls beyond the limit queue, within their timeout.
+_CONNECT_TIMEOUT = 10
 _SECONDS_BETWEEN_RENEWALS = 1
-# A machine that dies closes no connection. With these, a quiet watch on it ends within 30 s.
-_IDLE = getattr(socket, "TCP_KEEPALIVE" if sys.platform == "darwin" else "TCP_KEEPIDLE")
-_KEEPALIVE = {_IDLE: 15, socket.TCP_KEEPINTVL: 5, socket.TCP_KEEPCNT: 3}
+# A machine that dies closes no connection. With these settings, an idle watch on it ends within 30 s.
+_KEEPALIVE_IDLE = getattr(socket, "TCP_KEEPALIVE" if sys.platform == "darwin" else "TCP_KEEPIDLE")
+_KEEPALIVE = {_KEEPALIVE_IDLE: 15, socket.TCP_KEEPINTVL: 5, socket.TCP_KEEPCNT: 3}
 
 
 class _Status(msgspec.Struct):
@@ -39,7 +39,7 @@ class _Status(msgspec.Struct):
 class _Pool(RESTClientObject):  # type: ignore[misc]
     """The connections made with one set of credentials."""
 
-    users = 0
+    open_requests = 0
 
     def __init__(self, configuration: Any) -> None:
         # Left to aiohttp, the proxy and a ~/.netrc would be looked up for every request, each on a thread.
@@ -50,7 +50,7 @@ class _Pool(RESTClientObject):  # type: ignore[misc]
         super().__init__(configuration)
 
     def _create_connector(self) -> aiohttp.TCPConnector:
-        return aiohttp.TCPConnector(limit=_MOST_CONNECTIONS, ssl=self.ssl_context, socket_factory=_probing_socket)
+        return aiohttp.TCPConnector(limit=_MAX_CONNECTIONS, ssl=self.ssl_context, socket_factory=_keepalive_socket)
 
     @property
     def is_anonymous(self) -> bool:
@@ -58,13 +58,15 @@ class _Pool(RESTClientObject):  # type: ignore[misc]
 
 
 class Client(Api):
+    """Calls a real API server, and retries and renews credentials as client-go does."""
+
     def __init__(self, credentials: Credentials, pool: _Pool, timeout: float) -> None:
         self._credentials, self._pool, self._timeout = credentials, pool, timeout
         self._renewing, self._renewed_at = asyncio.Lock(), -math.inf
 
     @classmethod
     async def connect(cls, *, timeout: float = 30, file: str = "", context: str | None = None) -> "Client":
-        """`timeout` is for a whole call, with its retries."""
+        """The timeout applies to a whole call, including its retries."""
         credentials = Credentials.find(file, context)
         return cls(credentials, await _open_pool(credentials), timeout)
 
@@ -75,18 +77,18 @@ class Client(Api):
         async with self._request(method, path, body, self._timeout) as reply:
             return readable(await reply.read())
 
-    async def stream(self, path: str, seconds: float) -> AsyncIterator[bytes]:
-        # aiohttp's own lines end at 4 MiB. A pod of 1.5 MiB can take 9 in JSON, where `<` is six bytes.
-        async with self._request("GET", path, None, seconds) as reply:
-            begun = bytearray()
+    async def stream(self, path: str, timeout: float) -> AsyncIterator[bytes]:
+        # aiohttp limits a line to 4 MiB. A pod of 1.5 MiB can take 9 MiB as JSON, where `<` takes six bytes.
+        async with self._request("GET", path, None, timeout) as reply:
+            partial_line = bytearray()
             async for chunk in reply.content.iter_any():
-                *ends, rest = chunk.split(b"\n")
-                for end in ends:
-                    yield readable(b"".join((begun, end, b"\n")))
-                    begun.clear()
-                begun += rest
-            if begun:
-                yield bytes(begun)
+                *line_ends, rest = chunk.split(b"\n")
+                for line_end in line_ends:
+                    yield readable(b"".join((partial_line, line_end, b"\n")))
+                    partial_line.clear()
+                partial_line += rest
+            if partial_line:
+                yield bytes(partial_line)
 
     @asynccontextmanager
     async def _request(
@@ -95,22 +97,22 @@ class Client(Api):
         clock = asyncio.get_running_loop().time
         deadline, renewed = clock() + seconds, False
         try:
-            for retries_left in reversed(range(1 + _MOST_RETRIES)):
+            for retries_left in reversed(range(1 + _MAX_RETRIES)):
                 pool = self._pool
                 async with self._attempt(pool, method, path, body, deadline - clock()) as reply:
                     if reply.ok:
                         yield reply
                         return
-                    refusal = ApiError(reply.status, _message(await reply.read()))
+                    failure = ApiError(reply.status, _error_message(await reply.read()))
                 if reply.status == 401 and not renewed:
                     async with asyncio.timeout_at(deadline):
                         renewed = await self._renew(pool)
-                    pause = 0 if renewed else math.inf
+                    delay = 0 if renewed else math.inf
                 else:
-                    pause = _pause_asked_for(reply, path)
-                if not retries_left or clock() + pause >= deadline:
-                    raise refusal
-                await asyncio.sleep(pause)
+                    delay = _retry_delay(reply, path)
+                if not retries_left or clock() + delay >= deadline:
+                    raise failure
+                await asyncio.sleep(delay)
         except (aiohttp.ClientError, OSError, ConfigException) as error:
             raise ApiError(0, f"no answer from the API server: {error!s} ({type(error).__name__})") from error
 
@@ -121,21 +123,21 @@ class Client(Api):
         headers = {"User-Agent": "hami", "Accept-Encoding": "identity"}
         if method == "PATCH":
             headers["Content-Type"] = "application/merge-patch+json"
-        timeout = aiohttp.ClientTimeout(total=max(seconds, 0.001), sock_connect=_SECONDS_TO_CONNECT)
-        pool.users += 1
+        timeout = aiohttp.ClientTimeout(total=max(seconds, 0.001), sock_connect=_CONNECT_TIMEOUT)
+        pool.open_requests += 1
         try:
-            # Asked each time, because service account tokens rotate. A token's file may end in a newline.
+            # The credentials are read for each request, because service account tokens rotate.
             for auth in (await pool.configuration.auth_settings()).values():
-                headers[auth["key"]] = auth["value"].strip()
+                headers[auth["key"]] = auth["value"].strip()  # A token's file may end in a newline.
             sent = await pool.request(method, pool.configuration.host + path, headers, body, _request_timeout=timeout)
             async with sent.response as reply:
                 yield reply
         finally:
-            pool.users -= 1
+            pool.open_requests -= 1
             await self._close_if_retired(pool)
 
     async def _renew(self, refused: _Pool) -> bool:
-        """Whether there are newer credentials to try. Those of an exec plugin, a token file or a certificate expire."""
+        """Loads the credentials again, since they may have expired. Returns whether there are newer ones to try."""
         async with self._renewing:
             now = asyncio.get_running_loop().time()
             if self._pool is refused and now - self._renewed_at >= _SECONDS_BETWEEN_RENEWALS:
@@ -145,42 +147,48 @@ class Client(Api):
                 except ConfigError as error:
                     log.warning("renewing the credentials: %s", error)
                     return False
-                # The library goes on without any when a plugin fails. We would get 403 from then on, and never renew.
+                # If an exec plugin fails, the library goes on anonymously. We would then get 403, and never renew.
                 if not pool.is_anonymous:
                     self._pool = pool
                     await self._close_if_retired(refused)
         return self._pool is not refused
 
     async def _close_if_retired(self, pool: _Pool) -> None:
-        if pool is not self._pool and not pool.users:
+        if pool is not self._pool and not pool.open_requests:
             await pool.close()
 
 
 async def _open_pool(credentials: Credentials) -> _Pool:
     try:
         return _Pool(await credentials.load())
-    except OSError as error:  # a certificate or key cannot be read
+    except OSError as error:  # A certificate or key cannot be read.
         raise credentials.error(error) from error
 
 
-def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    made = socket.socket(*address[:3])
-    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    family, kind, protocol, _, _ = address
+    connection = socket.socket(family, kind, protocol)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, value in _KEEPALIVE.items():
-        made.setsockopt(socket.IPPROTO_TCP, option, value)
-    return made
+        connection.setsockopt(socket.IPPROTO_TCP, option, value)
+    return connection
 
 
-def _pause_asked_for(reply: aiohttp.ClientResponse, path: str) -> float:
-    """Endless, unless the server turned the call away untried: it is busy (429) or shutting down (503)."""
-    asked = reply.headers.get("Retry-After", "")
-    if reply.status == 429 and not path.endswith("/eviction"):  # to an eviction, it is a disruption budget's answer
-        return float(asked) if asked.isdecimal() else 1
-    return float(asked) if reply.status == 503 and asked.isdecimal() else math.inf
+def _retry_delay(reply: aiohttp.ClientResponse, path: str) -> float:
+    """Returns the seconds to wait before a retry, or infinity if the call must not be retried.
+
+    Only a call that the server did not begin is retried: the server was busy (429) or shutting down (503).
+    """
+    retry_after = reply.headers.get("Retry-After", "")
+    if reply.status == 429 and not path.endswith("/eviction"):  # For an eviction, 429 is a disruption budget's refusal.
+        return float(retry_after) if retry_after.isdecimal() else 1
+    if reply.status == 503 and retry_after.isdecimal():
+        return float(retry_after)
+    return math.inf
 
 
-def _message(body: bytes) -> str:
+def _error_message(body: bytes) -> str:
     try:
         return msgspec.json.decode(body, type=_Status).message
-    except (msgspec.DecodeError, UnicodeDecodeError):  # a proxy on the way answered
+    except (msgspec.DecodeError, UnicodeDecodeError):  # The answer came from a proxy.
         return body[:200].decode(errors="replace")

@@ -9,24 +9,29 @@ import yaml
 
 from hami_sdk.model.errors import ConfigError
 
-# A kubeconfig of the wrong shape ends in one of the last four.
+# A kubeconfig of the wrong shape raises one of the last four.
 _UNREADABLE = (OSError, yaml.YAMLError, ValueError, TypeError, AttributeError, KeyError)
 
 
 @dataclass
 class Credentials:
-    files: str  # as in KUBECONFIG; empty for the pod's service account
+    """The kubeconfig files and context to use, or else the pod's service account."""
+
+    files: str  # The format is that of KUBECONFIG. It is empty for the pod's service account.
     context: str | None = None
 
     @classmethod
     def find(cls, files: str = "", context: str | None = None) -> "Credentials":
-        """In `files`, else KUBECONFIG, else ~/.kube/config, else the pod's service account."""
-        own = Path("~/.kube/config").expanduser()
-        return cls(files or os.environ.get("KUBECONFIG") or (str(own) if own.exists() else ""), context)
+        """Takes the first that is there: `files`, KUBECONFIG, ~/.kube/config or the pod's service account."""
+        files = files or os.environ.get("KUBECONFIG", "")
+        default_file = Path("~/.kube/config").expanduser()
+        if not files and default_file.exists():
+            files = str(default_file)
+        return cls(files, context)
 
     async def load(self) -> Any:
-        """The library's configuration. Files are read and any exec plugin is run anew; the context stays the same."""
-        from kubernetes.aio import client, config  # slow to import, and not every command connects
+        """Returns the library's configuration. Each call reads the files and runs any exec plugin again."""
+        from kubernetes.aio import client, config  # It is slow to import, and not every command connects.
 
         configuration = client.Configuration()
         # Go clients accept cluster CAs that lack the extensions which Python 3.13 insists on.
@@ -42,7 +47,7 @@ class Credentials:
         return configuration
 
     def namespaces(self) -> dict[str, str]:
-        """Each context's. Empty if they cannot be read: connecting says what is wrong, if it matters."""
+        """Returns each context's namespace. An unreadable kubeconfig gives none, and `load` reports the cause."""
         try:
             listed = [each for content in self._read().values() for each in content.get("contexts") or ()]
             return {each["name"]: each["context"].get("namespace", "") for each in reversed(listed)}
@@ -54,9 +59,12 @@ class Credentials:
         return ConfigError(f"cannot find the cluster ({source}): {' '.join(str(cause).split())}")
 
     def _read(self) -> dict[str, dict[str, Any]]:
-        """By file, but for missing and empty ones. Settles the context."""
+        """Returns the content of each file that is neither missing nor empty. The first call fixes the context."""
         paths = [Path(name).expanduser() for name in self.files.split(os.pathsep) if name]
-        contents = {str(path): read for path in paths if path.exists() and (read := yaml.safe_load(path.read_bytes()))}
+        contents = {}
+        for path in paths:
+            if path.exists() and (content := yaml.safe_load(path.read_bytes())):
+                contents[str(path)] = content
         if not contents:
             raise ValueError("the kubeconfig is missing or empty")
         if not all(isinstance(content, dict) for content in contents.values()):

@@ -11,13 +11,16 @@ from hami_sdk.kube.watch import Ref
 from hami_sdk.model.objects import Metadata
 from hami_sdk.wire.lock import rfc3339
 
-_REMEMBERED = {"Warning": 8192, "Normal": 256}  # most normal events are of one pod's placement, and never repeat
+# Few normal events are remembered, because most are about one pod's placement and never repeat.
+_MAX_SERIES = {"Warning": 8192, "Normal": 256}
 _SECONDS_BETWEEN_REPEATS = 30
-_LONGEST_MESSAGE = 1024
+_MAX_MESSAGE_LENGTH = 1024
 
 
 @dataclass(slots=True)
 class _Series:
+    """The repeats of one event."""
+
     about: Ref
     type: str
     reason: str
@@ -29,9 +32,11 @@ class _Series:
 
 
 class Events:
+    """Records events about pods and nodes, like client-go's EventRecorder."""
+
     def __init__(self, api: Api, outbox: Outbox, component: str, now: Callable[[], float]) -> None:
         self._api, self._outbox, self._component, self._now = api, outbox, component, now
-        self._series: dict[str, dict[tuple[Ref, str, str], _Series]] = {kind: {} for kind in _REMEMBERED}
+        self._series: dict[str, dict[tuple[Ref, str, str], _Series]] = {kind: {} for kind in _MAX_SERIES}
 
     def normal(self, about: Metadata | Ref, reason: str, message: str) -> None:
         """`about` is a pod, or a node if it has no namespace."""
@@ -42,10 +47,12 @@ class Events:
 
     def _record(self, kind: str, about: Metadata | Ref, reason: str, message: str) -> None:
         now, ref = self._now(), Ref(about.namespace, about.name, about.uid)
-        key, known = (ref, reason, message[:_LONGEST_MESSAGE]), self._series[kind]
-        series = known.setdefault(key, _Series(ref, kind, reason, key[2], now))
-        if len(known) > _REMEMBERED[kind]:
-            del known[next(iter(known))]
+        message = message[:_MAX_MESSAGE_LENGTH]
+        key, known = (ref, reason, message), self._series[kind]
+        series = known.setdefault(key, _Series(ref, kind, reason, message, now))
+        if len(known) > _MAX_SERIES[kind]:
+            oldest = next(iter(known))
+            del known[oldest]
         series.count += 1
         if now - series.posted_at >= _SECONDS_BETWEEN_REPEATS:
             series.posted_at = now
@@ -60,7 +67,7 @@ class Events:
                 await self._api.call("PATCH", path_of("events", namespace, series.name), latest)
                 return
             except ApiError as error:
-                if error.status != 404:  # events expire after an hour
+                if error.status != 404:  # Events expire after an hour, and an expired one is created again.
                     raise
         series.name = f"{about.name[:200].rstrip('.-')}.{secrets.token_hex(8)}"
         event = {

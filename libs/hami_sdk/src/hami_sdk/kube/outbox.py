@@ -1,10 +1,10 @@
-"""Writes that nobody waits for, sent one at a time and so as not to compete with binds."""
+"""Writes that nobody waits for. They are sent one at a time, so that they do not compete with binds."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
-from enum import Enum
+from enum import Enum, auto
 from typing import NamedTuple
 
 from hami_sdk.kube.api import ApiError
@@ -13,28 +13,30 @@ Write = Callable[[], Awaitable[object]]
 log = logging.getLogger(__name__)
 
 _WRITES_PER_SECOND = 25
-_CAPACITY = 10_000  # of each lane
-_SECONDS_TO_YIELD = 30
+_MAX_WRITES_PER_LANE = 10_000
+_MAX_BURST_DELAY = 30
 _SECONDS_AFTER_A_FAILURE = 1
 
 
 class Lane(Enum):
-    """In the order in which they are sent."""
+    """The priority of a write, highest first."""
 
-    URGENT = "a warning"
-    AFTER_BURST = "one for each pod placed: it waits while more keep coming, but is then sent however many there are"
-    ROUTINE = "the rest"
+    URGENT = auto()  # Warnings are sent even during a burst of placements.
+    AFTER_BURST = auto()  # Writes about placed pods wait while more keep coming. Overdue ones ignore the rate limit.
+    ROUTINE = auto()
 
 
-class _Letter(NamedTuple):
+class _QueuedWrite(NamedTuple):
     write: Write
     posted_at: float
 
 
 class Outbox:
+    """A rate-limited queue of background writes to the API server."""
+
     def __init__(self) -> None:
-        self._lanes: dict[Lane, dict[Hashable, _Letter]] = {lane: {} for lane in Lane}
-        self._filled, self._in_burst = asyncio.Event(), False
+        self._lanes: dict[Lane, dict[Hashable, _QueuedWrite]] = {lane: {} for lane in Lane}
+        self._has_writes, self._in_burst = asyncio.Event(), False
 
     def __len__(self) -> int:
         return sum(map(len, self._lanes.values()))
@@ -42,44 +44,51 @@ class Outbox:
     def post(self, key: Hashable, write: Write, lane: Lane = Lane.ROUTINE) -> None:
         """A write replaces a waiting one with the same key. When a lane is full, its oldest is lost."""
         queue = self._lanes[lane]
-        queue[key] = _Letter(write, queue[key].posted_at if key in queue else asyncio.get_running_loop().time())
-        if len(queue) > _CAPACITY:
-            del queue[next(iter(queue))]
-        self._in_burst |= lane is Lane.AFTER_BURST
-        self._filled.set()
+        posted_at = queue[key].posted_at if key in queue else asyncio.get_running_loop().time()
+        queue[key] = _QueuedWrite(write, posted_at)
+        if len(queue) > _MAX_WRITES_PER_LANE:
+            oldest = next(iter(queue))
+            del queue[oldest]
+        if lane is Lane.AFTER_BURST:
+            self._in_burst = True
+        self._has_writes.set()
 
     async def run(self) -> None:
         clock = asyncio.get_running_loop().time
-        while await self._filled.wait():
+        while await self._has_writes.wait():
             while self:
                 self._in_burst = False
-                await asyncio.sleep(1 / _WRITES_PER_SECOND)  # first, so that the request which posted it is answered
+                # The delay comes before the write, so that the request which posted the write is answered first.
+                await asyncio.sleep(1 / _WRITES_PER_SECOND)
                 await self._send_first_of([Lane.URGENT] if self._in_burst else list(Lane))
-                turn_ends = clock() + 1
-                while self._is_overdue() and clock() < turn_ends:
+                catch_up_until = clock() + 1
+                while self._is_overdue() and clock() < catch_up_until:
                     await self._send_first_of([Lane.AFTER_BURST])
-            self._filled.clear()
+            self._has_writes.clear()
 
-    async def flush(self, seconds: float = 2) -> None:
+    async def flush(self, timeout: float = 2) -> None:
+        """Sends what it can within the timeout, with no rate limit."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(timeout):
                 while self:
                     await self._send_first_of(list(Lane))
 
     def _is_overdue(self) -> bool:
         oldest = next(iter(self._lanes[Lane.AFTER_BURST].values()), None)
-        return oldest is not None and asyncio.get_running_loop().time() - oldest.posted_at > _SECONDS_TO_YIELD
+        return oldest is not None and asyncio.get_running_loop().time() - oldest.posted_at > _MAX_BURST_DELAY
 
     async def _send_first_of(self, lanes: list[Lane]) -> None:
-        if (lane := next((lane for lane in lanes if self._lanes[lane]), None)) is None:
+        queues = [self._lanes[lane] for lane in lanes if self._lanes[lane]]
+        if not queues:
             return
-        queue = self._lanes[lane]
-        letter = queue.pop(key := next(iter(queue)))
+        queue = queues[0]
+        key = next(iter(queue))
+        queued = queue.pop(key)
         try:
-            await letter.write()
+            await queued.write()
         except ApiError as error:
-            # 404 and 409 mean that the object moved on, which makes the write needless.
+            # 404 and 409 mean that the object is gone or has changed, which makes the write needless.
             log.log(logging.DEBUG if error.status in (404, 409) else logging.WARNING, "writing %s: %s", key, error)
-            if error.status in (0, 429, 503):  # the API server is away
-                queue.setdefault(key, letter)
+            if error.status in (0, 429, 503):  # The API server is unreachable or busy, so the write is retried.
+                queue.setdefault(key, queued)
                 await asyncio.sleep(_SECONDS_AFTER_A_FAILURE)
