@@ -7,7 +7,8 @@ import pytest
 
 from hami_binder.binder import Binder
 from hami_binder.locks import NodeLocks
-from hami_binder.main import BinderSettings, decode_bind
+from hami_binder.main import decode_bind
+from hami_binder.settings import BinderSettings
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.outbox import Outbox
 from hami_sdk.kube.watch import Ref

@@ -4,13 +4,13 @@ import pytest
 from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
-from hami_certifier.certificates import Pair, new_authority, read_authorities
-from hami_certifier.renewal import Holder, renewed
+from hami_certifier.certificates import KeyPair, new_authority, read_authorities
+from hami_certifier.renewal import CertificateSpec, renewed
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 OVERLAP, LIFETIME = timedelta(minutes=5), timedelta(days=90)
-SERVER = Holder(secret="s", identity="hami-webhook", hosts=("hami-webhook.hami.svc", "127.0.0.1"))
-CALLER = Holder(secret="c", identity="hami-binder")
+SERVER = CertificateSpec(secret="s", identity="hami-webhook", hosts=("hami-webhook.hami.svc", "127.0.0.1"))
+CALLER = CertificateSpec(secret="c", identity="hami-binder")
 
 
 def step(held, authority, now):
@@ -20,7 +20,7 @@ def step(held, authority, now):
 def accepts(truster, presenter, now):
     verifier = PolicyBuilder().store(Store(read_authorities(truster))).time(now).build_client_verifier()
     try:
-        return bool(verifier.verify(Pair.read(presenter).certificate, []))
+        return bool(verifier.verify(KeyPair.read(presenter).certificate, []))
     except VerificationError:
         return False
 
@@ -38,10 +38,10 @@ def issued(authority):
 def test_a_server_is_valid_at_its_hosts_and_a_caller_cannot_serve(issued):
     policy = PolicyBuilder().store(Store(read_authorities(issued[CALLER]))).time(START)
     policy.build_server_verifier(x509.DNSName("hami-webhook.hami.svc")).verify(
-        Pair.read(issued[SERVER]).certificate, []
+        KeyPair.read(issued[SERVER]).certificate, []
     )
     with pytest.raises(VerificationError):
-        policy.build_server_verifier(x509.DNSName("hami-binder")).verify(Pair.read(issued[CALLER]).certificate, [])
+        policy.build_server_verifier(x509.DNSName("hami-binder")).verify(KeyPair.read(issued[CALLER]).certificate, [])
 
 
 def test_nothing_is_written_until_two_thirds_of_the_lifetime_are_over(issued, authority):
@@ -61,7 +61,7 @@ def test_a_damaged_secret_is_mended_and_the_others_are_left_alone(issued, author
 
 def test_a_new_host_brings_a_new_certificate(issued, authority):
     moved = SERVER.model_copy(update={"hosts": ("elsewhere.example",)})
-    assert Pair.read(step({moved: issued[SERVER]}, authority, START)[moved]).is_for(moved.identity, moved.hosts)
+    assert KeyPair.read(step({moved: issued[SERVER]}, authority, START)[moved]).is_for(moved.identity, moved.hosts)
 
 
 @pytest.mark.parametrize("minutes", [range(20), [0, 600, 601, 605]], ids=["steadily", "with the certifier away"])

@@ -1,11 +1,19 @@
 import pytest
 
 from hami_sdk.model.errors import ConfigError
-from hami_sdk.service.settings import AdmissionSettings, is_local, load_device_config, parse_settings
+from hami_sdk.service.settings import AdmissionSettings, Settings, is_local, load_device_config, parse_settings
+
+
+class AllSettings(AdmissionSettings, Settings):
+    pass
 
 
 def parse(*flags):
-    return parse_settings(AdmissionSettings, "service", flags)
+    return parse_settings(AllSettings, "service", flags)
+
+
+def test_a_kube_timeout_of_zero_means_the_default():
+    assert parse("--kube-timeout=0").kube_timeout == parse().kube_timeout == 30
 
 
 def test_flags_are_spelled_as_hamis_chart_spells_them():

@@ -1,10 +1,12 @@
+"""Wires the binder together and runs it."""
+
 import time
 
 import msgspec
-from pydantic import AliasChoices, Field
 
 from hami_binder.binder import Binder
 from hami_binder.locks import NodeLocks
+from hami_binder.settings import BinderSettings
 from hami_sdk.kube.client import Client
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.errors import HamiError
@@ -13,23 +15,8 @@ from hami_sdk.service.http import extender_fields, json_handler, refuse_extender
 from hami_sdk.service.lifecycle import Service, run
 from hami_sdk.service.measures import CallTimes
 from hami_sdk.service.scheduler_client import SchedulerClient
-from hami_sdk.service.settings import Duration, Settings
 
 _SECONDS_FOR_A_CLAIM = 10
-
-
-class BinderSettings(Settings):
-    """Binds the pods that the scheduler filter has placed: POST /bind."""
-
-    filter_address: str = "127.0.0.1:9396"
-    """The scheduler filter's --grpc-bind."""
-    node_lock_timeout: Duration = Field(
-        default=300,
-        validation_alias=AliasChoices("node_lock_timeout", "HAMI_NODE_LOCK_TIMEOUT", "HAMI_NODELOCK_EXPIRE"),
-    )
-    """The age at which a node lock may be taken over."""
-    node_lock_retry_timeout: Duration = 28
-    """How long a bind waits for a node lock. Keep it below the extender's httpTimeout."""
 
 
 def decode_bind(body: bytes) -> tuple[Ref, str]:
@@ -46,7 +33,7 @@ def decode_bind(body: bytes) -> tuple[Ref, str]:
 async def assemble(service: Service[BinderSettings]) -> None:
     settings, times = service.settings, CallTimes(service.metrics)
     service.require_trusted_callers("/bind")
-    api = await Client.connect(timeout=settings.kube_timeout or 30)
+    api = await Client.connect(timeout=settings.kube_timeout)
     service.resources.push_async_callback(api.close)
     channel = await service.resources.enter_async_context(rpc.connect(settings.filter_address, service.mtls))
     locks = NodeLocks(api, time.time, expiry=settings.node_lock_timeout, patience=settings.node_lock_retry_timeout)

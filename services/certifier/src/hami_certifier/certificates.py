@@ -16,23 +16,23 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from hami_sdk.service.tls import AUTHORITIES, CERTIFICATE, KEY
 
-Files = Mapping[str, bytes]  # a Secret's data
-_BACKDATED = timedelta(minutes=5)  # for nodes whose clocks are behind
+SecretData = Mapping[str, bytes]
+_BACKDATED = timedelta(minutes=5)  # Some nodes' clocks are behind.
 _AUTHORITY_LIFETIME = timedelta(days=3650)
 
 
-class Pair(NamedTuple):
+class KeyPair(NamedTuple):
+    """A certificate and its private key."""
+
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 
     @classmethod
-    def read(cls, files: Files) -> "Pair | None":
-        """None if it is missing or damaged."""
+    def read(cls, files: SecretData) -> "KeyPair | None":
+        """Returns None if the certificate or key is missing or damaged, or if they do not match."""
         with suppress(KeyError, ValueError, TypeError):
-            certificate, key = (
-                x509.load_pem_x509_certificate(files[CERTIFICATE]),
-                load_pem_private_key(files[KEY], None),
-            )
+            certificate = x509.load_pem_x509_certificate(files[CERTIFICATE])
+            key = load_pem_private_key(files[KEY], password=None)
             if isinstance(key, ec.EllipticCurvePrivateKey) and key.public_key() == certificate.public_key():
                 return cls(certificate, key)
         return None
@@ -46,9 +46,10 @@ class Pair(NamedTuple):
     def issued_at(self) -> datetime:
         return self.certificate.not_valid_before_utc + _BACKDATED
 
-    def is_due(self, now: datetime) -> bool:
-        """A third of its life is left for somebody to notice that it was not renewed."""
-        return now >= self.issued_at + (self.certificate.not_valid_after_utc - self.issued_at) * 2 / 3
+    def is_due_for_renewal(self, now: datetime) -> bool:
+        """True after two thirds of the lifetime, which leaves time for somebody to notice a failed renewal."""
+        lifetime = self.certificate.not_valid_after_utc - self.issued_at
+        return now >= self.issued_at + lifetime * 2 / 3
 
     def is_signed_by(self, authority: x509.Certificate) -> bool:
         try:
@@ -62,15 +63,17 @@ class Pair(NamedTuple):
         return self.certificate.subject == _name(identity) and _alternative_names(identity, hosts) in extensions
 
 
-def new_authority(now: datetime) -> Pair:
-    # OpenSSL looks a CA up by its name, and two are trusted while one replaces the other.
+def new_authority(now: datetime) -> KeyPair:
+    # The name must be unique: OpenSSL looks a CA up by name, and two are trusted while one replaces the other.
     name, constraints = _name(f"hami-ca-{secrets.token_hex(4)}"), x509.BasicConstraints(ca=True, path_length=0)
     return _sign(name, None, now, _AUTHORITY_LIFETIME, [constraints])
 
 
-def issue(authority: Pair, identity: str, hosts: Sequence[str], now: datetime, lifetime: timedelta) -> Pair:
-    """One that names no hosts is good only for calling."""
-    purposes = [ExtendedKeyUsageOID.CLIENT_AUTH, *([ExtendedKeyUsageOID.SERVER_AUTH] if hosts else [])]
+def issue(authority: KeyPair, identity: str, hosts: Sequence[str], now: datetime, lifetime: timedelta) -> KeyPair:
+    """Issues a client certificate, which is also a server certificate if there are hosts."""
+    purposes = [ExtendedKeyUsageOID.CLIENT_AUTH]
+    if hosts:
+        purposes.append(ExtendedKeyUsageOID.SERVER_AUTH)
     extensions = [
         x509.BasicConstraints(ca=False, path_length=None),
         x509.ExtendedKeyUsage(purposes),
@@ -79,7 +82,7 @@ def issue(authority: Pair, identity: str, hosts: Sequence[str], now: datetime, l
     return _sign(_name(identity), authority, now, lifetime, extensions)
 
 
-def read_authorities(files: Files) -> list[x509.Certificate]:
+def read_authorities(files: SecretData) -> list[x509.Certificate]:
     try:
         return x509.load_pem_x509_certificates(files.get(AUTHORITIES, b""))
     except ValueError:
@@ -91,10 +94,26 @@ def write_authorities(authorities: Iterable[x509.Certificate]) -> bytes:
 
 
 def _sign(
-    name: x509.Name, issuer: Pair | None, now: datetime, lifetime: timedelta, extensions: Sequence[x509.ExtensionType]
-) -> Pair:
+    name: x509.Name,
+    issuer: KeyPair | None,
+    now: datetime,
+    lifetime: timedelta,
+    extensions: Sequence[x509.ExtensionType],
+) -> KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
-    signer, signs = issuer.key if issuer else key, issuer is None
+    signer = issuer.key if issuer else key
+    is_authority = issuer is None
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=is_authority,
+        crl_sign=is_authority,
+        encipher_only=False,
+        decipher_only=False,
+    )
     builder = x509.CertificateBuilder(
         issuer_name=issuer.certificate.subject if issuer else name,
         subject_name=name,
@@ -104,12 +123,13 @@ def _sign(
     builder = builder.not_valid_before(now - _BACKDATED).not_valid_after(now + lifetime)
     for extension in (
         *extensions,
-        x509.KeyUsage(True, False, False, False, False, signs, signs, False, False),
+        usage,
         x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
         x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
     ):
-        builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints | x509.KeyUsage))
-    return Pair(builder.sign(signer, hashes.SHA256()), key)
+        is_critical = isinstance(extension, x509.BasicConstraints | x509.KeyUsage)
+        builder = builder.add_extension(extension, is_critical)
+    return KeyPair(builder.sign(signer, hashes.SHA256()), key)
 
 
 def _name(common_name: str) -> x509.Name:

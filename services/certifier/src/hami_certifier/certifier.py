@@ -1,4 +1,4 @@
-"""The loop: read the Secrets, write what is due, and tell the objects that follow them."""
+"""The reconcile loop: it reads the Secrets, renews what is due, and injects the CAs where they are needed."""
 
 import asyncio
 import base64
@@ -9,38 +9,17 @@ from datetime import datetime, timedelta
 
 from cryptography import x509
 from prometheus_client import CollectorRegistry, Gauge
-from pydantic import Field, Json, model_validator
 
-from hami_certifier.certificates import Files, Pair, new_authority
-from hami_certifier.followers import followers_of, tell_followers
-from hami_certifier.renewal import Holder, renewed
+from hami_certifier.ca_injection import inject_authorities, injection_targets
+from hami_certifier.certificates import KeyPair, SecretData, new_authority
+from hami_certifier.renewal import CertificateSpec, renewed
+from hami_certifier.settings import CertifierSettings
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.watch import Watch
 from hami_sdk.model.objects import Metadata, Object
-from hami_sdk.service.settings import Duration, Settings
 from hami_sdk.service.tls import AUTHORITIES, CERTIFICATE
 
 log = logging.getLogger(__name__)
-
-
-class CertifierSettings(Settings):
-    """Issues and renews the other services' certificates, and tells Kubernetes whom to trust."""
-
-    namespace: str = "kube-system"
-    holders: Json[list[Holder]]
-    """A JSON list of {secret, identity, hosts, webhooks, api_service, deployment}."""
-    authority_secret: str = ""
-    """The Secret for the CA. Without one, somebody else issues the certificates."""
-    lifetime: Duration = Field(default=90 * 86400, ge=1, le=365 * 86400)
-    """Of a certificate. It is renewed after two thirds of that."""
-    overlap: Duration = 300
-    """The time between the steps of replacing the CA. Pods must see a changed Secret within it."""
-
-    @model_validator(mode="after")
-    def _leave_time_to_renew(self) -> "CertifierSettings":
-        if self.lifetime < 6 * self.overlap:
-            raise ValueError("--lifetime must be at least 6 times --overlap, or a renewal could reach pods too late")
-        return self
 
 
 class _Secret(Object):
@@ -48,6 +27,8 @@ class _Secret(Object):
 
 
 class Certifier:
+    """The controller that keeps the certificates' Secrets, and the objects that name their CAs, up to date."""
+
     def __init__(
         self, api: Api, settings: CertifierSettings, now: Callable[[], datetime], metrics: CollectorRegistry
     ) -> None:
@@ -57,10 +38,11 @@ class Certifier:
         self._expiry = Gauge(
             "hami_certificate_expiry_timestamp_seconds", "When a certificate ends.", ["secret"], registry=metrics
         )
-        self.trouble: str | None = "reading the Secrets"
+        self.why_not_ready: str | None = "reading the Secrets"
 
     async def run(self) -> None:
-        patience = 1 + min(self._settings.overlap / 10, 60)  # nothing but time makes a renewal due
+        # A renewal falls due with time alone, which no watch reports.
+        resync_period = 1 + min(self._settings.overlap / 10, 60)
         async with asyncio.TaskGroup() as tasks:
             for watch in self._watches():
                 tasks.create_task(watch.run())
@@ -68,56 +50,57 @@ class Certifier:
                 self._changed.clear()
                 try:
                     await self.reconcile()
-                    self.trouble = None
+                    self.why_not_ready = None
                 except ApiError as error:
-                    if error.status != 409:  # a conflict is a change, which wakes us
+                    if error.status != 409:  # A conflict means that the object changed, so its watch wakes us.
                         log.warning("trying again: %s", error)
-                        self.trouble = str(error)
+                        self.why_not_ready = str(error)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._changed.wait(), 1 if self.trouble else patience)
+                    await asyncio.wait_for(self._changed.wait(), 1 if self.why_not_ready else resync_period)
 
     def _watches(self) -> Iterator[Watch[Object]]:
-        """One for each object, since our rights go by name."""
+        """Yields one watch for each object, because our Role grants access by resource name."""
         objects = [(self._secrets, self._settings.authority_secret)]
-        for holder in self._settings.holders:
-            objects.append((self._secrets, holder.secret))
-            objects += (follower[:2] for follower in followers_of(holder, self._settings.namespace))
-        for kind, name in objects:
+        for spec in self._settings.holders:
+            objects.append((self._secrets, spec.secret))
+            for target in injection_targets(spec, self._settings.namespace):
+                objects.append((target.collection, target.name))
+        for path, name in objects:
             if name:
-                yield Watch(self._api, kind, Object, self._wake, self._wake, fieldSelector=f"metadata.name={name}")
+                yield Watch(self._api, path, Object, self._wake, self._wake, fieldSelector=f"metadata.name={name}")
 
     def _wake(self, _: object) -> None:
         self._changed.set()
 
     async def reconcile(self) -> None:
         settings = self._settings
-        secrets = {holder: await self._read(holder.secret) for holder in settings.holders}
-        held: dict[Holder, Files] = {holder: secret.data for holder, secret in secrets.items()}
+        secrets = {spec: await self._read(spec.secret) for spec in settings.holders}
+        current: dict[CertificateSpec, SecretData] = {spec: secret.data for spec, secret in secrets.items()}
         if settings.authority_secret:
             lifetime, overlap = timedelta(seconds=settings.lifetime), timedelta(seconds=settings.overlap)
-            held = renewed(held, await self._authority(), self._now(), lifetime=lifetime, overlap=overlap)
-        for holder, files in held.items():
-            await self._write(secrets[holder], files)
+            current = renewed(current, await self._authority(), self._now(), lifetime=lifetime, overlap=overlap)
+        for spec, files in current.items():
+            await self._write(secrets[spec], files)
             if authorities := files.get(AUTHORITIES):
-                await tell_followers(self._api, holder, settings.namespace, authorities)
+                await inject_authorities(self._api, spec, settings.namespace, authorities)
             elif files:
-                log.warning("Secret %s has no %s, so nobody can trust its holder", holder.secret, AUTHORITIES)
+                log.warning("Secret %s has no %s, so nobody can trust its holder", spec.secret, AUTHORITIES)
 
-    async def _authority(self) -> Pair:
+    async def _authority(self) -> KeyPair:
         secret = await self._read(self._settings.authority_secret)
-        authority = Pair.read(secret.data)
-        if authority is None or authority.is_due(self._now()):
+        authority = KeyPair.read(secret.data)
+        if authority is None or authority.is_due_for_renewal(self._now()):
             authority = new_authority(self._now())
         await self._write(secret, authority.files)
         return authority
 
     async def _read(self, name: str) -> _Secret:
-        """An empty one with no version, if there is none."""
+        """Returns an empty Secret with no resourceVersion if it does not exist."""
         return await self._api.get(f"{self._secrets}/{name}", _Secret) or _Secret(metadata=Metadata(name=name))
 
-    async def _write(self, secret: _Secret, files: Files) -> None:
+    async def _write(self, secret: _Secret, files: SecretData) -> None:
         name, version = secret.metadata.name, secret.metadata.resource_version
-        if not files.items() <= secret.data.items():
+        if any(secret.data.get(file) != content for file, content in files.items()):
             data = {file: base64.b64encode(content).decode() for file, content in files.items()}
             if version:
                 patch = {"metadata": {"resourceVersion": version}, "data": data}

@@ -1,13 +1,15 @@
+"""The scheduler filter's flags."""
+
 import socket
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
 from hami_sdk.model.policy import CARD_POLICIES, NODE_POLICIES, DefaultPolicy, unknown_words
-from hami_sdk.service.settings import Address, AdmissionSettings, Duration, Words
+from hami_sdk.service.settings import Address, AdmissionSettings, Duration, Settings, Words
 
 
-def _made_of(known: tuple[str, ...], *, several: bool) -> AfterValidator:
+def _policy_validator(known: tuple[str, ...], *, several: bool) -> AfterValidator:
     def validate(policy: str) -> str:
         if unknown_words(policy, known) or not policy or ("," in policy and not several):
             raise ValueError(f"choose from {', '.join(known)}")
@@ -16,14 +18,14 @@ def _made_of(known: tuple[str, ...], *, several: bool) -> AfterValidator:
     return AfterValidator(validate)
 
 
-class FilterSettings(AdmissionSettings):
+class FilterSettings(AdmissionSettings, Settings):
     """Decides which node and cards each pod gets: POST /filter, and the gRPC API."""
 
     grpc_bind: Address = "127.0.0.1:9396"
     """Where to answer the binder, the webhook and the `hami` command."""
-    node_scheduler_policy: Annotated[str, _made_of(NODE_POLICIES, several=False)] = "binpack"
+    node_scheduler_policy: Annotated[str, _policy_validator(NODE_POLICIES, several=False)] = "binpack"
     """Which node a pod prefers, unless it says otherwise: binpack, spread or least-waste (which picks cards too)."""
-    gpu_scheduler_policy: Annotated[str, _made_of(CARD_POLICIES, several=True)] = "spread"
+    gpu_scheduler_policy: Annotated[str, _policy_validator(CARD_POLICIES, several=True)] = "spread"
     """Which cards a pod prefers: a comma list of binpack, spread, numa, mutex, topology-aware and least-waste."""
     node_label_selector: str = ""
     """Use only the nodes with these labels, as in k=v,k=v."""
@@ -38,14 +40,15 @@ class FilterSettings(AdmissionSettings):
     leader_elect: bool = False
     """Needed with more than one replica: one leads, and the others forward to it."""
     leader_elect_resource_name: str = "hami-scheduler-filter"
-    """The Lease."""
+    """The name of the Lease."""
     leader_elect_resource_namespace: str = "kube-system"
+    """The namespace of the Lease."""
     leader_elect_lease_duration: Annotated[Duration, Field(ge=1)] = 12
-    """How long the others wait for a leader that has fallen silent."""
+    """How long the others wait for a leader that has stopped renewing the Lease."""
     yield_to_hami_in: Words = []
     """Namespaces, comma separated. Nothing is placed while HAMi holds the Lease named --scheduler-name in one."""
     own_kube_scheduler: str = ""
-    """How our own kube-scheduler's host name starts. It may hold that Lease."""
+    """The prefix of our own kube-scheduler's host name. The filter does not yield to a Lease that it holds."""
     advertise_address: str = ""
     """Where the other replicas reach this one's gRPC. The default is --grpc-bind."""
     pod_name: str = Field(default_factory=socket.gethostname)
@@ -57,10 +60,15 @@ class FilterSettings(AdmissionSettings):
     insight_cert_file: str = ""
     """The serving certificate of --insight-bind. It is reloaded when it changes."""
     insight_key_file: str = ""
+    """The private key of --insight-cert-file."""
     node_agent_namespace: str = ""
     """Where the node agents run, whose metrics say what is really used. Empty turns that off."""
     node_agent_selector: str = "app.kubernetes.io/component=hami-node-agent"
-    """The labels of their pods."""
+    """The label selector of the node agents' pods."""
+    kube_qps: float = 0
+    """Accepted as HAMi's scheduler accepts it, and unused: the API server's own flow control paces our calls."""
+    kube_burst: int = 0
+    """Accepted and unused, like --kube-qps."""
 
     @property
     def default_policy(self) -> DefaultPolicy:

@@ -25,13 +25,20 @@ from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.service.callers import only_known_callers
 from hami_sdk.service.http import MAX_BODY_BYTES
 from hami_sdk.service.logs import start_logging
-from hami_sdk.service.settings import Settings, is_local, load_device_config, parse_settings, split_address
+from hami_sdk.service.settings import (
+    DeviceConfigSettings,
+    ServiceSettings,
+    is_local,
+    load_device_config,
+    parse_settings,
+    split_address,
+)
 from hami_sdk.service.tls import MutualTls, reloading_context
 from hami_sdk.service.tracing import start_tracing
 
-S = TypeVar("S", bound=Settings)
+S = TypeVar("S", bound=ServiceSettings)
 log = logging.getLogger(__name__)
-_SECONDS_TO_FINISH_REQUESTS = 10
+_SHUTDOWN_TIMEOUT = 10
 
 
 class Service(Generic[S]):
@@ -39,9 +46,10 @@ class Service(Generic[S]):
 
     def __init__(self, name: str, settings: S) -> None:
         self.name, self.settings = name, settings
-        self.config = load_device_config(settings.device_config_file)
+        config_file = settings.device_config_file if isinstance(settings, DeviceConfigSettings) else ""
+        self.config = load_device_config(config_file)
         self.mtls = MutualTls(settings.mtls_dir) if settings.mtls_dir else None
-        self.http = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[self._hang_up_when_stopping])
+        self.http = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[self._close_connection_when_stopping])
         self.metrics = CollectorRegistry()  # collected on a thread, so a collector reads only what never changes
         self.bulk_metrics: list[Callable[[], AsyncIterator[bytes]]] = []  # as text, made on the event loop in pieces
         self.readiness: list[Callable[[], str | None]] = []  # each says why the service cannot serve yet, if so
@@ -95,7 +103,7 @@ class Service(Generic[S]):
         return int(self._crashed)
 
     @web.middleware
-    async def _hang_up_when_stopping(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _close_connection_when_stopping(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         """The caller then moves to another replica, rather than lose a later call to our exit."""
         response = await handler(request)
         if self._stopping.is_set():
@@ -145,7 +153,7 @@ class Service(Generic[S]):
     async def listen(self, app: web.Application, address: str, tls: ssl.SSLContext | None) -> None:
         if not address:
             return
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SECONDS_TO_FINISH_REQUESTS)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SHUTDOWN_TIMEOUT)
         await runner.setup()
         self.resources.push_async_callback(runner.cleanup)
         try:

@@ -7,7 +7,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from hami_sdk.admission.config import AdmissionConfig
@@ -17,32 +17,33 @@ from hami_sdk.config.sections import DeviceConfig
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.wire.keys import comma_list
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_DEFAULT_KUBE_TIMEOUT = 30
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
 
 
-def _seconds(value: Any) -> Any:
+def _parse_duration(value: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(f"(?:{_DURATION_PART.pattern})+", value):
-        return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(value))
+        return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in _DURATION_PART.findall(value))
     return value
 
 
 def split_address(address: str) -> tuple[str, int]:
-    """The host is empty for every interface."""
+    """Returns the host and the port. An empty host means every interface."""
     host, colon, port = address.rpartition(":")
     if not (colon and port.isdecimal() and int(port) < 2**16):
         raise ValueError("it must look like HOST:PORT or :PORT")
     return host.strip("[]"), int(port)
 
 
-def _address(address: str) -> str:
+def _check_address(address: str) -> str:
     if address and not address.startswith("unix:"):
         split_address(address)
     return address
 
 
 def is_local(address: str) -> bool:
-    """Whether only this machine, or this pod, can reach it."""
+    """True if only this machine, or this pod, can reach the address."""
     if address.startswith("unix:"):
         return True
     host, _ = split_address(address)
@@ -52,13 +53,19 @@ def is_local(address: str) -> bool:
         return host == "localhost"
 
 
-Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0, allow_inf_nan=False)]  # `1m30s`, or bare seconds
-Address = Annotated[str, AfterValidator(_address)]  # HOST:PORT, unix:PATH, or empty for no listener
-Words = Annotated[list[str], NoDecode, BeforeValidator(lambda v: comma_list(v) if isinstance(v, str) else v)]
+def _split_commas(value: Any) -> Any:
+    return comma_list(value) if isinstance(value, str) else value
 
 
-class Settings(BaseSettings):
-    """What every service takes. A field's docstring is its help."""
+# A duration is written as in Go, such as `1m30s`, or as bare seconds.
+Duration = Annotated[float, BeforeValidator(_parse_duration), Field(ge=0, allow_inf_nan=False)]
+# An address is HOST:PORT, unix:PATH, or empty for no listener.
+Address = Annotated[str, AfterValidator(_check_address)]
+Words = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
+
+
+class ServiceSettings(BaseSettings):
+    """The flags that every service takes. A field's docstring is its help text."""
 
     model_config = SettingsConfigDict(env_prefix="HAMI_", use_attribute_docstrings=True, validate_by_name=True)
 
@@ -67,34 +74,54 @@ class Settings(BaseSettings):
     cert_file: str = ""
     """With --key_file, serve --http_bind over TLS. Both files are reloaded when they change."""
     key_file: str = ""
+    """The private key of --cert_file."""
     mtls_dir: str = ""
     """A folder with tls.crt, tls.key and ca.crt, reloaded when they change. It turns on mutual TLS between services."""
     metrics_bind_address: Address = ":9395"
     """Where to serve /metrics. Empty turns that off."""
-    legacy_metrics: bool = False
-    """Also serve each of HAMi's metrics under its older name."""
-    device_config_file: str = ""
-    """HAMi's device-config.yaml. The default is what HAMi's chart renders."""
-    scheduler_name: str = "hami-scheduler"
-    enable_ascend: bool = False
-    enable_iluvatar: bool = False
-    kube_timeout: Duration = 0
-    """The longest that a call to the API server may take. 0 means 30s."""
     shutdown_delay: Duration = 0
     """How long to go on serving after SIGTERM, while Kubernetes takes this replica out of its Services."""
     debug: bool = False
     """Log every decision."""
     v: int = 0
     """Verbosity; 5 and above is --debug."""
-    kube_qps: float = 0
-    """Accepted and unused: the API server's own flow control paces our calls."""
-    kube_burst: int = 0
-    """Accepted and unused."""
 
 
-class AdmissionSettings(Settings):
-    """What the webhook and the filter must agree on."""
+class ApiClientSettings(ServiceSettings):
+    """The flags of a service that calls the API server."""
 
+    kube_timeout: Duration = _DEFAULT_KUBE_TIMEOUT
+    """The longest that a call to the API server may take. 0 means the default."""
+
+    @field_validator("kube_timeout")
+    @classmethod
+    def _zero_means_default(cls, timeout: float) -> float:
+        return timeout or _DEFAULT_KUBE_TIMEOUT
+
+
+class DeviceConfigSettings(ServiceSettings):
+    """The flags of a service that reads the device config."""
+
+    device_config_file: str = ""
+    """HAMi's device-config.yaml. The default is what HAMi's chart renders."""
+
+
+class Settings(DeviceConfigSettings, ApiClientSettings):
+    """The flags that the scheduler filter and the programs on a node have in common."""
+
+    legacy_metrics: bool = False
+    """Also serve each of HAMi's metrics under its older name."""
+
+
+class AdmissionSettings(DeviceConfigSettings):
+    """The flags that the webhook and the filter must agree on."""
+
+    scheduler_name: str = AdmissionConfig().scheduler_name
+    """The scheduler that device pods are sent to."""
+    enable_ascend: bool = False
+    """Handle requests for Ascend devices."""
+    enable_iluvatar: bool = False
+    """Handle requests for Iluvatar devices."""
     trusted_namespaces: Words = []
     """Namespaces, comma separated, whose pods may set any variable and see cards that they did not ask for."""
     force_overwrite_default_scheduler: bool = True
@@ -122,27 +149,32 @@ class AdmissionSettings(Settings):
 
 
 S = TypeVar("S", bound=BaseSettings)
-_UNDERSCORED = ("http_bind", "cert_file", "key_file")
+_SPELLED_WITH_UNDERSCORES = ("http_bind", "cert_file", "key_file")
 
 
-def _flags(field: str) -> list[str]:
-    spellings = [f"--{field.replace('_', '-')}", f"--{field}"]
+def _flag_spellings(field: str) -> list[str]:
+    """Returns the flags that set a field. The first is HAMi's spelling, which the help shows."""
+    dashed, underscored = f"--{field.replace('_', '-')}", f"--{field}"
     if len(field) == 1:
-        return [f"-{field}", f"--{field}"]
-    return list(dict.fromkeys(reversed(spellings) if field in _UNDERSCORED else spellings))
+        return [f"-{field}", dashed]
+    if dashed == underscored:
+        return [dashed]
+    if field in _SPELLED_WITH_UNDERSCORES:
+        return [underscored, dashed]
+    return [dashed, underscored]
 
 
 def parse_settings(shape: type[S], program: str, arguments: Sequence[str]) -> S:
     parser = argparse.ArgumentParser(program, description=shape.__doc__, allow_abbrev=False)
     for name, field in shape.model_fields.items():
-        shown, *others = _flags(name)
-        # As in Go, a boolean is `--x` or `--x=false`.
-        how: dict[str, Any] = {"nargs": "?", "const": "true"} if field.annotation is bool else {}
-        how |= {"dest": name, "default": argparse.SUPPRESS, "metavar": "BOOL" if how else "VALUE"}
+        shown, *others = _flag_spellings(name)
+        options: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS, "metavar": "VALUE"}
+        if field.annotation is bool:  # As in Go, a boolean is `--x` or `--x=false`.
+            options |= {"nargs": "?", "const": "true", "metavar": "BOOL"}
         default = "" if field.is_required() or field.default in ("", None, []) else f" (default: {field.default})"
-        parser.add_argument(shown, help=f"{field.description or ''}{default}".replace("%", "%%"), **how)
+        parser.add_argument(shown, help=f"{field.description or ''}{default}".replace("%", "%%"), **options)
         for other in others:
-            parser.add_argument(other, help=argparse.SUPPRESS, **how)
+            parser.add_argument(other, help=argparse.SUPPRESS, **options)
     try:
         return shape(**vars(parser.parse_args(arguments)))
     except ValidationError as failure:
@@ -150,7 +182,8 @@ def parse_settings(shape: type[S], program: str, arguments: Sequence[str]) -> S:
         if not error["loc"]:
             raise ConfigError(error["msg"]) from failure
         value = "" if error["type"] == "missing" else f" {error['input']!r}"
-        raise ConfigError(f"{_flags(str(error['loc'][0]).lower())[0]}{value}: {error['msg']}") from failure
+        flag = _flag_spellings(str(error["loc"][0]).lower())[0]
+        raise ConfigError(f"{flag}{value}: {error['msg']}") from failure
 
 
 def read_config_file(path: str) -> bytes:
