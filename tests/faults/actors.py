@@ -70,7 +70,7 @@ class FilterActor(Actor):
 class BinderActor(Actor):
     def __init__(self, world, name):
         super().__init__(world, name)
-        locks = NodeLocks(self.link, self.now, expiry=300, patience=28)
+        locks = NodeLocks(self.link, self.now, expiry=300, timeout=28)
         self.binder = Binder(self.link, FilterClient(world), locks, self.outbox, self.events)
 
 
@@ -122,7 +122,7 @@ class FilterClient:
             await asyncio.sleep(0.5)
         raise Unanswered("no filter is ready")
 
-    async def claim(self, request):
+    async def prepare_bind(self, request):
         if self._world.fault("repeated call", 0.03):  # an earlier attempt that is still on its way
             outside(self._world.long_delay(), self._echo, "claim", copy.copy(request))
         return await self._call(lambda front, r: front.claim(r), copy.copy(request))

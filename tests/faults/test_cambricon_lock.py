@@ -2,7 +2,7 @@
 
 import asyncio
 
-from hami_binder.locks import LockBusy, NodeLocks
+from hami_binder.locks import LockContention, NodeLocks
 from hami_sdk.kube.watch import Ref
 from tests.support.api_server import ApiServer, Link
 from tests.support.builders import node_json
@@ -15,14 +15,14 @@ class Bind:
     """In a binder of its own."""
 
     def __init__(self, server, pod):
-        self.locks = NodeLocks(Link(server), wall_clock, expiry=300, patience=28)
+        self.locks = NodeLocks(Link(server), wall_clock, expiry=300, timeout=28)
         self.pod, self.held = Ref("default", pod, pod), {}
 
     async def takes(self):
         try:
-            async with self.locks.turn("n1", self.pod) as deadline:
+            async with self.locks.queue_for("n1", self.pod) as deadline:
                 await self.locks.take("n1", self.pod, [LOCK], self.held, deadline)
-        except LockBusy:
+        except LockContention:
             return False
         return True
 

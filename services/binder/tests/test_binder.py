@@ -27,19 +27,19 @@ GRANT = {"hami.io/vgpu-devices-allocated": "n1-0,NVIDIA,1,0:;"}
 class Scene:
     def __init__(self, *locks, node="n1", annotations=None):
         self.server, self.locks, self.node, self.outbox = ApiServer(), locks, node, Outbox()
-        self.link, self.stale_claims, self.abandoned = Link(self.server), 0, []
+        self.link, self.stale_replies, self.abandoned = Link(self.server), 0, []
         self.server.create("nodes", node_json(node, {}, annotations))
         events = Events(self.link, self.outbox, "hami-scheduler", wall_clock)
         self.binder = Binder(
-            self.link, self, NodeLocks(self.link, wall_clock, expiry=300, patience=28), self.outbox, events
+            self.link, self, NodeLocks(self.link, wall_clock, expiry=300, timeout=28), self.outbox, events
         )
 
-    async def claim(self, request):
+    async def prepare_bind(self, request):
         if missing := set(self.locks) - set(request.locks_held):
             return ClaimReply(locks_needed=sorted(missing))
-        self.stale_claims -= 1
+        self.stale_replies -= 1
         version = self.server.pod(request.pod.name)["metadata"]["resourceVersion"]
-        return ClaimReply(resource_version="1" if self.stale_claims >= 0 else version, annotations=GRANT)
+        return ClaimReply(resource_version="1" if self.stale_replies >= 0 else version, annotations=GRANT)
 
     async def abandon(self, request):
         self.abandoned.append(request.pod.name)
@@ -81,12 +81,12 @@ async def test_a_node_name_too_long_for_a_label_gets_none():
 
 
 @simulated
-async def test_a_pod_that_changed_is_claimed_again_but_not_for_ever():
+async def test_the_bind_of_a_pod_that_changed_is_prepared_again_but_not_for_ever():
     scene = Scene(MUTEX)
-    scene.stale_claims = 2
+    scene.stale_replies = 2
     assert (await scene.bind("a"))["spec"]["nodeName"] == "n1"
     scene.unlock()
-    scene.stale_claims = 100
+    scene.stale_replies = 100
     with pytest.raises(HamiError, match="changed 8 times"):
         await scene.bind("b")
     assert (scene.abandoned, scene.held) == (["b"], {})

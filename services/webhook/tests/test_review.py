@@ -1,6 +1,7 @@
 import base64
 import json
 
+import grpc
 import msgspec
 import pytest
 from prometheus_client import CollectorRegistry
@@ -8,7 +9,7 @@ from prometheus_client import CollectorRegistry
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.proto.scheduler_pb2 import CheckQuotaReply
 from hami_sdk.service.measures import CallTimes
-from hami_sdk.service.scheduler_client import Unanswered
+from hami_sdk.service.scheduler_client import SchedulerError, Unanswered
 from hami_webhook.review import Reviewer, decode_review
 from tests.support.backends import VENDORS
 from tests.support.builders import gpu, pod_json
@@ -46,8 +47,18 @@ async def test_a_pod_without_devices_is_not_patched_and_does_not_depend_on_the_f
     assert await review(pod_json({"cpu": 1})) == ({"allowed": True, "warnings": [], "uid": "u"}, [])
 
 
-async def test_a_pod_is_admitted_with_a_warning_while_the_filter_is_away():
-    response, _ = await review(pod_json(gpu()), Unanswered("down"))
+async def test_the_filter_gets_the_fields_that_the_webhook_does_not_know():
+    pod = pod_json(gpu(None, 3000), newerField={"a": [1]})
+    pod["spec"]["containers"][0]["resources"]["newerField"] = "b"
+    _, (asked,) = await review(pod)
+    resources = asked["spec"]["containers"][0]["resources"]
+    assert (asked["spec"]["newerField"], resources["newerField"]) == ({"a": [1]}, "b")
+    assert (asked["spec"]["schedulerName"], resources["limits"]["nvidia.com/gpu"]) == ("hami-scheduler", "1")
+
+
+@pytest.mark.parametrize("failure", [Unanswered("down"), SchedulerError("denied", grpc.StatusCode.PERMISSION_DENIED)])
+async def test_a_pod_is_admitted_with_a_warning_when_the_quota_check_fails(failure):
+    response, _ = await review(pod_json(gpu()), failure)
     assert response["allowed"]
     assert "quota could not be checked" in response["warnings"][0]
 

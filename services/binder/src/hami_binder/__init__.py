@@ -1,1 +1,1 @@
-"""Claims a pod's reservation and binds it, with its grant, in one write. It keeps no state."""
+"""Binds a pod that the filter has placed, and records its grant, in one write. It keeps no state."""

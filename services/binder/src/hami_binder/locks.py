@@ -1,4 +1,4 @@
-"""HAMi's node locks, for device plugins other than ours. Binds to one node wait their turn instead of failing."""
+"""HAMi's node locks, for device plugins other than ours. Binds to one node queue for its locks instead of failing."""
 
 import asyncio
 import logging
@@ -16,58 +16,64 @@ from hami_sdk.wire.lock import NodeLock
 log = logging.getLogger(__name__)
 
 _CAMBRICON_EXPIRY = 120
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.1
+_MIN_BACKOFF, _MAX_BACKOFF = 0.01, 0.1
 _SECONDS_BETWEEN_HOLDER_CHECKS = 0.5
 _RELEASE_ATTEMPTS = 5
 
 
-class LockBusy(HamiError):
-    pass
+class LockContention(HamiError):
+    """A node's lock did not become free within the timeout."""
 
 
-class _Queue(asyncio.Lock):
+class _BindQueue(asyncio.Lock):
     """This process's binds to one node."""
 
-    waits_for = ("", "")  # the namespace and name in the lock that its first bind last found taken
+    # This is the namespace and name of the pod that held the node's lock when the first bind in the queue last looked.
+    blocked_by = ("", "")
 
 
 class NodeLocks:
-    def __init__(self, api: Api, now: Callable[[], float], *, expiry: float, patience: float) -> None:
-        self._api, self._now, self._expiry, self._patience = api, now, expiry, patience
-        self._turns: WeakValueDictionary[str, _Queue] = WeakValueDictionary()
+    """Takes and releases the locks, which are node annotations. A lock older than `expiry` may be taken over."""
+
+    def __init__(self, api: Api, now: Callable[[], float], *, expiry: float, timeout: float) -> None:
+        self._api, self._now, self._expiry, self._timeout = api, now, expiry, timeout
+        self._queues: WeakValueDictionary[str, _BindQueue] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def turn(self, node: str, pod: Ref) -> AsyncIterator[float]:
+    async def queue_for(self, node: str, pod: Ref) -> AsyncIterator[float]:
         """Lets this process's binds to a node go in order of arrival, so that only one of them polls its locks.
 
-        It gives the time, on the event loop's clock, at which the bind must stop waiting.
+        It yields the time, on the event loop's clock, at which the bind must stop waiting.
         """
-        deadline = asyncio.get_running_loop().time() + self._patience
-        queue = self._turns.setdefault(node, _Queue())
-        if queue.waits_for == (pod.namespace, pod.name):  # an earlier bind of it left the lock, and nobody else can go
+        deadline = asyncio.get_running_loop().time() + self._timeout
+        queue = self._queues.setdefault(node, _BindQueue())
+        # If an earlier bind of this pod left the lock behind, the whole queue waits for this pod. So it goes first.
+        if queue.blocked_by == (pod.namespace, pod.name):
             yield deadline
             return
         try:
             async with asyncio.timeout_at(deadline):
                 await queue.acquire()
         except TimeoutError:
-            raise LockBusy(f"node {node} has a queue of earlier binds: node lock contention") from None
+            raise LockContention(f"node {node} has a queue of earlier binds: node lock contention") from None
         try:
             yield deadline
         finally:
             queue.release()
 
     def values_for(self, pod: Ref, locks: Sequence[str]) -> dict[str, str]:
-        owned, bare = NodeLock(self._now(), pod.namespace, pod.name), NodeLock(self._now())
-        return {key: (bare if key == keys.CAMBRICON_LOCK else owned).encode() for key in locks}
+        """Returns the annotations that take those locks. Cambricon's lock holds a time and names no pod."""
+        with_pod = NodeLock(self._now(), pod.namespace, pod.name).encode()
+        time_only = NodeLock(self._now()).encode()
+        return {key: time_only if key == keys.CAMBRICON_LOCK else with_pod for key in locks}
 
     async def take(self, node: str, pod: Ref, wanted: Sequence[str], held: dict[str, str], deadline: float) -> None:
-        """Takes all of them in one write, so that two binds never hold one each.
+        """Takes all the wanted locks in one write, so that two binds never hold one each.
 
         They go into `held` before that write, since it may take effect even if it is never answered.
         """
         clock, path = asyncio.get_running_loop().time, path_of("nodes", name=node)
-        pause, check_holder_at = _FIRST_PAUSE, clock()
+        backoff, check_holder_at = _MIN_BACKOFF, clock()
         while True:
             if (current := await self._api.get(path, Object)) is None:
                 raise HamiError(f"node {node} does not exist")
@@ -78,20 +84,25 @@ class NodeLocks:
                 return
             if busy and check_holder:
                 check_holder_at = clock() + _SECONDS_BETWEEN_HOLDER_CHECKS
-            if clock() + pause >= deadline:
+            if clock() + backoff >= deadline:
                 holders = ", ".join(annotations[key] for key in busy)
-                raise LockBusy(f"node {node} has been locked ({holders}): node lock contention")
-            await asyncio.sleep(pause)
-            pause = min(pause * 1.2, _LONGEST_PAUSE)
+                raise LockContention(f"node {node} has been locked ({holders}): node lock contention")
+            await asyncio.sleep(backoff)
+            backoff = min(backoff * 1.2, _MAX_BACKOFF)
 
     async def are_held(self, node: str, held: dict[str, str]) -> bool:
-        current = await self._api.get(path_of("nodes", name=node), Object) if held else Object()
+        """True if the node still has each of these locks with the value that we wrote."""
+        if not held:
+            return True
+        current = await self._api.get(path_of("nodes", name=node), Object)
         return current is not None and held.items() <= current.metadata.annotations.items()
 
     async def release(self, node: str, held: dict[str, str]) -> None:
         """Removes those of the locks that are still ours. One that cannot be removed is left to expire."""
+        if not held:
+            return
         path = path_of("nodes", name=node)
-        for attempt in range(_RELEASE_ATTEMPTS if held else 0):
+        for attempt in range(_RELEASE_ATTEMPTS):
             try:
                 current = await self._api.get(path, Object) or Object()
                 if ours := [key for key, value in held.items() if current.metadata.annotations.get(key) == value]:
@@ -100,9 +111,10 @@ class NodeLocks:
                 return
             except ApiError as error:
                 log.warning("releasing the lock of node %s: %s", node, error)
-                await asyncio.sleep(_FIRST_PAUSE * 2**attempt)
+                await asyncio.sleep(_MIN_BACKOFF * 2**attempt)
 
     async def _write(self, path: str, current: Object, values: dict[str, str], held: dict[str, str]) -> bool:
+        """Returns False if the node has changed since it was read."""
         before = dict(held)
         held.update(values)
         try:
@@ -116,7 +128,7 @@ class NodeLocks:
         return True
 
     async def _is_live(self, key: str, text: str, node: str, pod: Ref, check_holder: bool) -> bool:
-        """Whether a plugin may still need that lock for another pod."""
+        """True if a plugin may still need the lock for another pod. With `check_holder`, that pod is read too."""
         try:
             lock = NodeLock.decode(text)
         except WireError:
@@ -124,12 +136,14 @@ class NodeLocks:
         expiry = _CAMBRICON_EXPIRY if key == keys.CAMBRICON_LOCK else self._expiry
         if abs(self._now() - lock.taken_at) > expiry or (lock.namespace, lock.pod) == (pod.namespace, pod.name):
             return False
-        if queue := self._turns.get(node):
-            queue.waits_for = lock.namespace, lock.pod
+        if queue := self._queues.get(node):
+            queue.blocked_by = lock.namespace, lock.pod
         if not (lock.pod and check_holder):
             return True
         holder = await self._api.get(path_of("pods", lock.namespace, lock.pod), Pod)
         if holder is None or holder.status.phase not in ("", "Pending"):
             return False
-        served = holder.metadata.annotations.get(keys.BIND_PHASE) in ("success", "failed")
-        return not holder.spec.node_name or (holder.spec.node_name == node and not served)
+        if not holder.spec.node_name:
+            return True
+        plugin_is_done = holder.metadata.annotations.get(keys.BIND_PHASE) in ("success", "failed")
+        return holder.spec.node_name == node and not plugin_is_done

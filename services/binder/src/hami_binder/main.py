@@ -11,15 +11,18 @@ from hami_sdk.kube.client import Client
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.errors import HamiError
 from hami_sdk.service import rpc
+from hami_sdk.service.callers import KUBE_SCHEDULER, CallerPolicy
 from hami_sdk.service.http import extender_fields, json_handler, refuse_extender_call
 from hami_sdk.service.lifecycle import Service, run
 from hami_sdk.service.measures import CallTimes
 from hami_sdk.service.scheduler_client import SchedulerClient
 
-_SECONDS_FOR_A_CLAIM = 10
+_FILTER_TIMEOUT = 10
+_CALLERS = CallerPolicy({KUBE_SCHEDULER: ["/bind"]})
 
 
 def decode_bind(body: bytes) -> tuple[Ref, str]:
+    """Returns the pod and the node of kube-scheduler's bind call."""
     fields = extender_fields(body)
 
     def text(name: str) -> str:
@@ -32,13 +35,13 @@ def decode_bind(body: bytes) -> tuple[Ref, str]:
 
 async def assemble(service: Service[BinderSettings]) -> None:
     settings, times = service.settings, CallTimes(service.metrics)
-    service.require_trusted_callers("/bind")
+    service.require_trusted_callers("/bind", _CALLERS)
     api = await Client.connect(timeout=settings.kube_timeout)
     service.resources.push_async_callback(api.close)
     channel = await service.resources.enter_async_context(rpc.connect(settings.filter_address, service.mtls))
-    locks = NodeLocks(api, time.time, expiry=settings.node_lock_timeout, patience=settings.node_lock_retry_timeout)
+    locks = NodeLocks(api, time.time, expiry=settings.node_lock_timeout, timeout=settings.node_lock_retry_timeout)
     outbox, events = service.outbox_and_events(api, settings.scheduler_name)
-    binder = Binder(api, SchedulerClient(channel, _SECONDS_FOR_A_CLAIM), locks, outbox, events)
+    binder = Binder(api, SchedulerClient(channel, _FILTER_TIMEOUT), locks, outbox, events)
 
     async def bind(arguments: tuple[Ref, str]) -> dict[str, str]:
         try:

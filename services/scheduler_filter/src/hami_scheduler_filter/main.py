@@ -5,6 +5,7 @@ import grpc
 from prometheus_client import Gauge
 
 from hami_scheduler_filter.api.extender import Arguments, decode_arguments
+from hami_scheduler_filter.api.permissions import CALLERS, RESERVE
 from hami_scheduler_filter.api.preempt_verb import answer_proposal, decode_proposal
 from hami_scheduler_filter.cache.new_nodes import NewNodes
 from hami_scheduler_filter.gc_tuning import collect_forever
@@ -17,7 +18,7 @@ from hami_scheduler_filter.telemetry.metrics import BookMetrics
 from hami_sdk.kube.client import Client
 from hami_sdk.proto import insight_pb2, scheduler_pb2
 from hami_sdk.proto.scheduler_pb2_grpc import add_SchedulerServicer_to_server
-from hami_sdk.service import callers, rpc
+from hami_sdk.service import rpc
 from hami_sdk.service.http import json_handler, refuse_bad_request, refuse_extender_call
 from hami_sdk.service.lifecycle import Service, run
 from hami_sdk.service.measures import CallTimes
@@ -26,7 +27,7 @@ from hami_sdk.vendors.registry import Vendors
 
 async def assemble(service: Service[FilterSettings]) -> None:
     settings, times = service.settings, CallTimes(service.metrics)
-    service.require_trusted_callers("/filter")
+    service.require_trusted_callers("/filter", CALLERS)
     vendors = Vendors(service.config, ascend=settings.enable_ascend, iluvatar=settings.enable_iluvatar)
     api = await Client.connect(timeout=settings.kube_timeout or 30)
     service.resources.push_async_callback(api.close)
@@ -63,13 +64,13 @@ async def assemble(service: Service[FilterSettings]) -> None:
         add_insight(server)
 
     contracts = [scheduler_pb2.DESCRIPTOR, insight_pb2.DESCRIPTOR]
-    server = rpc.grpc_server(settings.grpc_bind, contracts, add_servicers, service.is_ready, service.mtls)
+    server = rpc.grpc_server(settings.grpc_bind, contracts, add_servicers, service.is_ready, service.mtls, CALLERS)
     await service.resources.enter_async_context(server)
 
 
 def _decode_allowed(body: bytes) -> Arguments:
     if (arguments := decode_arguments(body)).nodes is None:
-        callers.require(callers.RESERVE)
+        CALLERS.require(RESERVE)
     return arguments
 
 

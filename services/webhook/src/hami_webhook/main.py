@@ -1,3 +1,5 @@
+"""Wires the webhook together and runs it."""
+
 from hami_sdk.service import rpc
 from hami_sdk.service.http import MAX_POD_BYTES, json_handler, refuse_bad_request
 from hami_sdk.service.lifecycle import Service, run
@@ -7,7 +9,7 @@ from hami_sdk.service.settings import AdmissionSettings
 from hami_sdk.vendors.registry import Vendors
 from hami_webhook.review import Reviewer, decode_review
 
-_SECONDS_FOR_QUOTA_CHECK = 2
+_QUOTA_CHECK_TIMEOUT = 2
 
 
 class WebhookSettings(AdmissionSettings):
@@ -21,9 +23,10 @@ async def assemble(service: Service[WebhookSettings]) -> None:
     settings = service.settings
     vendors = Vendors(service.config, ascend=settings.enable_ascend, iluvatar=settings.enable_iluvatar)
     channel = await service.resources.enter_async_context(rpc.connect(settings.filter_address, service.mtls))
-    scheduler = SchedulerClient(channel, _SECONDS_FOR_QUOTA_CHECK)
+    scheduler = SchedulerClient(channel, _QUOTA_CHECK_TIMEOUT)
     reviewer = Reviewer(vendors, settings.rules, scheduler.check_quota, CallTimes(service.metrics))
-    handler = json_handler(decode_review, reviewer.answer, refuse_bad_request, MAX_POD_BYTES)  # anyone may call
+    # Anyone may call the webhook, so it accepts no body larger than one pod.
+    handler = json_handler(decode_review, reviewer.answer, refuse_bad_request, MAX_POD_BYTES)
     service.http.router.add_post("/webhook", handler)
 
 

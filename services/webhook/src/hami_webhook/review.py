@@ -1,4 +1,4 @@
-"""One AdmissionReview: the API server's question about a new pod, and our answer."""
+"""Answers the AdmissionReview that the API server sends for each new pod."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -10,45 +10,54 @@ from hami_sdk.admission.admit import Forbidden, admit, hide_cards
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.limits import check_containers
-from hami_sdk.model.objects import Model, Pod
+from hami_sdk.model.objects import Model
 from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.proto.scheduler_pb2 import CheckQuotaReply, CheckQuotaRequest
 from hami_sdk.service import tracing
 from hami_sdk.service.http import MALFORMED, decode_pod
 from hami_sdk.service.measures import CallTimes
-from hami_sdk.service.scheduler_client import Refused, Unanswered
+from hami_sdk.service.scheduler_client import SchedulerError
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire import keys
+from hami_webhook.json_patch import apply_patch
 
 CheckQuota = Callable[[CheckQuotaRequest], Awaitable[CheckQuotaReply]]
 log = logging.getLogger(__name__)
 
 
-class Kind(Model):
+class GroupVersionKind(Model):
+    """The kind of the object under review."""
+
     kind: str = "Pod"
 
 
-class Question(Model):
+class AdmissionRequest(Model):
+    """The fields of Kubernetes' AdmissionRequest that we read. The object is kept as its original JSON."""
+
     uid: str
-    kind: Kind = msgspec.field(default_factory=Kind)
+    kind: GroupVersionKind = msgspec.field(default_factory=GroupVersionKind)
     operation: str = "CREATE"
     namespace: str = ""
     object: msgspec.Raw = msgspec.Raw(b"null")
 
 
-class Review(Model):
-    request: Question
+class AdmissionReview(Model):
+    """The body of the API server's call."""
+
+    request: AdmissionRequest
     api_version: str = "admission.k8s.io/v1"
 
 
-decode_review = msgspec.json.Decoder(Review).decode
+decode_review = msgspec.json.Decoder(AdmissionReview).decode
 
 
 class Reviewer:
+    """Refuses a pod, or allows it with a JSON Patch and warnings."""
+
     def __init__(self, vendors: Vendors, rules: AdmissionConfig, check_quota: CheckQuota, times: CallTimes) -> None:
         self._vendors, self._rules, self._check_quota, self._times = vendors, rules, check_quota, times
 
-    async def answer(self, review: Review) -> dict[str, Any]:
+    async def answer(self, review: AdmissionReview) -> dict[str, Any]:
         with self._times.measure("admit") as measure:
             try:
                 response = await self._admit(review.request)
@@ -60,15 +69,16 @@ class Reviewer:
         response["uid"] = review.request.uid
         return {"apiVersion": review.api_version, "kind": "AdmissionReview", "response": response}
 
-    async def _admit(self, question: Question) -> dict[str, Any]:
-        if question.kind.kind != "Pod":
-            raise msgspec.DecodeError(f"the object is a {question.kind.kind[:80]}, not a Pod")
-        if question.operation != "CREATE":
+    async def _admit(self, request: AdmissionRequest) -> dict[str, Any]:
+        if request.kind.kind != "Pod":
+            raise msgspec.DecodeError(f"the object is a {request.kind.kind[:80]}, not a Pod")
+        if request.operation != "CREATE":
             return {"allowed": True}
-        edit = PodEdit(pod := decode_pod(question.object))
+        pod = decode_pod(request.object)
+        edit = PodEdit(pod)
         if self._rules.is_ours(pod):
-            check_containers(pod)  # with or without devices, since each container may be changed
-        pod.metadata.namespace = question.namespace or pod.metadata.namespace
+            check_containers(pod)  # The limit holds for pods without devices too, since any container may be changed.
+        pod.metadata.namespace = request.namespace or pod.metadata.namespace
         if keys.WEBHOOK_OPT_OUT in pod.metadata.labels.items():
             # A pod may opt out of our changes to its request, but not out of hiding cards that it did not ask for.
             hide_cards(edit, self._vendors, self._rules)
@@ -76,16 +86,23 @@ class Reviewer:
         _, warnings, demand = admit(edit, self._vendors, self._rules)
         if demand is not None:
             with tracing.span("admit", pod=pod.key or pod.metadata.generate_name):
-                warnings += await self._quota_warnings(pod)
+                warnings += await self._quota_warnings(request.object, edit)
                 if context := tracing.traceparent():
                     edit.annotate(keys.TRACE_CONTEXT, context)
         return _allowed(edit, warnings)
 
-    async def _quota_warnings(self, pod: Pod) -> list[str]:
-        """Only an early no, as a courtesy: the filter enforces quota, so pods are admitted while it is away."""
+    async def _quota_warnings(self, original: msgspec.Raw, edit: PodEdit) -> list[str]:
+        """Raises Forbidden if the pod exceeds its quota.
+
+        This check is advisory. The filter enforces quota when it places the pod, so a failed call admits it.
+        """
+        pod = edit.pod
+        # The filter may be of a newer release, which reads fields that our `Pod` lacks. So it gets the original JSON.
+        set_namespace = {"op": "add", "path": "/metadata/namespace", "value": pod.metadata.namespace}
+        admitted = apply_patch(original, [*edit.patch, set_namespace])
         try:
-            reply = await self._check_quota(CheckQuotaRequest(pod=msgspec.json.encode(pod)))
-        except (Unanswered, Refused) as error:
+            reply = await self._check_quota(CheckQuotaRequest(pod=admitted))
+        except SchedulerError as error:
             log.warning("admitting %s with its quota unchecked: %s", pod.key, error)
             return ["the device quota could not be checked now; it will be when the pod is placed"]
         if reply.excess:

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class InsightStub:
-    """The scheduler filter's books, for people. No call changes anything. Memory is in MiB.
+    """A read-only view of the scheduler filter's ledger, for the `hami` command and other tools. Memory is in MiB.
     """
 
     def __init__(self, channel):
@@ -68,46 +68,46 @@ class InsightStub:
 
 
 class InsightServicer:
-    """The scheduler filter's books, for people. No call changes anything. Memory is in MiB.
+    """A read-only view of the scheduler filter's ledger, for the `hami` command and other tools. Memory is in MiB.
     """
 
     def Explain(self, request, context):
-        """Why a pod waits and what would fit, or what it was granted. NOT_FOUND if there is no such pod.
+        """Says why a pod waits and what would fit, or what it was granted. A missing pod gets NOT_FOUND.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Check(self, request, context):
-        """What would become of a pod if it were created now. Only devices and their quotas are considered.
+        """Says what would become of a pod if it were created now. Only devices and their quotas are considered.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListCards(self, request, context):
-        """Nodes and their cards, in the order in which they last changed. With a namespace, only the nodes that it uses.
+        """Lists nodes and their cards, in the order in which they last changed. A namespace limits it to the nodes it uses.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListQuotas(self, request, context):
-        """What each namespace has booked, and its quotas.
+        """Lists what is allocated to each namespace, and its quotas.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListWaiting(self, request, context):
-        """The device pods that have no node, oldest first.
+        """Lists the device pods that have no node, oldest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetUsage(self, request, context):
-        """What cards and pods really use, as their node agents measure it.
+        """Returns what cards and pods really use, as their node agents measure it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -155,7 +155,7 @@ def add_InsightServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Insight:
-    """The scheduler filter's books, for people. No call changes anything. Memory is in MiB.
+    """A read-only view of the scheduler filter's ledger, for the `hami` command and other tools. Memory is in MiB.
     """
 
     @staticmethod

@@ -27,45 +27,45 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class InsightStub:
-    """The scheduler filter's books, for people. No call changes anything. Memory is in MiB."""
+    """A read-only view of the scheduler filter's ledger, for the `hami` command and other tools. Memory is in MiB."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> InsightAsyncStub: ...
     Explain: _grpc.UnaryUnaryMultiCallable[_insight_pb2.ExplainRequest, _insight_pb2.Explanation]
-    """Why a pod waits and what would fit, or what it was granted. NOT_FOUND if there is no such pod."""
+    """Says why a pod waits and what would fit, or what it was granted. A missing pod gets NOT_FOUND."""
     Check: _grpc.UnaryUnaryMultiCallable[_insight_pb2.CheckRequest, _insight_pb2.Explanation]
-    """What would become of a pod if it were created now. Only devices and their quotas are considered."""
+    """Says what would become of a pod if it were created now. Only devices and their quotas are considered."""
     ListCards: _grpc.UnaryUnaryMultiCallable[_insight_pb2.CardsRequest, _insight_pb2.CardsPage]
-    """Nodes and their cards, in the order in which they last changed. With a namespace, only the nodes that it uses."""
+    """Lists nodes and their cards, in the order in which they last changed. A namespace limits it to the nodes it uses."""
     ListQuotas: _grpc.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.QuotaList]
-    """What each namespace has booked, and its quotas."""
+    """Lists what is allocated to each namespace, and its quotas."""
     ListWaiting: _grpc.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.WaitingList]
-    """The device pods that have no node, oldest first."""
+    """Lists the device pods that have no node, oldest first."""
     GetUsage: _grpc.UnaryUnaryMultiCallable[_insight_pb2.UsageRequest, _insight_pb2.Usage]
-    """What cards and pods really use, as their node agents measure it."""
+    """Returns what cards and pods really use, as their node agents measure it."""
 
 @_typing.type_check_only
 class InsightAsyncStub(InsightStub):
-    """The scheduler filter's books, for people. No call changes anything. Memory is in MiB."""
+    """A read-only view of the scheduler filter's ledger, for the `hami` command and other tools. Memory is in MiB."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Explain: _aio.UnaryUnaryMultiCallable[_insight_pb2.ExplainRequest, _insight_pb2.Explanation]  # type: ignore[assignment]
-    """Why a pod waits and what would fit, or what it was granted. NOT_FOUND if there is no such pod."""
+    """Says why a pod waits and what would fit, or what it was granted. A missing pod gets NOT_FOUND."""
     Check: _aio.UnaryUnaryMultiCallable[_insight_pb2.CheckRequest, _insight_pb2.Explanation]  # type: ignore[assignment]
-    """What would become of a pod if it were created now. Only devices and their quotas are considered."""
+    """Says what would become of a pod if it were created now. Only devices and their quotas are considered."""
     ListCards: _aio.UnaryUnaryMultiCallable[_insight_pb2.CardsRequest, _insight_pb2.CardsPage]  # type: ignore[assignment]
-    """Nodes and their cards, in the order in which they last changed. With a namespace, only the nodes that it uses."""
+    """Lists nodes and their cards, in the order in which they last changed. A namespace limits it to the nodes it uses."""
     ListQuotas: _aio.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.QuotaList]  # type: ignore[assignment]
-    """What each namespace has booked, and its quotas."""
+    """Lists what is allocated to each namespace, and its quotas."""
     ListWaiting: _aio.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.WaitingList]  # type: ignore[assignment]
-    """The device pods that have no node, oldest first."""
+    """Lists the device pods that have no node, oldest first."""
     GetUsage: _aio.UnaryUnaryMultiCallable[_insight_pb2.UsageRequest, _insight_pb2.Usage]  # type: ignore[assignment]
-    """What cards and pods really use, as their node agents measure it."""
+    """Returns what cards and pods really use, as their node agents measure it."""
 
 class InsightServicer(metaclass=_abc_1.ABCMeta):
-    """The scheduler filter's books, for people. No call changes anything. Memory is in MiB."""
+    """A read-only view of the scheduler filter's ledger, for the `hami` command and other tools. Memory is in MiB."""
 
     @_abc_1.abstractmethod
     def Explain(
@@ -73,7 +73,7 @@ class InsightServicer(metaclass=_abc_1.ABCMeta):
         request: _insight_pb2.ExplainRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_insight_pb2.Explanation, _abc.Awaitable[_insight_pb2.Explanation]]:
-        """Why a pod waits and what would fit, or what it was granted. NOT_FOUND if there is no such pod."""
+        """Says why a pod waits and what would fit, or what it was granted. A missing pod gets NOT_FOUND."""
 
     @_abc_1.abstractmethod
     def Check(
@@ -81,7 +81,7 @@ class InsightServicer(metaclass=_abc_1.ABCMeta):
         request: _insight_pb2.CheckRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_insight_pb2.Explanation, _abc.Awaitable[_insight_pb2.Explanation]]:
-        """What would become of a pod if it were created now. Only devices and their quotas are considered."""
+        """Says what would become of a pod if it were created now. Only devices and their quotas are considered."""
 
     @_abc_1.abstractmethod
     def ListCards(
@@ -89,7 +89,7 @@ class InsightServicer(metaclass=_abc_1.ABCMeta):
         request: _insight_pb2.CardsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_insight_pb2.CardsPage, _abc.Awaitable[_insight_pb2.CardsPage]]:
-        """Nodes and their cards, in the order in which they last changed. With a namespace, only the nodes that it uses."""
+        """Lists nodes and their cards, in the order in which they last changed. A namespace limits it to the nodes it uses."""
 
     @_abc_1.abstractmethod
     def ListQuotas(
@@ -97,7 +97,7 @@ class InsightServicer(metaclass=_abc_1.ABCMeta):
         request: _insight_pb2.ListRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_insight_pb2.QuotaList, _abc.Awaitable[_insight_pb2.QuotaList]]:
-        """What each namespace has booked, and its quotas."""
+        """Lists what is allocated to each namespace, and its quotas."""
 
     @_abc_1.abstractmethod
     def ListWaiting(
@@ -105,7 +105,7 @@ class InsightServicer(metaclass=_abc_1.ABCMeta):
         request: _insight_pb2.ListRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_insight_pb2.WaitingList, _abc.Awaitable[_insight_pb2.WaitingList]]:
-        """The device pods that have no node, oldest first."""
+        """Lists the device pods that have no node, oldest first."""
 
     @_abc_1.abstractmethod
     def GetUsage(
@@ -113,6 +113,6 @@ class InsightServicer(metaclass=_abc_1.ABCMeta):
         request: _insight_pb2.UsageRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_insight_pb2.Usage, _abc.Awaitable[_insight_pb2.Usage]]:
-        """What cards and pods really use, as their node agents measure it."""
+        """Returns what cards and pods really use, as their node agents measure it."""
 
 def add_InsightServicer_to_server(servicer: InsightServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

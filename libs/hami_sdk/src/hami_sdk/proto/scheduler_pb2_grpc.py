@@ -26,7 +26,14 @@ if _version_not_supported:
 
 
 class SchedulerStub:
-    """The scheduler filter's books, as the other services use them.
+    """The calls that HAMi's other services make to the scheduler filter.
+
+    Status codes:
+    INVALID_ARGUMENT     The request is malformed, or the pod's device request is invalid.
+    FAILED_PRECONDITION  The filter refuses. The message gives the cause.
+    PERMISSION_DENIED    The caller's certificate does not allow the call, or the API server denied the filter a request.
+    UNAVAILABLE          No replica is placing pods, or the API server did not answer. The call may have taken effect.
+    Other failures of the API server get the code that matches their HTTP status.
     """
 
     def __init__(self, channel):
@@ -58,25 +65,33 @@ class SchedulerStub:
 
 
 class SchedulerServicer:
-    """The scheduler filter's books, as the other services use them.
+    """The calls that HAMi's other services make to the scheduler filter.
+
+    Status codes:
+    INVALID_ARGUMENT     The request is malformed, or the pod's device request is invalid.
+    FAILED_PRECONDITION  The filter refuses. The message gives the cause.
+    PERMISSION_DENIED    The caller's certificate does not allow the call, or the API server denied the filter a request.
+    UNAVAILABLE          No replica is placing pods, or the API server did not answer. The call may have taken effect.
+    Other failures of the API server get the code that matches their HTTP status.
     """
 
     def CheckQuota(self, request, context):
-        """Whether a new pod would exceed its namespace's quota. Reserves nothing.
+        """Says whether a new pod would exceed its namespace's quota. It reserves nothing, and any replica answers it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Filter(self, request, context):
-        """kube-scheduler's /filter call, which a standby forwards to the leader.
+        """A standby uses this to forward kube-scheduler's /filter call to the leader.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Claim(self, request, context):
-        """Pins a pod's reservation on a node, and returns what its Binding must carry. Safe to repeat.
+        """Prepares a bind: it pins the pod's reservation to a node, and returns what the Binding must carry.
+        It is safe to repeat. The name has nothing to do with ResourceClaims; code and docs say "prepare bind".
         A pod that must not be bound there gets FAILED_PRECONDITION, with the cause.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -84,7 +99,7 @@ class SchedulerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Abandon(self, request, context):
-        """Gives up a claim. When it returns, no Binding sent for that claim can land any more.
+        """Gives up a prepared bind. After it returns, no Binding sent for that bind can take effect. It is safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -122,7 +137,14 @@ def add_SchedulerServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Scheduler:
-    """The scheduler filter's books, as the other services use them.
+    """The calls that HAMi's other services make to the scheduler filter.
+
+    Status codes:
+    INVALID_ARGUMENT     The request is malformed, or the pod's device request is invalid.
+    FAILED_PRECONDITION  The filter refuses. The message gives the cause.
+    PERMISSION_DENIED    The caller's certificate does not allow the call, or the API server denied the filter a request.
+    UNAVAILABLE          No replica is placing pods, or the API server did not answer. The call may have taken effect.
+    Other failures of the API server get the code that matches their HTTP status.
     """
 
     @staticmethod

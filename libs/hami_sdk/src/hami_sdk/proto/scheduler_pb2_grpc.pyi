@@ -27,41 +27,67 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class SchedulerStub:
-    """The scheduler filter's books, as the other services use them."""
+    """The calls that HAMi's other services make to the scheduler filter.
+
+    Status codes:
+      INVALID_ARGUMENT     The request is malformed, or the pod's device request is invalid.
+      FAILED_PRECONDITION  The filter refuses. The message gives the cause.
+      PERMISSION_DENIED    The caller's certificate does not allow the call, or the API server denied the filter a request.
+      UNAVAILABLE          No replica is placing pods, or the API server did not answer. The call may have taken effect.
+    Other failures of the API server get the code that matches their HTTP status.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SchedulerAsyncStub: ...
     CheckQuota: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.CheckQuotaRequest, _scheduler_pb2.CheckQuotaReply]
-    """Whether a new pod would exceed its namespace's quota. Reserves nothing."""
+    """Says whether a new pod would exceed its namespace's quota. It reserves nothing, and any replica answers it."""
     Filter: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.FilterRequest, _scheduler_pb2.FilterReply]
-    """kube-scheduler's /filter call, which a standby forwards to the leader."""
+    """A standby uses this to forward kube-scheduler's /filter call to the leader."""
     Claim: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ClaimRequest, _scheduler_pb2.ClaimReply]
-    """Pins a pod's reservation on a node, and returns what its Binding must carry. Safe to repeat.
+    """Prepares a bind: it pins the pod's reservation to a node, and returns what the Binding must carry.
+    It is safe to repeat. The name has nothing to do with ResourceClaims; code and docs say "prepare bind".
     A pod that must not be bound there gets FAILED_PRECONDITION, with the cause.
     """
     Abandon: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.AbandonRequest, _scheduler_pb2.AbandonReply]
-    """Gives up a claim. When it returns, no Binding sent for that claim can land any more."""
+    """Gives up a prepared bind. After it returns, no Binding sent for that bind can take effect. It is safe to repeat."""
 
 @_typing.type_check_only
 class SchedulerAsyncStub(SchedulerStub):
-    """The scheduler filter's books, as the other services use them."""
+    """The calls that HAMi's other services make to the scheduler filter.
+
+    Status codes:
+      INVALID_ARGUMENT     The request is malformed, or the pod's device request is invalid.
+      FAILED_PRECONDITION  The filter refuses. The message gives the cause.
+      PERMISSION_DENIED    The caller's certificate does not allow the call, or the API server denied the filter a request.
+      UNAVAILABLE          No replica is placing pods, or the API server did not answer. The call may have taken effect.
+    Other failures of the API server get the code that matches their HTTP status.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CheckQuota: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.CheckQuotaRequest, _scheduler_pb2.CheckQuotaReply]  # type: ignore[assignment]
-    """Whether a new pod would exceed its namespace's quota. Reserves nothing."""
+    """Says whether a new pod would exceed its namespace's quota. It reserves nothing, and any replica answers it."""
     Filter: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.FilterRequest, _scheduler_pb2.FilterReply]  # type: ignore[assignment]
-    """kube-scheduler's /filter call, which a standby forwards to the leader."""
+    """A standby uses this to forward kube-scheduler's /filter call to the leader."""
     Claim: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ClaimRequest, _scheduler_pb2.ClaimReply]  # type: ignore[assignment]
-    """Pins a pod's reservation on a node, and returns what its Binding must carry. Safe to repeat.
+    """Prepares a bind: it pins the pod's reservation to a node, and returns what the Binding must carry.
+    It is safe to repeat. The name has nothing to do with ResourceClaims; code and docs say "prepare bind".
     A pod that must not be bound there gets FAILED_PRECONDITION, with the cause.
     """
     Abandon: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.AbandonRequest, _scheduler_pb2.AbandonReply]  # type: ignore[assignment]
-    """Gives up a claim. When it returns, no Binding sent for that claim can land any more."""
+    """Gives up a prepared bind. After it returns, no Binding sent for that bind can take effect. It is safe to repeat."""
 
 class SchedulerServicer(metaclass=_abc_1.ABCMeta):
-    """The scheduler filter's books, as the other services use them."""
+    """The calls that HAMi's other services make to the scheduler filter.
+
+    Status codes:
+      INVALID_ARGUMENT     The request is malformed, or the pod's device request is invalid.
+      FAILED_PRECONDITION  The filter refuses. The message gives the cause.
+      PERMISSION_DENIED    The caller's certificate does not allow the call, or the API server denied the filter a request.
+      UNAVAILABLE          No replica is placing pods, or the API server did not answer. The call may have taken effect.
+    Other failures of the API server get the code that matches their HTTP status.
+    """
 
     @_abc_1.abstractmethod
     def CheckQuota(
@@ -69,7 +95,7 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.CheckQuotaRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.CheckQuotaReply, _abc.Awaitable[_scheduler_pb2.CheckQuotaReply]]:
-        """Whether a new pod would exceed its namespace's quota. Reserves nothing."""
+        """Says whether a new pod would exceed its namespace's quota. It reserves nothing, and any replica answers it."""
 
     @_abc_1.abstractmethod
     def Filter(
@@ -77,7 +103,7 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.FilterRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.FilterReply, _abc.Awaitable[_scheduler_pb2.FilterReply]]:
-        """kube-scheduler's /filter call, which a standby forwards to the leader."""
+        """A standby uses this to forward kube-scheduler's /filter call to the leader."""
 
     @_abc_1.abstractmethod
     def Claim(
@@ -85,7 +111,8 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.ClaimRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.ClaimReply, _abc.Awaitable[_scheduler_pb2.ClaimReply]]:
-        """Pins a pod's reservation on a node, and returns what its Binding must carry. Safe to repeat.
+        """Prepares a bind: it pins the pod's reservation to a node, and returns what the Binding must carry.
+        It is safe to repeat. The name has nothing to do with ResourceClaims; code and docs say "prepare bind".
         A pod that must not be bound there gets FAILED_PRECONDITION, with the cause.
         """
 
@@ -95,6 +122,6 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.AbandonRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.AbandonReply, _abc.Awaitable[_scheduler_pb2.AbandonReply]]:
-        """Gives up a claim. When it returns, no Binding sent for that claim can land any more."""
+        """Gives up a prepared bind. After it returns, no Binding sent for that bind can take effect. It is safe to repeat."""
 
 def add_SchedulerServicer_to_server(servicer: SchedulerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

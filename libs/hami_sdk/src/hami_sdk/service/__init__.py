@@ -1,1 +1,1 @@
-"""What every service is made of: settings, listeners, health, logs, metrics, traces and a graceful stop."""
+"""The parts that every service shares: settings, listeners, health, logs, metrics, traces and a graceful stop."""

@@ -1,4 +1,4 @@
-"""The life of a service: read settings, assemble, listen, and on SIGTERM drain and stop."""
+"""The lifecycle of a service: it reads its settings, is assembled, listens, and on SIGTERM drains and stops."""
 
 import asyncio
 import gc
@@ -22,7 +22,7 @@ from hami_sdk.kube.api import Api
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.outbox import Outbox
 from hami_sdk.model.errors import ConfigError, HamiError
-from hami_sdk.service.callers import only_known_callers
+from hami_sdk.service.callers import CallerPolicy
 from hami_sdk.service.http import MAX_BODY_BYTES
 from hami_sdk.service.logs import start_logging
 from hami_sdk.service.settings import (
@@ -42,7 +42,7 @@ _SHUTDOWN_TIMEOUT = 10
 
 
 class Service(Generic[S]):
-    """What a service's `assemble` function plugs its parts into."""
+    """One running service. Its `assemble` function registers routes, tasks, metrics and checks here."""
 
     def __init__(self, name: str, settings: S) -> None:
         self.name, self.settings = name, settings
@@ -50,16 +50,22 @@ class Service(Generic[S]):
         self.config = load_device_config(config_file)
         self.mtls = MutualTls(settings.mtls_dir) if settings.mtls_dir else None
         self.http = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[self._close_connection_when_stopping])
-        self.metrics = CollectorRegistry()  # collected on a thread, so a collector reads only what never changes
-        self.bulk_metrics: list[Callable[[], AsyncIterator[bytes]]] = []  # as text, made on the event loop in pieces
-        self.readiness: list[Callable[[], str | None]] = []  # each says why the service cannot serve yet, if so
-        self.before_stop: list[Callable[[], Awaitable[None]]] = []  # run in order on SIGTERM, while still serving
-        self.resources = AsyncExitStack()  # closed in reverse order, after HTTP has stopped
+        # These metrics are collected on a thread, so a collector must not iterate over state that changes.
+        self.metrics = CollectorRegistry()
+        # Each of these renders many metrics as text, in pieces, on the event loop.
+        self.bulk_metrics: list[Callable[[], AsyncIterator[bytes]]] = []
+        # Each check returns why the service is not ready, or None.
+        self.readiness: list[Callable[[], str | None]] = []
+        # These run in order on SIGTERM, while the service still answers.
+        self.before_stop: list[Callable[[], Awaitable[None]]] = []
+        # These are closed in reverse order, after HTTP has stopped.
+        self.resources = AsyncExitStack()
+        self._checks_callers = False
         self._stopping = asyncio.Event()
         self._crashed = False
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """Runs it until the service stops. If it raises, the service exits, rather than run on half alive."""
+        """Runs a task until the service stops. If the task raises, the service exits, so as not to run without it."""
         task = asyncio.create_task(work)
         task.add_done_callback(self._check_ended_task)
         self.resources.push_async_callback(_cancel, task)
@@ -72,19 +78,27 @@ class Service(Generic[S]):
         backlog.set_function(outbox.__len__)
         return outbox, Events(api, outbox, component, time.time)
 
-    def require_trusted_callers(self, verb: str) -> None:
+    def require_trusted_callers(self, verb: str, callers: CallerPolicy) -> None:
+        """Applies the policy to all HTTP routes. Without mutual TLS, the listener must be local instead."""
         if self.mtls:
-            self.http.middlewares.append(only_known_callers)
+            self.http.middlewares.append(callers.middleware)
+            self._checks_callers = True
         elif not is_local(address := self.settings.http_bind):
             raise ConfigError(f"{verb} on {address} would be open to anyone: set --mtls-dir, or bind to loopback")
 
     def why_not_ready(self) -> str | None:
-        return "stopping" if self._stopping.is_set() else next(filter(None, (why() for why in self.readiness)), None)
+        if self._stopping.is_set():
+            return "stopping"
+        for check in self.readiness:
+            if why := check():
+                return why
+        return None
 
     def is_ready(self) -> bool:
         return self.why_not_ready() is None
 
     async def serve(self, assemble: Callable[["Service[S]"], Awaitable[None]]) -> int:
+        """Runs the service until it is told to stop or a task fails, and returns the exit status."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         settings = self.settings
@@ -94,31 +108,32 @@ class Service(Generic[S]):
             tls = self._http_tls()
             await self.listen(self._metrics_app(), settings.metrics_bind_address, None)
             await self.listen(self.http, settings.http_bind, tls)
-            gc.freeze()  # the collector need not walk the imported modules again
+            gc.freeze()  # The garbage collector need not scan the imported modules again.
             log.info("%s %s is listening on %s", self.name, VERSION, settings.http_bind)
             await self._stopping.wait()
             for step in self.before_stop:
                 await step()
             await asyncio.sleep(0 if self._crashed else settings.shutdown_delay)
-        return int(self._crashed)
+        return 1 if self._crashed else 0
 
     @web.middleware
     async def _close_connection_when_stopping(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """The caller then moves to another replica, rather than lose a later call to our exit."""
+        """The caller then reconnects to another replica, and does not lose a later call when this one exits."""
         response = await handler(request)
         if self._stopping.is_set():
             response.force_close()
         return response
 
     def _http_tls(self) -> ssl.SSLContext | None:
-        own = (self.settings.cert_file, self.settings.key_file)
-        if any(own) and not all(own):
+        cert_file, key_file = self.settings.cert_file, self.settings.key_file
+        if bool(cert_file) != bool(key_file):
             raise ConfigError("--cert_file and --key_file must be given together")
         if self.mtls is None:
-            return reloading_context(*own) if any(own) else None
-        certificate, key, authorities = self.mtls.files
-        guarded = only_known_callers in self.http.middlewares  # the API server would offer a certificate of another CA
-        return reloading_context(own[0] or certificate, own[1] or key, authorities if guarded else None)
+            return reloading_context(cert_file, key_file) if cert_file else None
+        mtls_cert_file, mtls_key_file, ca_file = self.mtls.files
+        # The webhook must not ask for a client certificate, because the API server would offer one from another CA.
+        client_ca_file = ca_file if self._checks_callers else None
+        return reloading_context(cert_file or mtls_cert_file, key_file or mtls_key_file, client_ca_file)
 
     def _check_ended_task(self, task: "asyncio.Task[None]") -> None:
         if not task.cancelled() and (error := task.exception()):
@@ -172,7 +187,7 @@ async def _cancel(task: "asyncio.Task[None]") -> None:
 
 
 def run(name: str, shape: type[S], assemble: Callable[[Service[S]], Awaitable[None]]) -> None:
-    """A service's whole `main`."""
+    """Does all that a service's `main` has to do, and exits when the service stops."""
     if sys.argv[1:] in (["version"], ["--version"]):
         print(name, VERSION)
         return

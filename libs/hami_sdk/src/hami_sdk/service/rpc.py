@@ -1,4 +1,4 @@
-"""gRPC between our services: servers with health and reflection, and clients that ride out restarts."""
+"""gRPC between our services: servers with health and reflection, and channels that reconnect quickly."""
 
 import re
 from collections.abc import AsyncIterator, Callable
@@ -13,12 +13,16 @@ from opentelemetry.trace import Span
 
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.service import tracing
-from hami_sdk.service.secure_rpc import OnlyKnownCallers, RenewingChannel, server_credentials
+from hami_sdk.service.callers import CallerPolicy
+from hami_sdk.service.http import MAX_POD_BYTES
+from hami_sdk.service.secure_rpc import AuthorizationInterceptor, RenewingChannel, server_credentials
 from hami_sdk.service.settings import is_local, split_address
 from hami_sdk.service.tls import MutualTls
 
 Context = grpc.aio.ServicerContext[Any, Any]
 _STOP_GRACE_SECONDS = 5
+_NO_CALLERS = CallerPolicy({})
+_DEFAULT_MAX_MESSAGE_BYTES = 4 * 2**20
 _CLIENT_OPTIONS = [
     # gRPC's own back-off grows to two minutes, and pods would wait that long after a restart.
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -27,33 +31,41 @@ _CLIENT_OPTIONS = [
 ]
 _NETWORK_OPTIONS = [
     # A machine that dies closes no connection and refuses none.
-    ("grpc.min_reconnect_backoff_ms", 3000),  # in spite of its name, the time allowed for connecting
+    ("grpc.min_reconnect_backoff_ms", 3000),  # In spite of its name, this is the timeout for connecting.
     ("grpc.keepalive_time_ms", 5000),
     ("grpc.keepalive_timeout_ms", 5000),
     ("grpc.http2.ping_timeout_ms", 5000),
 ]
 _SERVER_OPTIONS = [
-    ("grpc.so_reuseport", 0),  # else a second copy would share the port unnoticed
+    ("grpc.so_reuseport", 0),  # Otherwise a second copy would share the port unnoticed.
+    # A request can hold a pod's whole JSON beside its other fields.
+    ("grpc.max_receive_message_length", MAX_POD_BYTES + _DEFAULT_MAX_MESSAGE_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
 ]
 
 
 def connect(address: str, mtls: MutualTls | None = None) -> grpc.aio.Channel:
-    """Calls on it should pass `wait_for_ready=True`, a timeout and `trace_metadata()`."""
+    """Opens a channel. Calls on it should pass `wait_for_ready=True`, a timeout and `trace_metadata()`."""
     if mtls is None:
         return grpc.aio.insecure_channel(address, _CLIENT_OPTIONS)
-    if re.fullmatch(r"[0-9a-f]*:[0-9a-f:]*:\d+", address):  # a pod's IPv6 address, which a manifest cannot bracket
-        address = "[{}]:{}".format(*split_address(address))
+    # A manifest cannot put brackets round a pod's IPv6 address, and gRPC needs them.
+    if re.fullmatch(r"[0-9a-f]*:[0-9a-f:]*:\d+", address):
+        host, port = split_address(address)
+        address = f"[{host}]:{port}"
     return cast(grpc.aio.Channel, RenewingChannel(address, mtls, _CLIENT_OPTIONS + _NETWORK_OPTIONS))
 
 
 def trace_metadata() -> tuple[tuple[str, str], ...] | None:
-    return (("traceparent", parent),) if (parent := tracing.traceparent()) else None
+    parent = tracing.traceparent()
+    return (("traceparent", parent),) if parent else None
 
 
 def server_span(name: str, context: Context, parent: str | None = None) -> AbstractContextManager[Span]:
-    sent = (str(value) for key, value in context.invocation_metadata() or () if key == "traceparent")
-    return tracing.span(name, next(sent, parent))
+    """Starts a child of the caller's span, or of `parent` if the caller sent none."""
+    for key, value in context.invocation_metadata() or ():
+        if key == "traceparent":
+            return tracing.span(name, str(value))
+    return tracing.span(name, parent)
 
 
 class _Health(health.aio.HealthServicer):
@@ -75,10 +87,12 @@ async def grpc_server(
     add_servicers: Callable[[grpc.aio.Server], None],
     is_ready: Callable[[], bool],
     mtls: MutualTls | None = None,
+    callers: CallerPolicy = _NO_CALLERS,
 ) -> AsyncIterator[None]:
+    """Serves gRPC within the block. With mutual TLS, `callers` says who may call; without it, the address is local."""
     if not (mtls or is_local(address)):
         raise ConfigError(f"gRPC on {address} would be open to anyone: set --mtls-dir, or use loopback or a socket")
-    server = grpc.aio.server(options=_SERVER_OPTIONS, interceptors=[OnlyKnownCallers()] if mtls else [])
+    server = grpc.aio.server(options=_SERVER_OPTIONS, interceptors=[AuthorizationInterceptor(callers)] if mtls else [])
     add_servicers(server)
     contracts = contract if isinstance(contract, list) else [contract]
     names = [service.full_name for each in contracts for service in each.services_by_name.values()]
@@ -86,7 +100,10 @@ async def grpc_server(
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     target = f"[::]{address}" if address.startswith(":") else address
     try:
-        server.add_secure_port(target, server_credentials(mtls)) if mtls else server.add_insecure_port(target)
+        if mtls:
+            server.add_secure_port(target, server_credentials(mtls))
+        else:
+            server.add_insecure_port(target)
     except RuntimeError as error:
         raise ConfigError(f"cannot listen for gRPC on {address}") from error
     await server.start()

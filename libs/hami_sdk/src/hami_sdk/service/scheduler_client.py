@@ -1,6 +1,6 @@
-"""The scheduler filter's gRPC API, as its callers see it."""
+"""The client of the scheduler filter's Scheduler service, and the errors that its calls end in."""
 
-from typing import Any, Protocol
+from typing import TypeVar
 
 import grpc
 
@@ -8,51 +8,72 @@ from hami_sdk.model.errors import HamiError
 from hami_sdk.proto import scheduler_pb2 as pb
 from hami_sdk.proto.scheduler_pb2_grpc import SchedulerStub
 from hami_sdk.service.rpc import trace_metadata
+from hami_sdk.service.status_codes import NO_ANSWER
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
 
 
-class Refused(HamiError):
-    """The filter said no."""
+class SchedulerError(HamiError):
+    """A call to the Scheduler service failed with this status code. Unless it is `Refused`, it may have had effects."""
+
+    code = grpc.StatusCode.UNKNOWN
+
+    def __init__(self, message: str, code: grpc.StatusCode | None = None) -> None:
+        super().__init__(message)
+        if code is not None:
+            self.code = code
 
 
-class Unanswered(HamiError):
-    """The filter did not answer, so the call may or may not have taken effect."""
+class Refused(SchedulerError):
+    """The filter declined the request. The message gives the cause, in words for the pod's owner."""
+
+    code = grpc.StatusCode.FAILED_PRECONDITION
 
 
-class Claims(Protocol):
-    """What the binder needs of the filter. Both calls raise Refused or Unanswered."""
+class Unanswered(SchedulerError):
+    """No leader answered, so the call may or may not have taken effect."""
 
-    async def claim(self, request: pb.ClaimRequest) -> pb.ClaimReply: ...
-
-    async def abandon(self, request: pb.AbandonRequest) -> pb.AbandonReply: ...
+    code = grpc.StatusCode.UNAVAILABLE
 
 
 class SchedulerClient:
-    def __init__(self, channel: grpc.aio.Channel, seconds: float) -> None:
-        self._channel, self._stub, self._seconds = channel, SchedulerStub(channel), seconds
+    """Calls the Scheduler service. Each call waits for a connection, within the timeout, and raises SchedulerError."""
+
+    def __init__(self, channel: grpc.aio.Channel, timeout: float) -> None:
+        self._channel, self._stub, self._timeout = channel, SchedulerStub(channel), timeout
 
     def is_connected(self) -> bool:
         return self._channel.get_state(try_to_connect=True) is grpc.ChannelConnectivity.READY
 
+    async def wait_for_connection_change(self) -> None:
+        """Returns when `is_connected` is worth asking again, which is at once if it is true."""
+        state = self._channel.get_state(try_to_connect=True)
+        if state is not grpc.ChannelConnectivity.READY:
+            await self._channel.wait_for_state_change(state)
+
     async def check_quota(self, request: pb.CheckQuotaRequest) -> pb.CheckQuotaReply:
-        reply: pb.CheckQuotaReply = await self._call(self._stub.CheckQuota, request)
-        return reply
+        return await self._call(self._stub.CheckQuota, request)
 
     async def filter(self, request: pb.FilterRequest) -> pb.FilterReply:
-        reply: pb.FilterReply = await self._call(self._stub.Filter, request)
-        return reply
+        return await self._call(self._stub.Filter, request)
 
-    async def claim(self, request: pb.ClaimRequest) -> pb.ClaimReply:
-        reply: pb.ClaimReply = await self._call(self._stub.Claim, request)
-        return reply
+    async def prepare_bind(self, request: pb.ClaimRequest) -> pb.ClaimReply:
+        """On the wire, this call is named Claim."""
+        return await self._call(self._stub.Claim, request)
 
     async def abandon(self, request: pb.AbandonRequest) -> pb.AbandonReply:
-        reply: pb.AbandonReply = await self._call(self._stub.Abandon, request)
-        return reply
+        return await self._call(self._stub.Abandon, request)
 
-    async def _call(self, method: Any, request: object) -> Any:
+    async def _call(self, method: "grpc.aio.UnaryUnaryMultiCallable[Request, Reply]", request: Request) -> Reply:
         try:
-            return await method(request, timeout=self._seconds, wait_for_ready=True, metadata=trace_metadata())
+            return await method(request, timeout=self._timeout, wait_for_ready=True, metadata=trace_metadata())
         except grpc.aio.AioRpcError as error:
-            if error.code() in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.INVALID_ARGUMENT):
-                raise Refused(error.details()) from error
-            raise Unanswered(f"no answer from the scheduler filter: {error.details()}") from error
+            code, details = error.code(), error.details() or ""
+            if code in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.INVALID_ARGUMENT):
+                raise Refused(details, code) from error
+            if code in NO_ANSWER:
+                raise Unanswered(f"no answer from the scheduler filter: {details}", code) from error
+            raise SchedulerError(
+                f"the call to the scheduler filter failed with {code.name}: {details}", code
+            ) from error

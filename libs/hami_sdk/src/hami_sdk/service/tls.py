@@ -11,12 +11,12 @@ from hami_sdk.model.errors import ConfigError
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-# As in a kubernetes.io/tls Secret that cert-manager has filled.
+# These are the file names in a kubernetes.io/tls Secret that cert-manager has filled.
 CERTIFICATE, KEY, AUTHORITIES = "tls.crt", "tls.key", "ca.crt"
 
 
 class Reloading(Generic[T]):
-    """What `load` makes of some files, made again whenever one of them has changed."""
+    """Holds the result of loading some files, and loads them again whenever one has changed."""
 
     def __init__(self, load: Callable[..., T], *files: str | Path) -> None:
         self._load, self.files = load, [Path(file) for file in files]
@@ -34,17 +34,17 @@ class Reloading(Generic[T]):
                 self._versions = versions
                 self._latest = self._load(*self.files)
                 log.info("reloaded %s", self.files[0])
-        except OSError as error:  # such as a new certificate beside the old key, until that is written too
+        except OSError as error:  # For example, the new certificate has been written and its key has not.
             log.warning("keeping the previous certificate: %s", error)
         return self._latest
 
 
 def server_context(cert_file: Path, key_file: Path, ca_file: Path | None = None) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(cert_file, key_file, password="")  # else OpenSSL would ask the terminal for one
+    context.load_cert_chain(cert_file, key_file, password="")  # With no password, OpenSSL would prompt for one.
     if ca_file:
         context.load_verify_locations(ca_file)
-        context.verify_mode = ssl.CERT_OPTIONAL  # the kubelet's probes have none
+        context.verify_mode = ssl.CERT_OPTIONAL  # The kubelet's probes have no certificate.
         # A resumed session would skip the check, and so outlive its CA.
         context.options |= ssl.OP_NO_TICKET
         context.num_tickets = 0
@@ -52,18 +52,23 @@ def server_context(cert_file: Path, key_file: Path, ca_file: Path | None = None)
 
 
 def reloading_context(cert_file: str | Path, key_file: str | Path, ca_file: Path | None = None) -> ssl.SSLContext:
-    """For an HTTP listener. With `ca_file`, callers are asked for a certificate that it vouches for."""
-    contexts = Reloading(server_context, cert_file, key_file, *([ca_file] if ca_file else []))
+    """Returns a context for an HTTP listener. With `ca_file`, it asks callers for a certificate signed by that CA."""
+    files = [cert_file, key_file]
+    if ca_file:
+        files.append(ca_file)
+    contexts = Reloading(server_context, *files)
 
     def use_latest(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
         connection.context = contexts.latest()
 
     first = contexts.latest()
-    first.sni_callback = use_latest  # called at each handshake, also when the client sends no name
+    first.sni_callback = use_latest  # OpenSSL calls it at each handshake, even if the client sends no name.
     return first
 
 
 class Pems(NamedTuple):
+    """The contents of the three files of mutual TLS."""
+
     certificate: bytes
     key: bytes
     authorities: bytes
@@ -71,7 +76,7 @@ class Pems(NamedTuple):
 
 def _read_pems(*files: Path) -> Pems:
     pems = Pems(*map(Path.read_bytes, files))
-    server_context(*files)  # gRPC would accept a pair that does not match, and then fail every handshake
+    server_context(*files)  # This checks that certificate and key match. gRPC would not, and fail each handshake.
     return pems
 
 

@@ -16,7 +16,7 @@ _NO_SPAN = nullcontext(trace.INVALID_SPAN)
 
 
 def start_tracing(service: str) -> Callable[[], None]:
-    """Returns what to call at exit, to send the last spans."""
+    """Turns tracing on if it is configured. Returns a function to call at exit, which sends the last spans."""
     global _tracer
     if not (_setting("ENDPOINT") and os.environ.get("OTEL_TRACES_EXPORTER", "otlp") == "otlp"):
         return lambda: None
@@ -46,7 +46,10 @@ def _setting(name: str) -> str:
 def span(
     name: str, parent: str | None = None, *, began_ns: int | None = None, **attributes: str | int
 ) -> AbstractContextManager[trace.Span]:
-    """A child of the `traceparent` given, else of the current span. `began_ns` is for a parent learnt too late."""
+    """Starts a child of the given `traceparent`, or else of the current span.
+
+    `began_ns` backdates the span, for a caller that learnt of the parent only after its work had begun.
+    """
     if _tracer is None:
         return _NO_SPAN
     context = _propagator.extract({"traceparent": parent}) if parent else None
@@ -54,7 +57,7 @@ def span(
 
 
 def traceparent() -> str:
-    """The current span's context, or "" when tracing is off."""
+    """Returns the current span's context, or "" when tracing is off."""
     carrier: dict[str, str] = {}
     if _tracer is not None:
         _propagator.inject(carrier)

@@ -46,7 +46,7 @@ class SchedulerService(SchedulerServicer):
 
     async def claim(self, request: pb.ClaimRequest) -> pb.ClaimReply:
         leader, request.forwarded = await self._other_leader(request.forwarded), True
-        return await (leader or self._scheduler).claim(request)
+        return await (leader.prepare_bind if leader else self._scheduler.claim)(request)
 
     async def abandon(self, request: pb.AbandonRequest) -> pb.AbandonReply:
         leader, request.forwarded = await self._other_leader(request.forwarded), True
