@@ -9,15 +9,16 @@ from prometheus_client import CollectorRegistry
 
 from hami_binder.binder import Binder
 from hami_binder.locks import NodeLocks
-from hami_scheduler_filter.api.extender import Arguments, Result
-from hami_scheduler_filter.replica import Replica
+from hami_scheduler_filter.api.extender import Result
+from hami_scheduler_filter.api.filter_verb import decode_filter_call
+from hami_scheduler_filter.app import Replica
 from hami_scheduler_filter.settings import FilterSettings
 from hami_sdk.config.sections import DeviceConfig, NvidiaSection
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.outbox import Outbox
 from hami_sdk.model.errors import HamiError
-from hami_sdk.model.objects import Pod
 from hami_sdk.proto.scheduler_pb2 import FilterReply
+from hami_sdk.service.http import decode_pod
 from hami_sdk.service.measures import CallTimes
 from hami_sdk.service.scheduler_client import Refused, Unanswered
 from hami_sdk.vendors.registry import Vendors
@@ -54,12 +55,12 @@ class FilterActor(Actor):
         parts = {"api": self.link, "outbox": self.outbox, "events": self.events, "times": _TIMES, "now": self.now}
         self.replica = Replica(settings, VENDORS, connect=partial(Peer, world), **parts)
         self.stopping = False
-        for work in self.replica.work():
+        for work in self.replica.background_tasks():
             self.keep_running(work)
 
     @property
     def ready(self):
-        return self.alive and not self.stopping and self.replica.cache.filled.is_set()
+        return self.alive and not self.stopping and self.replica.why_not_ready() is None
 
     async def stop_gracefully(self):
         self.stopping = True
@@ -114,39 +115,40 @@ class FilterClient:
     def is_connected(self):
         return bool(self._reachable())
 
+    async def wait_for_connection_change(self):
+        await news_after(0.1)  # A real channel tries to connect this often.
+
     async def _call(self, method, request, seconds=10):
         for _ in range(20):
             if reachable := self._reachable():
                 actor = self._world.rng.choice(reachable)
-                return await remote_call(self._world, actor, method(actor.replica.front, request), seconds)
+                return await remote_call(self._world, actor, method(actor.replica, request), seconds)
             await asyncio.sleep(0.5)
         raise Unanswered("no filter is ready")
 
     async def prepare_bind(self, request):
         if self._world.fault("repeated call", 0.03):  # an earlier attempt that is still on its way
-            outside(self._world.long_delay(), self._echo, "claim", copy.copy(request))
-        return await self._call(lambda front, r: front.claim(r), copy.copy(request))
+            outside(self._world.long_delay(), self._echo, "prepare_bind", copy.copy(request))
+        return await self._call(lambda replica, r: replica.leader_proxy.prepare_bind(r), copy.copy(request))
 
     async def abandon(self, request):
         if self._world.fault("repeated call", 0.1):
             outside(self._world.long_delay(), self._echo, "abandon", copy.copy(request))
-        return await self._call(lambda front, r: front.abandon(r), copy.copy(request))
+        return await self._call(lambda replica, r: replica.leader_proxy.abandon(r), copy.copy(request))
 
     def _echo(self, method, request):
         for actor in self._reachable()[:1]:
-            _serve(self._world, actor, getattr(actor.replica.front, method)(request))
+            _serve(self._world, actor, getattr(actor.replica.leader_proxy, method)(request))
 
     async def filter(self, request):
-        arguments = Arguments(msgspec.json.decode(request.pod, type=Pod), list(request.nodes), None)
-        return FilterReply(
-            result=msgspec.json.encode(
-                await self._call(lambda front, a: front.post_filter(a, forwarded=True), arguments)
-            )
-        )
+        def forwarded(replica, request):
+            return replica.leader_proxy.filter_forwarded(decode_pod(request.pod), list(request.nodes))
+
+        return FilterReply(result=msgspec.json.encode(await self._call(forwarded, request)))
 
     async def post_filter(self, pod, nodes):
-        arguments = Arguments(msgspec.convert(pod, Pod), nodes, None)
-        result = await self._call(lambda front, a: front.post_filter(a), arguments, 30)
+        call = decode_filter_call(msgspec.json.encode({"Pod": pod, "NodeNames": nodes}))
+        result = await self._call(lambda replica, call: replica.filter_verb.answer(call), call, 30)
         return msgspec.json.decode(msgspec.json.encode(result), type=Result)
 
 

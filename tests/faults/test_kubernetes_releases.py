@@ -1,27 +1,15 @@
 """What differs between the releases of Kubernetes that we support."""
 
 import asyncio
-import json
 
 import pytest
 
-from hami_scheduler_filter.cache.new_nodes import NewNodes
 from hami_sdk.engine.grants import charge_of
 from hami_sdk.wire import keys
 from tests.faults.actors import VENDORS
 from tests.faults.world import World
-from tests.support.api_server import Link
 from tests.support.builders import gpu, pod, with_fields
 from tests.support.virtual_time import simulated
-
-
-class Versioned(Link):
-    release = ""
-
-    async def call(self, method, path, body=None):
-        return (
-            json.dumps({"gitVersion": self.release}) if path == "/version" else await super().call(method, path, body)
-        )
 
 
 @pytest.mark.parametrize(("release", "woken"), [("v1.31.4-eks-2d5f260", {"waits"}), ("v1.32.0", set())])
@@ -29,9 +17,8 @@ class Versioned(Link):
 async def test_a_new_node_wakes_waiting_device_pods_where_kube_scheduler_does_not(release, woken):
     world = World()
     world.add_node("n1")
-    actor, link = world.start_filter(), Versioned(world.server)
-    link.release, replica = release, actor.replica
-    actor.keep_running(NewNodes(link, replica.cache, replica.requeuer.requeue_all).run())
+    world.server.release = release
+    world.start_filter()
     await asyncio.sleep(5)
     world.add_pod(gpu(1, 3000), name="waits")
     world.add_pod(gpu(1, 3000), name="another's", schedulerName="volcano")

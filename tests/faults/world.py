@@ -28,6 +28,13 @@ def key_of(item):
     return item["metadata"].get("namespace", ""), item["metadata"]["name"]
 
 
+class _VersionedApiServer(ApiServer):
+    release = "v1.34.0"
+
+    def handle(self, method, path, body=None):
+        return {"gitVersion": self.release} if path == "/version" else super().handle(method, path, body)
+
+
 class World:
     now = staticmethod(wall_clock)
     tick = 0  # of the services' timers
@@ -35,7 +42,7 @@ class World:
     def __init__(self, seed=0, **filter_flags):
         self.rng, self.filter_flags = random.Random(seed), filter_flags
         random.seed(seed)  # for the services' own jitter
-        self.server, self.filters, self.binders, self.violations = ApiServer(), [], [], []
+        self.server, self.filters, self.binders, self.violations = _VersionedApiServer(), [], [], []
         self.cards, self.locked_nodes, self.memory_quotas = {}, set(), {}
         self.scheduler = FilterClient(self)
         self._numbers = itertools.count()
@@ -47,7 +54,7 @@ class World:
         return Link(self.server)
 
     def fault(self, name, chance):
-        """Whether that fault strikes now."""
+        """Returns whether that fault happens now."""
         return False
 
     # Setting the scene
@@ -89,7 +96,7 @@ class World:
         )
 
     async def bind(self, pod, node):
-        """The error, or "" if it is bound."""
+        """Returns the error, or "" if the pod is bound."""
         try:
             if not (alive := [binder for binder in self.binders if binder.alive]):
                 return "connection refused"
@@ -114,7 +121,7 @@ class World:
         return leader
 
     def violations_once_quiet(self):
-        """The books of every replica equal a rebuild from the API server, with nothing held for any other pod."""
+        """Checks that every replica's ledger equals a rebuild from the API server, and holds nothing else."""
         charges = {p["metadata"]["uid"]: charge_of(msgspec.convert(p, Pod), VENDORS) for p in self.server.pods}
         peaks = [(card, peak) for pod in checker.holding(self.server.pods) for card, peak in checker.peaks(pod).items()]
         found = list(self.violations)
@@ -143,7 +150,7 @@ class World:
         outside(0.02, self.serve, new)
 
     def serve(self, pod):
-        """What a node does once its plugin has been called."""
+        """Does what a node does once its plugin has been called."""
         (namespace, name), node = key_of(pod), pod["spec"]["nodeName"]
         if (current := self.server.pod(name, namespace)) and current["metadata"]["uid"] == pod["metadata"]["uid"]:
             if self.server.node(node)["metadata"]["annotations"].get(LOCK, "").endswith(f",{namespace},{name}"):

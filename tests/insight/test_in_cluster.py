@@ -26,7 +26,7 @@ from hami_lab.services import start_service
 from hami_lab.simulated.vendor_node import add_vendor_node
 from hami_sdk.kube.api import ApiError, path_of
 from hami_sdk.proto import insight_pb2 as pb
-from hami_sdk.service import insight_client as calls
+from hami_sdk.service.insight_client import GROUP, InsightClient, Unreachable
 from tests.insight.browser import CHROMIUM, open_page
 from tests.support.builders import nvidia_json, quota_json
 
@@ -62,13 +62,13 @@ async def register_api(cluster, address):
         cluster, "v1", "Service", "hami", "default", spec={"type": "ExternalName", "externalName": "localhost"}
     )
     service = {"namespace": "default", "name": "hami", "port": int(address.partition(":")[2])}
-    spec = {"group": calls.GROUP, "version": "v1", "service": service, "insecureSkipTLSVerify": True}
+    spec = {"group": GROUP, "version": "v1", "service": service, "insecureSkipTLSVerify": True}
     spec |= {"groupPriorityMinimum": 100, "versionPriority": 100}
-    await create(cluster, "apiregistration.k8s.io/v1", "APIService", f"v1.{calls.GROUP}", spec=spec)
+    await create(cluster, "apiregistration.k8s.io/v1", "APIService", f"v1.{GROUP}", spec=spec)
 
     async def answers():
         with suppress(ApiError):
-            return await cluster.read(f"/apis/{calls.GROUP}/v1")
+            return await cluster.read(f"/apis/{GROUP}/v1")
 
     await cluster.until("the aggregated API to answer", answers)
 
@@ -76,7 +76,7 @@ async def register_api(cluster, address):
 async def add_tenant(cluster):
     """A user with a role in team-a alone. Returns the kubeconfig."""
     rules = [
-        {"apiGroups": [calls.GROUP], "resources": ["*"], "verbs": ["get", "list", "create"]},
+        {"apiGroups": [GROUP], "resources": ["*"], "verbs": ["get", "list", "create"]},
         {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list"]},
     ]
     await create(cluster, RBAC, "Role", "reader", "team-a", rules=rules)
@@ -146,9 +146,9 @@ async def hami(kubeconfig, *arguments, stdin="", status=0):
     return output.decode() + complaint.decode() * (status == 2)
 
 
-async def ask(kubeconfig, call, namespace="", **fields):
+async def ask(kubeconfig, call, namespace, **fields):
     async with connect(Target(str(kubeconfig))) as client:
-        return await client.ask(call, namespace, **fields)
+        return await call(client, namespace, **fields)
 
 
 async def test_explain_gives_the_remedy_the_holder_and_kube_schedulers_part(lab):
@@ -173,7 +173,7 @@ async def test_a_standby_gives_the_leaders_answer(cluster, lab):
     async with connect(Target(filter_address=address)) as client:
 
         async def knows_what_only_the_leader_saw():
-            return "binpack prefers" in (await client.ask(calls.EXPLAIN, "team-a", name="notebook")).why_node
+            return "binpack prefers" in (await client.explain("team-a", "notebook")).why_node
 
         await cluster.until("the standby to forward", knows_what_only_the_leader_saw)
     await standby.process.stop()
@@ -190,7 +190,7 @@ async def test_the_remedy_is_in_the_pods_events_without_other_tenants_names(clus
 
 
 async def test_a_placed_pod_is_told_its_cards_and_why_its_node_won(lab):
-    found = await ask(lab.tenant, calls.EXPLAIN, "team-a", name="notebook")
+    found = await ask(lab.tenant, InsightClient.explain, "team-a", name="notebook")
     assert [(each.card_id, each.memory, each.cores) for each in found.granted] == [("a-0", 200, 10)]
     assert found.why_node.endswith("binpack prefers the fullest. That was a (29% booked), ahead of b (0% booked).")
 
@@ -198,7 +198,7 @@ async def test_a_placed_pod_is_told_its_cards_and_why_its_node_won(lab):
 async def test_a_pod_that_kube_scheduler_leaves_no_node_is_told_so(cluster, lab):
     await cluster.create(manifests.pod("lost", nvidia(1, 100), **on("nowhere")))
     await cluster.until_pod("lost", "Unschedulable")
-    found = await ask(lab.admin, calls.EXPLAIN, "default", name="lost")
+    found = await ask(lab.admin, InsightClient.explain, "default", name="lost")
     assert (found.state, list(found.remedies)) == ("waiting", [])
     assert "2 node(s) didn't match Pod's node affinity/selector" in found.ruled_out
     await cluster.delete_pods("lost")
@@ -212,11 +212,11 @@ async def test_a_preemption_plan_and_a_gangs_state_are_shown(cluster, lab):
     await cluster.create(manifests.pod("urgent", nvidia(1, 22000), priorityClassName="urgent", **on("b")))
 
     async def plan():
-        found = await ask(lab.admin, calls.EXPLAIN, "default", name="urgent")
+        found = await ask(lab.admin, InsightClient.explain, "default", name="urgent")
         return [remedy.text for remedy in found.remedies if remedy.kind == "preempt"]
 
     assert await cluster.until("a plan", plan) == [f"preempt team-b/{SECRET}-2, of lower priority"]
-    member = await ask(lab.admin, calls.EXPLAIN, "default", name="member")
+    member = await ask(lab.admin, InsightClient.explain, "default", name="member")
     assert (member.state, member.summary[:37]) == ("waiting", "It would fit alone, but gang default/")
     await cluster.delete_pods("member", "urgent")
 
@@ -224,11 +224,11 @@ async def test_a_preemption_plan_and_a_gangs_state_are_shown(cluster, lab):
 async def test_a_tenant_learns_amounts_but_no_other_tenants_names(lab):
     pod = json.dumps(manifests.pod("new", nvidia(1, 30000))).encode()
     replies = [
-        await ask(lab.tenant, calls.EXPLAIN, "team-a", name="train"),
-        await ask(lab.tenant, calls.CARDS, "team-a"),
-        await ask(lab.tenant, calls.CHECK, "team-a", pod=pod),
-        await ask(lab.tenant, calls.USAGE, "team-a", nodes=["a", "b"]),
-        *[await ask(lab.tenant, call, "team-a") for call in (calls.QUOTAS, calls.WAITING)],
+        await ask(lab.tenant, InsightClient.explain, "team-a", name="train"),
+        await ask(lab.tenant, InsightClient.list_cards, "team-a"),
+        await ask(lab.tenant, InsightClient.check, "team-a", pod=pod),
+        await ask(lab.tenant, InsightClient.get_usage, "team-a", nodes=["a", "b"]),
+        *[await ask(lab.tenant, call, "team-a") for call in (InsightClient.list_quotas, InsightClient.list_waiting)],
     ]
     assert {each.name: each.memory for each in replies[0].nearest[0].card.tenants} == {"": 16000, "notebook": 200}
     assert [each.name for each in replies[1].nodes] == ["a"]
@@ -239,7 +239,7 @@ async def test_a_tenant_learns_amounts_but_no_other_tenants_names(lab):
 @pytest.mark.parametrize("namespace", ["team-b", ""])
 async def test_rbac_keeps_a_tenant_out_of_other_namespaces(lab, namespace):
     with pytest.raises(ApiError) as refusal:
-        await ask(lab.tenant, calls.CARDS, namespace)
+        await ask(lab.tenant, InsightClient.list_cards, namespace)
     assert refusal.value.status == 403
 
 
@@ -248,7 +248,7 @@ async def test_the_path_and_the_api_server_outrank_what_a_request_claims(lab):
         inquiry=pb.Inquiry(namespace="team-a", viewer=pb.Viewer(user="x", groups=["system:masters"]))
     )
     async with connect(Target(str(lab.tenant))) as client:
-        text = str(await client.send(calls.CARDS, claimed))
+        text = str(await client.stub.ListCards(claimed))
     assert "notebook" in text
     assert SECRET not in text
 
@@ -256,7 +256,7 @@ async def test_the_path_and_the_api_server_outrank_what_a_request_claims(lab):
 async def test_the_filter_believes_only_the_api_server(cluster, lab):
     trust = ssl.create_default_context(cafile=cluster.cert_file)
     trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    url = f"https://{lab.address}/apis/{calls.GROUP}/v1/cards"
+    url = f"https://{lab.address}/apis/{GROUP}/v1/cards"
     headers = {"X-Remote-User": "admin", "X-Remote-Group": "system:masters"}
     async with aiohttp.ClientSession(headers=headers) as session:
         with pytest.raises(aiohttp.ClientError):
@@ -301,11 +301,11 @@ async def test_a_missing_pod_is_a_clear_error(lab):
 
 async def test_credentials_that_have_expired_are_read_again(cluster, lab):
     async with connect(Target(str(cluster.write_kubeconfig("renewed", token="expired")))) as client:
-        with pytest.raises(calls.Unreachable, match="Unauthorized"):
-            await client.ask(calls.QUOTAS)
+        with pytest.raises(Unreachable, match="Unauthorized"):
+            await client.list_quotas("")
         cluster.write_kubeconfig("renewed")
         await asyncio.sleep(1)  # they are read at most once a second
-        assert (await client.ask(calls.QUOTAS)).namespaces
+        assert (await client.list_quotas("")).namespaces
 
 
 async def test_pod_names_are_completed(lab):

@@ -1,7 +1,7 @@
-"""Keeps the garbage collector's pauses short, however large the books grow.
+"""Keeps the garbage collector's pauses short, however large the ledger grows.
 
-What outlives a slow collection is nearly all books. They have no cycles, so they are freed without the collector, and
-it need never walk them again.
+Nearly all that survives a slow collection belongs to the ledger and the cache. Those objects have no cycles, so
+reference counting frees them, and they are frozen so that the collector never scans them again.
 """
 
 import asyncio
@@ -11,14 +11,14 @@ from time import thread_time
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 
 SECONDS_BETWEEN_COLLECTIONS = 5
-_SECONDS_OF_A_SLOW_ONE = 0.01
+_SLOW_COLLECTION_SECONDS = 0.01
 
 
 def collect() -> float:
-    """Returns the seconds that it took."""
+    """Collects garbage, freezes the survivors if that was slow, and returns the seconds that it took."""
     began = thread_time()
     gc.collect()
-    if (took := thread_time() - began) > _SECONDS_OF_A_SLOW_ONE:
+    if (took := thread_time() - began) > _SLOW_COLLECTION_SECONDS:
         gc.freeze()
     return took
 

@@ -1,46 +1,38 @@
-"""The read-only Insight API, as its callers see it: over gRPC, or through the API server as an aggregated API."""
+"""The client of the read-only Insight service. It calls over gRPC, or through the API server as an aggregated API."""
 
 from abc import ABC, abstractmethod
 from base64 import urlsafe_b64encode
-from collections.abc import Awaitable, Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple, cast
 
 import grpc
-from google.protobuf.message import Message
 
 from hami_sdk.kube.api import ApiError, path_of
 from hami_sdk.model.errors import HamiError
 from hami_sdk.proto import insight_pb2 as pb
 from hami_sdk.proto.insight_pb2_grpc import InsightStub
+from hami_sdk.service.status_codes import NO_ANSWER, grpc_code_of, http_status_of
 
 GROUP, VERSION = "insight.hami.io", "v1"
-MOST_NODES_MEASURED = 64  # in one call
-_SECONDS = 50  # the API server gives up after 60
-
-Reply = TypeVar("Reply", bound=Message)
-
-
-class Call(NamedTuple, Generic[Reply]):
-    method: str
-    request: Any
-    reply: type[Reply]
-    resource: str  # what RBAC must allow
-    verb: str = "list"
+API_ROOT = f"/apis/{GROUP}/{VERSION}"
+MOST_NODES_MEASURED = 64  # This is the limit for one GetUsage call.
+_TIMEOUT = 50  # The API server gives up after 60 s.
 
 
-EXPLAIN = Call("Explain", pb.ExplainRequest, pb.Explanation, "explanations", "get")
-CHECK = Call("Check", pb.CheckRequest, pb.Explanation, "checks", "create")
-CARDS = Call("ListCards", pb.CardsRequest, pb.CardsPage, "cards")
-QUOTAS = Call("ListQuotas", pb.ListRequest, pb.QuotaList, "quotas")
-WAITING = Call("ListWaiting", pb.ListRequest, pb.WaitingList, "waitingpods")
-USAGE = Call("GetUsage", pb.UsageRequest, pb.Usage, "usage")
-CALLS: tuple[Call[Any], ...] = (EXPLAIN, CHECK, CARDS, QUOTAS, WAITING, USAGE)
+class Resource(NamedTuple):
+    """How the aggregated API exposes one gRPC method, and therefore what RBAC must allow."""
 
-STATUS_CODES = {
-    400: grpc.StatusCode.INVALID_ARGUMENT,
-    403: grpc.StatusCode.PERMISSION_DENIED,
-    404: grpc.StatusCode.NOT_FOUND,
-    429: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    plural: str
+    verb: str
+
+
+RESOURCES = {
+    "Explain": Resource("explanations", "get"),
+    "Check": Resource("checks", "create"),
+    "ListCards": Resource("cards", "list"),
+    "ListQuotas": Resource("quotas", "list"),
+    "ListWaiting": Resource("waitingpods", "list"),
+    "GetUsage": Resource("usage", "list"),
 }
 
 
@@ -48,49 +40,92 @@ class Unreachable(HamiError):
     """No filter answered."""
 
 
-class InsightClient(ABC):
-    async def ask(self, call: Call[Reply], namespace: str = "", **fields: Any) -> Reply:
-        return await self.send(call, call.request(inquiry=pb.Inquiry(namespace=namespace), **fields))
+class Transport(ABC):
+    """Carries the calls of the generated stub. It has the one method of a gRPC channel that the stub uses."""
+
+    def unary_unary(
+        self, path: str, response_deserializer: Callable[[bytes], object], **_: object
+    ) -> Callable[[object], Awaitable[object]]:
+        async def call(request: object) -> object:
+            return response_deserializer(await self.send(path, request))
+
+        return call
 
     @abstractmethod
-    async def send(self, call: Call[Reply], request: Any) -> Reply:
-        """Raises Unreachable, or ApiError with one of the `STATUS_CODES`."""
+    async def send(self, path: str, request: Any) -> bytes:
+        """Calls the method with that gRPC path, and returns the encoded reply. Raises Unreachable or ApiError."""
 
 
-class DirectInsight(InsightClient):
+class GrpcTransport(Transport):
+    """Calls the filter directly."""
+
     def __init__(self, channel: grpc.aio.Channel, address: str) -> None:
-        self._stub, self.address = InsightStub(channel), address
+        self._channel, self._address = channel, address
 
-    async def send(self, call: Call[Reply], request: Any) -> Reply:
+    async def send(self, path: str, request: Any) -> bytes:
+        method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(path)
         try:
-            reply: Reply = await getattr(self._stub, call.method)(request, timeout=_SECONDS)
+            return await method(request.SerializeToString(), timeout=_TIMEOUT)
         except grpc.aio.AioRpcError as error:
-            for status, code in STATUS_CODES.items():
-                if code is error.code():
-                    raise ApiError(status, error.details() or code.name) from error
-            raise Unreachable(f"no answer from the scheduler filter at {self.address}: {error.details()}") from error
-        return reply
+            code, details = error.code(), error.details()
+            if code in NO_ANSWER:
+                raise Unreachable(f"no answer from the scheduler filter at {self._address}: {details}") from error
+            raise ApiError(http_status_of(code), details or code.name) from error
 
 
-class AggregatedInsight(InsightClient):
-    """The user's credentials go to the API server alone, which tells the filter who is asking."""
+class AggregatedTransport(Transport):
+    """Calls through the API server. Only that sees the user's credentials, and it tells the filter who is asking."""
 
     def __init__(self, call_api: Callable[..., Awaitable[bytes]]) -> None:
         self._call_api = call_api
 
-    async def send(self, call: Call[Reply], request: Any) -> Reply:
-        name = request.name if call.verb == "get" else ""
-        path = path_of(call.resource, request.inquiry.namespace, name, group=f"/apis/{GROUP}/{VERSION}")
+    async def send(self, path: str, request: Any) -> bytes:
+        resource = RESOURCES[path.rpartition("/")[2]]
+        name = request.name if resource.verb == "get" else ""
+        url = path_of(resource.plural, request.inquiry.namespace, name, group=API_ROOT)
         encoded = urlsafe_b64encode(request.SerializeToString()).decode()
         try:
-            if call.verb == "create":
-                return call.reply.FromString(await self._call_api("POST", path, {"request": encoded}))
-            return call.reply.FromString(await self._call_api("GET", f"{path}?request={encoded}"))
+            if resource.verb == "create":
+                return await self._call_api("POST", url, {"request": encoded})
+            return await self._call_api("GET", f"{url}?request={encoded}")
         except ApiError as error:
-            if error.status == 404 and not str(error).startswith("there is no pod"):
+            if error.status == 404 and await self._is_group_missing():
                 raise Unreachable(f"this cluster does not serve {GROUP}: is HAMi installed there?") from error
-            if error.status in (0, 401):
+            if error.status in (0, 401):  # The call did not get past the API server.
                 raise Unreachable(str(error)) from error
-            if error.status not in STATUS_CODES:
+            if grpc_code_of(error.status) in NO_ANSWER:
                 raise Unreachable(f"no answer from HAMi's scheduler filter: {str(error).strip()}") from error
             raise
+
+    async def _is_group_missing(self) -> bool:
+        """A missing pod and a missing API both give 404, so discovery has to tell them apart."""
+        try:
+            await self._call_api("GET", API_ROOT)
+        except ApiError as error:
+            return error.status == 404
+        return False
+
+
+class InsightClient:
+    """Makes Insight's calls, each of which raises Unreachable or ApiError. An empty namespace means all of them."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.stub = InsightStub(cast(grpc.aio.Channel, transport))
+
+    async def explain(self, namespace: str, name: str) -> pb.Explanation:
+        return await self.stub.Explain(pb.ExplainRequest(inquiry=pb.Inquiry(namespace=namespace), name=name))
+
+    async def check(self, namespace: str, pod: bytes) -> pb.Explanation:
+        return await self.stub.Check(pb.CheckRequest(inquiry=pb.Inquiry(namespace=namespace), pod=pod))
+
+    async def list_cards(self, namespace: str, cursor: pb.Cursor | None = None) -> pb.CardsPage:
+        return await self.stub.ListCards(pb.CardsRequest(inquiry=pb.Inquiry(namespace=namespace), cursor=cursor))
+
+    async def list_quotas(self, namespace: str) -> pb.QuotaList:
+        return await self.stub.ListQuotas(pb.ListRequest(inquiry=pb.Inquiry(namespace=namespace)))
+
+    async def list_waiting(self, namespace: str) -> pb.WaitingList:
+        return await self.stub.ListWaiting(pb.ListRequest(inquiry=pb.Inquiry(namespace=namespace)))
+
+    async def get_usage(self, namespace: str, nodes: Sequence[str]) -> pb.Usage:
+        return await self.stub.GetUsage(pb.UsageRequest(inquiry=pb.Inquiry(namespace=namespace), nodes=nodes))

@@ -45,10 +45,14 @@ def server_context(cert_file: Path, key_file: Path, ca_file: Path | None = None)
     if ca_file:
         context.load_verify_locations(ca_file)
         context.verify_mode = ssl.CERT_OPTIONAL  # The kubelet's probes have no certificate.
-        # A resumed session would skip the check, and so outlive its CA.
-        context.options |= ssl.OP_NO_TICKET
-        context.num_tickets = 0
+        forbid_resumption(context)
     return context
+
+
+def forbid_resumption(context: ssl.SSLContext) -> None:
+    """A resumed session skips the check of the client's certificate, so it would outlive a CA that was removed."""
+    context.options |= ssl.OP_NO_TICKET
+    context.num_tickets = 0
 
 
 def reloading_context(cert_file: str | Path, key_file: str | Path, ca_file: Path | None = None) -> ssl.SSLContext:

@@ -1,4 +1,4 @@
-"""Stands aside while HAMi's own scheduler holds its Lease, and catches up with what it did before placing again."""
+"""Keeps the filter from placing pods while HAMi's own scheduler runs, because each would grant the same cards."""
 
 import asyncio
 import logging
@@ -16,17 +16,21 @@ from hami_sdk.wire import keys
 
 log = logging.getLogger(__name__)
 
-SECONDS_OF_QUIET = 10
-_SECONDS_BETWEEN_LOOKS = 0.25
+_QUIET_PERIOD = 10
+_CHECK_INTERVAL = 0.25
 
 
 class _Term(NamedTuple):
+    """The latest renewal of one of HAMi's Leases."""
+
     version: str
     holder: str
-    ends: float  # on the event loop's clock, unless it is renewed
+    ends: float  # This time is on the event loop's clock.
 
 
 class LegacySchedulerGuard:
+    """Pauses placement while HAMi holds its Lease, and resumes it once HAMi's last binds are in the ledger."""
+
     def __init__(
         self, api: Api, cache: ClusterCache, takeover: Takeover, leadership: Leadership, settings: FilterSettings
     ) -> None:
@@ -35,18 +39,18 @@ class LegacySchedulerGuard:
         paths = (path_of("leases", namespace, group=LEASE_GROUP) for namespace in settings.yield_to_hami_in)
         named = f"metadata.name={name}"
         self._watches = [Watch(api, path, LeaseRecord, self._put, self._drop, fieldSelector=named) for path in paths]
-        self._terms: dict[str, _Term] = {}  # by Lease
+        self._terms: dict[str, _Term] = {}  # The key is the Lease's namespace and name.
         self._renewed = asyncio.Event()
-        leadership.paused_reason = f"the scheduler filter has not read the Lease {name} yet"
+        leadership.pause(f"the scheduler filter has not read the Lease {name} yet")
 
     async def run(self) -> None:
         async with running(self._watches):
-            while True:  # at the start too, as HAMi's term may have only just ended
-                await self._outlast_terms()
+            while True:  # The first round waits for binds too, because HAMi's term may have only just ended.
+                await self._wait_for_terms_to_end()
                 self._renewed.clear()
-                await self._catch_up()
+                await self._wait_for_last_binds()
                 if not self._renewed.is_set():
-                    self._leadership.paused_reason = ""
+                    self._leadership.resume()
                     await self._renewed.wait()
                     await self._takeover.drain()
 
@@ -57,39 +61,44 @@ class LegacySchedulerGuard:
         elif (before := self._terms.get(lease.key)) is None or before.version != version:
             ends = asyncio.get_running_loop().time() + lease.spec.lease_duration_seconds
             self._terms[lease.key] = _Term(version, holder, ends)
-            self._stand_aside(f"HAMi's scheduler ({holder}) holds the Lease {lease.key}: stop it to switch over")
+            self._pause(f"HAMi's scheduler ({holder}) holds the Lease {lease.key}: stop it to switch over")
             self._renewed.set()
 
     def _drop(self, _: Ref) -> None:
         """Deleting a Lease does not end its holder's term."""
 
-    def _stand_aside(self, why: str) -> None:
+    def _pause(self, why: str) -> None:
         if why != self._leadership.paused_reason:
             log.warning("placing nothing: %s", why)
-        self._leadership.paused_reason = why
+        self._leadership.pause(why)
 
-    async def _outlast_terms(self) -> None:
+    async def _wait_for_terms_to_end(self) -> None:
         clock = asyncio.get_running_loop().time
         while any(term.ends > clock() for term in self._terms.values()):  # noqa: ASYNC110
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            await asyncio.sleep(_CHECK_INTERVAL)
 
-    async def _catch_up(self) -> None:
-        """HAMi's Bindings name no version, so no fence stops them. But it writes a pod's grant before it binds it."""
+    async def _wait_for_last_binds(self) -> None:
+        """Waits until no pod looks as if HAMi is binding it, or those that do have not changed for the quiet period.
+
+        HAMi's Bindings name no version, so no fence stops them. But HAMi writes a pod's grant before it binds the pod.
+        """
         await self._cache.pods.relist()
-        while (marked := self._marked_pods()) and not self._renewed.is_set():
-            self._stand_aside("waiting for the last binds of HAMi's scheduler")
+        while (being_bound := self._pods_being_bound()) and not self._renewed.is_set():
+            self._pause("waiting for the last binds of HAMi's scheduler")
             with suppress(TimeoutError):
-                async with asyncio.timeout(SECONDS_OF_QUIET):
-                    while self._marked_pods() == marked:  # noqa: ASYNC110
-                        await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+                async with asyncio.timeout(_QUIET_PERIOD):
+                    while self._pods_being_bound() == being_bound:  # noqa: ASYNC110
+                        await asyncio.sleep(_CHECK_INTERVAL)
                 continue
-            await self._cache.pods.relist()  # in case it was only the watch that was quiet
-            if self._marked_pods() == marked:
+            await self._cache.pods.relist()  # The quiet may have been a stalled watch.
+            if self._pods_being_bound() == being_bound:
                 return
 
-    def _marked_pods(self) -> set[tuple[str, str | None, str | None]]:
-        return {
-            (uid, annotations.get(keys.ASSIGNED_TIME), annotations.get(keys.BIND_TIME))
-            for uid, pod in self._cache.unbound.items()
-            if keys.ASSIGNED_NODE in (annotations := pod.metadata.annotations)
-        }
+    def _pods_being_bound(self) -> set[tuple[str, str | None, str | None]]:
+        """Returns the UID of each unbound pod that has a grant, with the times that HAMi rewrites at each attempt."""
+        pods = set()
+        for uid, pod in self._cache.unbound.items():
+            annotations = pod.metadata.annotations
+            if keys.ASSIGNED_NODE in annotations:
+                pods.add((uid, annotations.get(keys.ASSIGNED_TIME), annotations.get(keys.BIND_TIME)))
+        return pods

@@ -1,4 +1,4 @@
-"""A fence is a write to a pod that changes its version. No Binding made for an earlier version can land after it."""
+"""A fence is a write to a pod that changes its version. The API server then refuses any Binding for an older one."""
 
 import secrets
 
@@ -13,16 +13,20 @@ _decode = msgspec.json.Decoder(Pod).decode
 
 
 async def fence(api: Api, pod: Ref) -> Pod | None:
-    """The pod after the write, bound or not; None if it is gone. Raises ApiError if nothing is certain."""
+    """Returns the pod after the write, bound or not, or None if it is gone. Raises ApiError if it may be unfenced."""
     path, token = path_of("pods", pod.namespace, pod.name), secrets.token_hex(8)
     try:
         return _decode(await api.annotate(path, {keys.FENCE: token}, uid=pod.uid))
     except ApiError as error:
-        if not 400 <= error.status < 500 or error.status == 429:
+        was_refused = 400 <= error.status < 500 and error.status != 429
+        if not was_refused:
             raise
     current = await api.get(path, Pod)
     if current is None or current.metadata.uid != pod.uid:
         return None
-    # A policy refuses changes to it, or its annotations are full. One such pod must not stop a new leader for good.
+    if current.spec.node_name:
+        return current
+    # A policy forbids changes to the pod, or its annotations are full. One such pod must not block a new leader for
+    # good, so its status is written instead.
     status = {"metadata": {"uid": pod.uid}, "status": {"message": f"{keys.FENCE}: {token}"}}
-    return current if current.spec.node_name else _decode(await api.call("PATCH", f"{path}/status", status))
+    return _decode(await api.call("PATCH", f"{path}/status", status))

@@ -1,4 +1,4 @@
-"""Whether this replica may place pods now, and if not, which one may."""
+"""Leader election: it says whether this replica may place pods now, and if not, which one may."""
 
 import asyncio
 import logging
@@ -9,91 +9,119 @@ from hami_scheduler_filter.ha.lease import Lease
 from hami_scheduler_filter.ha.peer import Peer
 from hami_scheduler_filter.ha.takeover import Takeover
 from hami_sdk.kube.api import ApiError
+from hami_sdk.kube.notifier import Notifier
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_BIDS = 0.25
+_RETRY_PERIOD = 0.25
 _RENEWALS_PER_DURATION = 6
 
 
 class Leadership:
+    """Competes for the Lease, and runs the takeover after each win. With no Lease, this replica always leads."""
+
     def __init__(self, takeover: Takeover, lease: Lease | None, connect: Callable[[str], Peer]) -> None:
         self._takeover, self._lease, self._connect = takeover, lease, connect
-        self.leader: Peer | None = None  # another replica that holds the lease
-        self._hanging_up: set[asyncio.Task[None]] = set()
-        self.is_leader = False  # elected, and done with the takeover
-        self.paused_reason = ""  # why it must not place even so, if another scheduler is at work
-        self.on_taking_office: list[Callable[[], None]] = []  # called before the first placement of each term
+        self.leader: Peer | None = None  # This is set while another replica holds the Lease.
+        self._closing_peers: set[asyncio.Task[None]] = set()
+        self.is_leader = False  # This replica is elected and has finished the takeover.
+        self.paused_reason = ""  # While this is set, even the leader places nothing.
+        self.changes = Notifier()  # It notifies when `leader` or the pause changes, and when placing may have begun.
+        self.on_started_leading: list[Callable[[], None]] = []  # These run before the first placement of each term.
         self._resigning, self._resigned = asyncio.Event(), asyncio.Event()
 
     def is_placing(self) -> bool:
-        willing = not (self.paused_reason or self._resigning.is_set())
-        return self.is_leader and willing and (self._lease is None or self._lease.is_held)
+        """True if this replica may place pods and prepare binds at this moment."""
+        if not self.is_leader or self.paused_reason or self._resigning.is_set():
+            return False
+        return self._lease is None or self._lease.is_held
+
+    def pause(self, reason: str) -> None:
+        self.paused_reason = reason
+        self.changes.notify()
+
+    def resume(self) -> None:
+        self.paused_reason = ""
+        self.changes.notify()
 
     async def run(self) -> None:
         if (lease := self._lease) is None:
             await self._takeover.after_start()
-            self._take_office()
+            self._start_leading()
             return
-        while True:  # after resigning too, to learn where calls should go meanwhile
+        while True:  # The loop goes on after resigning, to learn where to forward calls until the process exits.
+            observe_only = self._resigning.is_set() or not self._takeover.is_possible
             try:
-                async with asyncio.timeout(lease.seconds / 2):
-                    won = await lease.acquire(only_look=self._resigning.is_set() or not self._takeover.is_possible)
-                self._follow(lease.leader_address)
+                async with asyncio.timeout(lease.duration / 2):
+                    won = await lease.acquire(observe_only=observe_only)
+                self._connect_to_leader(lease.leader_address)
                 if won:
                     await self._lead(lease)
             except (ApiError, TimeoutError) as error:
                 log.warning("the lease: %r", error)
             if self._resigning.is_set():
                 self._resigned.set()
-            await asyncio.sleep(_SECONDS_BETWEEN_BIDS)
+            await asyncio.sleep(_RETRY_PERIOD)
 
     async def resign(self) -> None:
         """Hands over to a standby, which can then start without fencing."""
         if self._lease is not None:
             self._resigning.set()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._resigned.wait(), self._lease.seconds / 2)
+                await asyncio.wait_for(self._resigned.wait(), self._lease.duration / 2)
 
-    def _follow(self, address: str) -> None:
-        if self.leader and self.leader.address != address:
-            self._hanging_up.add(task := asyncio.create_task(self.leader.close()))
-            task.add_done_callback(self._hanging_up.discard)
-            self.leader = None
-        if address and not self.leader:
-            self.leader = self._connect(address)
+    def _connect_to_leader(self, address: str) -> None:
+        """An empty address means that no other replica holds the Lease."""
+        current_address = self.leader.address if self.leader else ""
+        if address == current_address:
+            return
+        if self.leader:
+            closing = asyncio.create_task(self.leader.close())
+            self._closing_peers.add(closing)
+            closing.add_done_callback(self._closing_peers.discard)
+        self.leader = self._connect(address) if address else None
+        self.changes.notify()
 
     async def _lead(self, lease: Lease) -> None:
         log.info("elected")
-        preparing = asyncio.create_task(self._prepare(lease))
+        taking_over = asyncio.create_task(self._take_over(lease))
         try:
-            while not await self._resigns_within(lease.seconds / _RENEWALS_PER_DURATION):
-                if preparing.done():
-                    preparing.result()
+            while not await self._resigns_within(lease.duration / _RENEWALS_PER_DURATION):
+                if taking_over.done():
+                    taking_over.result()  # This raises if the takeover failed.
                 if not await self._renew(lease):
                     log.warning("lost the lease")
                     return
-            preparing.cancel()
-            await lease.release(await self._takeover.drain() if self.is_leader and lease.is_held else None)
+                self.changes.notify()  # If the Lease had lapsed, this renewal lets placing go on.
+            taking_over.cancel()
+            drained_at = None
+            if self.is_leader and lease.is_held:
+                drained_at = await self._takeover.drain()
+            await lease.release(drained_at)
         finally:
-            preparing.cancel()
+            taking_over.cancel()
             self.is_leader = False
             self._takeover.step_down()
 
-    async def _prepare(self, lease: Lease) -> None:
+    async def _take_over(self, lease: Lease) -> None:
         await self._takeover.after_election(lease.drained_at)
-        self._take_office()
+        self._start_leading()
 
-    def _take_office(self) -> None:
-        for listener in self.on_taking_office:
+    def _start_leading(self) -> None:
+        for listener in self.on_started_leading:
             listener()
         self.is_leader = True
+        self.changes.notify()
         log.info("placing pods")
 
     async def _renew(self, lease: Lease) -> bool:
-        """A term outlives a lapse: a renewal is conditional, so it succeeds only if nobody has led in between."""
+        """Returns False only if another replica has taken the Lease.
+
+        A failed renewal does not end the term. Placing stops when the Lease lapses, and a later renewal is conditional,
+        so it succeeds only if nobody else has led in between.
+        """
         try:
-            async with asyncio.timeout(lease.seconds / 4):
+            async with asyncio.timeout(lease.duration / 4):
                 return await lease.renew()
         except (ApiError, TimeoutError) as error:
             log.warning("renewing the lease: %r", error)

@@ -16,8 +16,10 @@ from hami_sdk.model.objects import Model, Object
 
 LEASE_GROUP = "/apis/coordination.k8s.io/v1"
 _ADDRESS = "hami.io/leader-address"
-_DRAINED_AT = "hami.io/drained-at"  # left by a leader that stopped with no bind in flight
-_TRUSTED_PART = 0.75  # of the duration, for which a leader acts on a renewal; the rest allows for clock drift
+# A leader that stops with no bind in flight leaves here the pod resourceVersion that its successor must have seen.
+_DRAINED_AT = "hami.io/drained-at"
+# A leader relies on a renewal for this fraction of the duration. The rest allows for clock drift.
+_TRUSTED_FRACTION = 0.75
 
 
 class _Spec(Model):
@@ -27,10 +29,14 @@ class _Spec(Model):
 
 
 class LeaseRecord(Object):
+    """The fields of a Lease object that we read."""
+
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
 
 class Lease:
+    """Acquires, renews and releases the Lease for one replica. Each write is conditional on the version last seen."""
+
     def __init__(
         self,
         api: Api,
@@ -39,14 +45,15 @@ class Lease:
         *,
         replica: str,
         address: str,
-        seconds: float,
+        duration: float,
         now: Callable[[], float],
     ) -> None:
         self._api, self._namespace, self._name, self._now = api, namespace, name, now
-        self._identity, self._address, self.seconds = f"{replica}_{secrets.token_hex(4)}", address, seconds
-        self._seen, self._seen_at = LeaseRecord(), -math.inf
+        self._identity = f"{replica}_{secrets.token_hex(4)}"
+        self._address, self.duration = address, duration
+        self._observed, self._observed_at = LeaseRecord(), -math.inf
         self._held_until = -math.inf
-        self.drained_at: int | None = None  # as the last holder left it, when this replica acquired the lease
+        self.drained_at: int | None = None  # This is what the previous holder left when this replica acquired it.
 
     @property
     def is_held(self) -> bool:
@@ -54,31 +61,36 @@ class Lease:
 
     @property
     def leader_address(self) -> str:
-        """Of another replica that holds it; empty if none does."""
-        other = self._seen.spec.holder_identity not in (None, "", self._identity)
-        address = self._seen.metadata.annotations.get(_ADDRESS, "")
-        return address if other and address != self._address else ""  # a killed leader restarts at its old address
+        """The address of the other replica that holds the Lease, or empty if none does."""
+        address = self._observed.metadata.annotations.get(_ADDRESS, "")
+        # A killed leader restarts at its old address under a new identity, and must not forward calls to itself.
+        if self._is_held_by_another(self._observed) and address != self._address:
+            return address
+        return ""
 
-    async def acquire(self, *, only_look: bool = False) -> bool:
-        """Takes it if it is free, expired, or ours from a lapsed term. Raises ApiError."""
+    def _is_held_by_another(self, record: LeaseRecord) -> bool:
+        return record.spec.holder_identity not in (None, "", self._identity)
+
+    async def acquire(self, *, observe_only: bool = False) -> bool:
+        """Takes the Lease if it is free, expired or still in our name, and returns whether it did. Raises ApiError."""
         clock = asyncio.get_running_loop().time
         current = await self._read()
-        if current.metadata.resource_version != self._seen.metadata.resource_version:
-            self._seen, self._seen_at = current, clock()
-        taken = current.spec.holder_identity not in (None, "", self._identity)
-        if only_look or (taken and clock() - self._seen_at < current.spec.lease_duration_seconds):
+        if current.metadata.resource_version != self._observed.metadata.resource_version:
+            self._observed, self._observed_at = current, clock()
+        has_expired = clock() - self._observed_at >= current.spec.lease_duration_seconds
+        if observe_only or (self._is_held_by_another(current) and not has_expired):
             return False
         drained = current.metadata.annotations.get(_DRAINED_AT, "")
         self.drained_at = int(drained) if drained.isdecimal() and not current.spec.holder_identity else None
         return await self._hold(acquireTime=self._micro_time(), leaseTransitions=current.spec.lease_transitions + 1)
 
     async def renew(self) -> bool:
-        """False if another replica has it. Raises ApiError."""
+        """Returns False if another replica has taken the Lease. Raises ApiError."""
         if await self._hold():
             return True
         # The conflict may be with a renewal of our own whose answer was lost.
         current = await self._read()
-        self._seen, self._seen_at = current, asyncio.get_running_loop().time()
+        self._observed, self._observed_at = current, asyncio.get_running_loop().time()
         if current.spec.holder_identity == self._identity and current.metadata.resource_version:
             return True
         self._held_until = -math.inf
@@ -86,28 +98,29 @@ class Lease:
 
     async def release(self, drained_at: int | None) -> None:
         self._held_until = -math.inf
-        await self._write(
-            {"holderIdentity": ""}, {_ADDRESS: None, _DRAINED_AT: None if drained_at is None else str(drained_at)}
-        )
+        drained = None if drained_at is None else str(drained_at)
+        await self._write({"holderIdentity": ""}, {_ADDRESS: None, _DRAINED_AT: drained})
 
     async def _read(self) -> LeaseRecord:
-        """Deleting the Lease does not end its holder's term, so it then still counts as held."""
+        """Deleting the Lease does not end its holder's term, so a missing Lease keeps its last holder."""
         path = path_of("leases", self._namespace, self._name, group=LEASE_GROUP)
-        return await self._api.get(path, LeaseRecord) or LeaseRecord(spec=self._seen.spec)
+        return await self._api.get(path, LeaseRecord) or LeaseRecord(spec=self._observed.spec)
 
     async def _hold(self, **spec: object) -> bool:
         began = asyncio.get_running_loop().time()
-        spec |= {"holderIdentity": self._identity, "leaseDurationSeconds": math.ceil(self.seconds)}
-        if not await self._write(
-            spec | {"renewTime": self._micro_time()}, {_ADDRESS: self._address, _DRAINED_AT: None}
-        ):
+        spec |= {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": math.ceil(self.duration),
+            "renewTime": self._micro_time(),
+        }
+        if not await self._write(spec, {_ADDRESS: self._address, _DRAINED_AT: None}):
             return False
-        self._held_until = began + _TRUSTED_PART * self.seconds
+        self._held_until = began + _TRUSTED_FRACTION * self.duration
         return True
 
     async def _write(self, spec: dict[str, object], annotations: dict[str, object]) -> bool:
-        """False if the lease has changed since it was last seen."""
-        version = self._seen.metadata.resource_version
+        """Patches the Lease, or creates it if there is none. Returns False if it has changed since it was last seen."""
+        version = self._observed.metadata.resource_version
         path = path_of("leases", self._namespace, self._name if version else "", group=LEASE_GROUP)
         if not version:
             annotations = {key: value for key, value in annotations.items() if value is not None}
@@ -118,7 +131,7 @@ class Lease:
             if error.status == 409 or (error.status == 404 and version):
                 return False
             raise
-        self._seen = msgspec.json.decode(body, type=LeaseRecord)
+        self._observed = msgspec.json.decode(body, type=LeaseRecord)
         return True
 
     def _micro_time(self) -> str:

@@ -1,22 +1,25 @@
-"""Another replica, as a standby reaches the leader."""
+"""A standby's connection to the leader."""
 
 import asyncio
 
 import grpc
 
-from hami_sdk.service.insight_client import DirectInsight
+from hami_sdk.service.insight_client import GrpcTransport, InsightClient
 from hami_sdk.service.scheduler_client import SchedulerClient
 
-_SECONDS_FOR_A_CALL = 8
-_SECONDS_TO_FINISH_CALLS = 60
+_CALL_TIMEOUT = 8
+_CLOSE_DELAY = 60
 
 
 class Peer:
+    """The clients of another replica's two gRPC services."""
+
     def __init__(self, channel: grpc.aio.Channel, address: str) -> None:
         self.address, self._channel = address, channel
-        self.scheduler, self.insight = SchedulerClient(channel, _SECONDS_FOR_A_CALL), DirectInsight(channel, address)
+        self.scheduler = SchedulerClient(channel, _CALL_TIMEOUT)
+        self.insight = InsightClient(GrpcTransport(channel, address))
 
     async def close(self) -> None:
-        """An open channel would keep dialling a pod that is gone."""
-        await asyncio.sleep(_SECONDS_TO_FINISH_CALLS)
+        """Lets running calls finish first. An open channel would keep dialling a pod that is gone."""
+        await asyncio.sleep(_CLOSE_DELAY)
         await self._channel.close()

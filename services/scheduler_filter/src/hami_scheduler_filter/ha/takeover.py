@@ -1,4 +1,4 @@
-"""What a leader does before its first placement and after its last, so that no predecessor's Binding surprises it."""
+"""What a leader does before its first placement and after its last, so that no card is granted twice."""
 
 import asyncio
 import logging
@@ -16,27 +16,23 @@ from hami_sdk.model.objects import Pod
 
 log = logging.getLogger(__name__)
 
-_FENCES_AT_ONCE = 16
-_SECONDS_TO_CATCH_UP = 1
-_SECONDS_TO_DRAIN = 1
-
-
-async def _comes_true(condition: Callable[[], bool], seconds: float = float("inf")) -> bool:
-    clock = asyncio.get_running_loop().time
-    deadline = clock() + seconds
-    while not condition() and clock() < deadline:  # noqa: ASYNC110
-        await asyncio.sleep(0.005)
-    return condition()
+_MAX_CONCURRENT_FENCES = 16
+_CATCH_UP_TIMEOUT = 1
+_DRAIN_TIMEOUT = 1
+_MAX_BACKOFF = 2
 
 
 class Takeover:
+    """Makes sure that a new leader's ledger has every Binding of its predecessors that can still take effect."""
+
     def __init__(self, api: Api, cache: ClusterCache, reservations: Reservations, rules: AdmissionConfig) -> None:
         self._api, self._cache, self._reservations, self._rules = api, cache, reservations, rules
-        self.on_handover: list[Callable[[], None]] = []  # when it needed no fences, which wake the waiting pods
+        # These run after a clean handover. Fencing would have requeued the pending pods, so a listener must do that.
+        self.on_handover: list[Callable[[], None]] = []
 
     @property
     def is_possible(self) -> bool:
-        """A replica with cold books would keep the lease from a warm one."""
+        """False until the cache has synced. Such a replica must not take the Lease from one that could lead at once."""
         return self._cache.filled.is_set()
 
     async def after_start(self) -> None:
@@ -45,36 +41,48 @@ class Takeover:
         await self._fence_unbound_pods()
 
     async def after_election(self, drained_at: int | None) -> None:
-        """`drained_at` is what the predecessor's `drain` returned, if it got that far."""
-        cache = self._cache
-
-        def caught_up() -> bool:
-            return int(cache.pods.version or -1) >= (drained_at or 0)
-
-        if drained_at is None or not await _comes_true(caught_up, _SECONDS_TO_CATCH_UP):
-            await cache.relist()
-            await self._fence_unbound_pods()
-        else:
+        """`drained_at` is what the predecessor's `drain` returned, or None if it did not stop gracefully."""
+        if drained_at is not None and await self._watch_reaches(drained_at):
             for listener in self.on_handover:
                 listener()
+        else:
+            await self._cache.relist()
+            await self._fence_unbound_pods()
 
     async def drain(self) -> int | None:
-        """For a leader that makes no more claims. Returns the pod version that its successor must have seen."""
+        """Lets the binds in flight finish, and fences the slow ones. The caller must have stopped preparing binds.
 
-        def settled() -> bool:
-            return not any(reservation.claims for reservation in self._reservations.by_uid.values())
-
-        if not await _comes_true(settled, _SECONDS_TO_DRAIN / 2):
+        Returns the pod resourceVersion that a successor must have seen, or None if a bind is still in flight.
+        """
+        if not await self._binds_finish():
             await asyncio.gather(*map(self._reservations.revoke_soon, self._reservations.by_uid.values()))
-        return self._cache.last_news_version if await _comes_true(settled, _SECONDS_TO_DRAIN / 2) else None
+        if await self._binds_finish():
+            return self._cache.last_news_version
+        return None
 
     def step_down(self) -> None:
-        """The next leader fences whatever was claimed."""
+        """Drops all reservations. That is safe, because the next leader fences every bind that was prepared."""
         for uid in list(self._reservations.by_uid):
             self._reservations.release(uid)
 
+    async def _watch_reaches(self, version: int) -> bool:
+        pods = self._cache.pods
+
+        def has_reached() -> bool:
+            return pods.version != "" and int(pods.version) >= version
+
+        return await pods.progress.wait_for(has_reached, _CATCH_UP_TIMEOUT)
+
+    async def _binds_finish(self) -> bool:
+        def none_in_flight() -> bool:
+            return not any(reservation.claims for reservation in self._reservations.by_uid.values())
+
+        # A bind ends with a Binding, a deletion or a fence, and each of those is an event of the pod watch. If a
+        # fence's event overtakes its reply, the check at the timeout finds that the bind has ended.
+        return await self._cache.pods.progress.wait_for(none_in_flight, _DRAIN_TIMEOUT / 2)
+
     async def _fence_unbound_pods(self) -> None:
-        cache, gate = self._cache, asyncio.Semaphore(_FENCES_AT_ONCE)
+        cache, limit = self._cache, asyncio.Semaphore(_MAX_CONCURRENT_FENCES)
         pods = [
             pod
             for pod in cache.unbound.values()
@@ -83,19 +91,20 @@ class Takeover:
         log.info("fencing %d pods that a predecessor may be binding", len(pods))
         async with asyncio.TaskGroup() as tasks:
             for pod in pods:
-                tasks.create_task(self._settle(pod, gate))
+                tasks.create_task(self._fence_with_retries(pod, limit))
 
-    async def _settle(self, pod: Pod, gate: asyncio.Semaphore) -> None:
-        """Returns once no earlier Binding of the pod can land, and the books have the one that did."""
-        pause = 0.1
+    async def _fence_with_retries(self, pod: Pod, limit: asyncio.Semaphore) -> None:
+        """Returns once no earlier Binding of the pod can take effect, and the ledger has any that did."""
+        backoff = 0.1
         while pod.metadata.uid in self._cache.unbound:
             try:
-                async with gate:
+                async with limit:
                     after = await fence(self._api, Ref.of(pod))
             except ApiError as error:
                 log.warning("no pod can be placed until %s is fenced: %s", pod.key, error)
-                await asyncio.sleep(pause := min(2 * pause, 2))
+                backoff = min(2 * backoff, _MAX_BACKOFF)
+                await asyncio.sleep(backoff)
                 continue
             if after is not None and after.spec.node_name:
-                await _comes_true(lambda: pod.metadata.uid not in self._cache.unbound)
+                await self._cache.pods.progress.wait_for(lambda: pod.metadata.uid not in self._cache.unbound)
             return

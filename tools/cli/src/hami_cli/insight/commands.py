@@ -1,4 +1,4 @@
-"""Their flags, spelled as kubectl spells them. Each command imports its work only when it runs."""
+"""The flags of the insight commands, spelled as in kubectl. Each command imports its code only when it runs."""
 
 from collections.abc import Callable
 from enum import StrEnum
@@ -10,12 +10,16 @@ from hami_cli.config import DeviceConfigFile, load_vendors
 
 
 class Format(StrEnum):
+    """The values of --output."""
+
     TEXT = "text"
     JSON = "json"
     YAML = "yaml"
 
 
 class Subject(StrEnum):
+    """What `hami top` lists."""
+
     CARDS = "cards"
     NODES = "nodes"
     PODS = "pods"
@@ -23,6 +27,8 @@ class Subject(StrEnum):
 
 
 class Order(StrEnum):
+    """The values of --sort-by."""
+
     NAME = "name"
     MEMORY = "memory"
     CORES = "cores"
@@ -37,7 +43,7 @@ class Target(NamedTuple):
     mtls_dir: str = ""
 
 
-def _completing(kind: str) -> Callable[[typer.Context, str], list[str]]:
+def _completer(kind: str) -> Callable[[typer.Context, str], list[str]]:
     def complete(ctx: typer.Context, incomplete: str) -> list[str]:
         from hami_cli.insight.connection import completions
 
@@ -47,22 +53,28 @@ def _completing(kind: str) -> Callable[[typer.Context, str], list[str]]:
     return complete
 
 
-def _text(*flags: str, metavar: str, about: str, completes: str = "", variable: str | None = None) -> object:
-    completion = _completing(completes) if completes else None
+def _text_option(*flags: str, metavar: str, about: str, completes: str = "", variable: str | None = None) -> object:
+    completion = _completer(completes) if completes else None
     return typer.Option(
         *flags, metavar=metavar, help=about, show_default=False, autocompletion=completion, envvar=variable
     )
 
 
-Namespace = Annotated[str, _text("--namespace", "-n", metavar="NAME", about="The namespace.", completes="namespaces")]
+Namespace = Annotated[
+    str, _text_option("--namespace", "-n", metavar="NAME", about="The namespace.", completes="namespaces")
+]
 Everywhere = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Every namespace.")]
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 AsJson = Annotated[bool, typer.Option("--json", help="The same as -o json.")]
-Kubeconfig = Annotated[str, _text("--kubeconfig", metavar="FILE", about="In place of KUBECONFIG or ~/.kube/config.")]
-Context = Annotated[str, _text("--context", metavar="NAME", about="The kubeconfig's context.", completes="contexts")]
+Kubeconfig = Annotated[
+    str, _text_option("--kubeconfig", metavar="FILE", about="In place of KUBECONFIG or ~/.kube/config.")
+]
+Context = Annotated[
+    str, _text_option("--context", metavar="NAME", about="The kubeconfig's context.", completes="contexts")
+]
 FilterAddress = Annotated[
     str,
-    _text(
+    _text_option(
         "--filter-address",
         metavar="HOST:PORT",
         about="Ask the filter's gRPC API directly, not through the API server.",
@@ -71,7 +83,7 @@ FilterAddress = Annotated[
 ]
 MtlsDir = Annotated[
     str,
-    _text(
+    _text_option(
         "--mtls-dir",
         metavar="DIR",
         about="tls.crt, tls.key and ca.crt, for --filter-address.",
@@ -81,7 +93,7 @@ MtlsDir = Annotated[
 
 
 def explain(
-    pod: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD", autocompletion=_completing("pods"))],
+    pod: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD", autocompletion=_completer("pods"))],
     namespace: Namespace = "",
     output: Output = Format.TEXT,
     as_json: AsJson = False,
@@ -161,9 +173,8 @@ def quota(
     """Show device memory and cores against each ResourceQuota."""
     from hami_cli.insight.quota import run
 
-    run(
-        Target(kubeconfig, context, filter_address, mtls_dir), namespace, everywhere, Format.JSON if as_json else output
-    )
+    target = Target(kubeconfig, context, filter_address, mtls_dir)
+    run(target, namespace, everywhere, Format.JSON if as_json else output)
 
 
 def dashboard(

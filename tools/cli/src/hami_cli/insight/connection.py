@@ -1,4 +1,4 @@
-"""Reaching the filter, and the namespace that the user is working in."""
+"""Connects to the filter, and finds the namespace that the user is working in."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -11,37 +11,37 @@ from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.credentials import Credentials
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Model, Object
-from hami_sdk.service.insight_client import QUOTAS, AggregatedInsight, DirectInsight, InsightClient
+from hami_sdk.service.insight_client import AggregatedTransport, GrpcTransport, InsightClient
 
-_SECONDS_TO_COMPLETE = 2
+_CALL_TIMEOUT = 60
+_COMPLETION_TIMEOUT = 2
 
 
 def kubeconfig_of(target: Target) -> str:
-    """Empty if there is none."""
+    """Returns the kubeconfig files that would be used, or an empty string if there are none."""
     return Credentials.find(target.kubeconfig).files
 
 
 @asynccontextmanager
 async def connect(target: Target) -> AsyncIterator[InsightClient]:
-    # Each way imports only its own libraries, which are most of the time that a command takes.
+    # Each branch imports only its own libraries, because imports take most of a command's time.
     if target.filter_address:
         from hami_sdk.service import rpc
         from hami_sdk.service.tls import MutualTls
 
-        async with rpc.connect(
-            target.filter_address, MutualTls(target.mtls_dir) if target.mtls_dir else None
-        ) as channel:
-            yield DirectInsight(channel, target.filter_address)
+        mtls = MutualTls(target.mtls_dir) if target.mtls_dir else None
+        async with rpc.connect(target.filter_address, mtls) as channel:
+            yield InsightClient(GrpcTransport(channel, target.filter_address))
     else:
-        async with _api_server(target, 60) as api:
-            yield AggregatedInsight(api.call)
+        async with _api_server(target, _CALL_TIMEOUT) as api:
+            yield InsightClient(AggregatedTransport(api.call))
 
 
 @asynccontextmanager
-async def _api_server(target: Target, seconds: float) -> AsyncIterator[Api]:
+async def _api_server(target: Target, timeout: float) -> AsyncIterator[Api]:
     from hami_sdk.kube.client import Client
 
-    client = await Client.connect(timeout=seconds, file=target.kubeconfig, context=target.context or None)
+    client = await Client.connect(timeout=timeout, file=target.kubeconfig, context=target.context or None)
     try:
         yield client
     finally:
@@ -54,14 +54,16 @@ def working_namespace(target: Target) -> str:
 
 
 def scope(target: Target, namespace: str, everywhere: bool) -> str:
-    """As kubectl reads -n and -A. Empty for all namespaces."""
-    return "" if everywhere else namespace or working_namespace(target)
+    """Returns the namespace that -n and -A select, as in kubectl. An empty string means all namespaces."""
+    if everywhere:
+        return ""
+    return namespace or working_namespace(target)
 
 
 async def widest_scope(client: InsightClient, target: Target) -> str:
-    """All namespaces if RBAC allows, else the user's own."""
+    """Returns an empty string, for all namespaces, if RBAC allows that. Otherwise returns the user's own namespace."""
     try:
-        await client.ask(QUOTAS)
+        await client.list_quotas(namespace="")
     except ApiError as error:
         if error.status != 403:
             raise
@@ -69,14 +71,16 @@ async def widest_scope(client: InsightClient, target: Target) -> str:
     return ""
 
 
-class _Names(Model):
+class _ObjectList(Model):
     items: list[Object] = []
 
 
 def completions(kind: str, typed: str, target: Target, namespace: str) -> list[str]:
+    """Returns the names of that kind that start with what the user has typed. A failure gives none."""
+
     async def listed(path: str) -> list[Object]:
-        async with _api_server(target, _SECONDS_TO_COMPLETE) as api:
-            return msgspec.json.decode(await api.call("GET", f"{path}?limit=500"), type=_Names).items
+        async with _api_server(target, _COMPLETION_TIMEOUT) as api:
+            return msgspec.json.decode(await api.call("GET", f"{path}?limit=500"), type=_ObjectList).items
 
     names: list[str] = []
     with suppress(HamiError):

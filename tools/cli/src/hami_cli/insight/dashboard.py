@@ -1,4 +1,4 @@
-"""`hami dashboard`: one page on loopback, which sees what its user may see.
+"""`hami dashboard`: one web page on loopback, which shows what RBAC lets its user see.
 
 Its address holds a random token, which keeps out the machine's other users and web pages that guess at local ports.
 """
@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.resources import files
 from time import monotonic
+from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
@@ -21,7 +22,7 @@ from hami_cli.insight.output import Json, plain
 from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.proto import insight_pb2 as pb
 from hami_sdk.service.http import json_reply
-from hami_sdk.service.insight_client import EXPLAIN, MOST_NODES_MEASURED, QUOTAS, WAITING
+from hami_sdk.service.insight_client import MOST_NODES_MEASURED
 
 _FILES = {"": "index.html", "page.css": "page.css", "page.js": "page.js", "cards.js": "cards.js", "dom.js": "dom.js"}
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -32,7 +33,13 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_SECONDS_FRESH = 1  # so that several tabs cost the filter no more than one
+_CACHE_TTL = 1  # With this, several tabs cost the filter no more than one does.
+
+
+class _NodeEntry(NamedTuple):
+    node: pb.NodeUse
+    changed_in: int  # This is the feed's version in which the node last changed.
+    encoded: msgspec.Raw
 
 
 class Feed:
@@ -40,42 +47,54 @@ class Feed:
 
     def __init__(self, books: Books) -> None:
         self._books = books
-        self._nodes: dict[str, tuple[pb.NodeUse, int, msgspec.Raw]] = {}  # with the version in which it last changed
-        self._version = self._complete_since = 1  # a page with an older version may hold nodes that are gone
-        self._rest: Json = {}
-        self._read_at = float("-inf")
-        self._reading = asyncio.Lock()
+        self._nodes: dict[str, _NodeEntry] = {}
+        self._version = 1
+        self._last_deletion = 1  # A page with an older version may hold nodes that are gone, so it gets all nodes anew.
+        self._overview: Json = {}
+        self._refreshed_at = float("-inf")
+        self._refresh_lock = asyncio.Lock()
 
     async def state(self, request: web.Request) -> web.Response:
-        async with self._reading:
-            if monotonic() - self._read_at > _SECONDS_FRESH:
-                await self.read()
-        since = int(text) if (text := request.query.get("since", "")).isdecimal() and len(text) < 16 else 0
-        whole = since < self._complete_since
-        nodes = [encoded for _, version, encoded in self._nodes.values() if whole or version > since]
-        return json_reply({"version": self._version, "whole": whole, "nodes": nodes, **self._rest})
+        async with self._refresh_lock:
+            if monotonic() - self._refreshed_at > _CACHE_TTL:
+                await self.refresh()
+        text = request.query.get("since", "")
+        since = int(text) if text.isdecimal() and len(text) < 16 else 0
+        whole = since < self._last_deletion
+        nodes = [entry.encoded for entry in self._nodes.values() if whole or entry.changed_in > since]
+        return json_reply({"version": self._version, "whole": whole, "nodes": nodes, **self._overview})
 
-    async def read(self) -> None:
+    async def refresh(self) -> None:
         books = self._books
         await books.refresh()
-        quotas, waiting = [await books.client.ask(call, books.namespace) for call in (QUOTAS, WAITING)]
-        self._rest = {"scope": books.namespace, "stranded": books.stranded, "waiting": plain(waiting), **plain(quotas)}
+        quotas = await books.client.list_quotas(books.namespace)
+        waiting = await books.client.list_waiting(books.namespace)
+        self._overview = {
+            "scope": books.namespace,
+            "stranded": books.stranded,
+            "waiting": plain(waiting),
+            **plain(quotas),
+        }
         self._version += 1
         if self._nodes.keys() - books.nodes.keys():
             self._nodes = {name: entry for name, entry in self._nodes.items() if name in books.nodes}
-            self._complete_since = self._version
+            self._last_deletion = self._version
         for name, node in books.nodes.items():
-            if name not in self._nodes or (self._nodes[name][0] is not node and self._nodes[name][0] != node):
-                self._nodes[name] = node, self._version, _encoded(node)
-        self._read_at = monotonic()
+            known = self._nodes.get(name)
+            # Most nodes are the same object as before, and identity is much quicker to test than equality.
+            is_unchanged = known is not None and (known.node is node or known.node == node)
+            if not is_unchanged:
+                self._nodes[name] = _NodeEntry(node, self._version, _encoded(node))
+        self._refreshed_at = monotonic()
 
     async def usage(self, request: web.Request) -> web.Response:
         readings = await self._books.usage(request.query.getall("node", [])[:MOST_NODES_MEASURED])
         return json_reply([{field.name: value for field, value in each.ListFields()} for each in readings])
 
     async def explanation(self, request: web.Request) -> web.Response:
-        namespace, name = (request.query.get(key, "") for key in ("namespace", "name"))
-        return json_reply(plain(await self._books.client.ask(EXPLAIN, namespace or "default", name=name or "-")))
+        namespace = request.query.get("namespace") or "default"
+        name = request.query.get("name") or "-"
+        return json_reply(plain(await self._books.client.explain(namespace, name)))
 
 
 def _encoded(node: pb.NodeUse) -> msgspec.Raw:
@@ -93,7 +112,7 @@ async def _page_file(request: web.Request) -> web.Response:
 
 
 @web.middleware
-async def _guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _errors_and_headers(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         reply = await handler(request)
     except HamiError as error:
@@ -104,15 +123,15 @@ async def _guarded(request: web.Request, handler: Handler) -> web.StreamResponse
 
 @asynccontextmanager
 async def serve_dashboard(target: Target, namespace: str = "", port: int = 0) -> AsyncIterator[str]:
-    """Gives the page's address."""
+    """Serves the page within the block, and yields its URL."""
     async with connect(target) as client:
         feed = Feed(Books(client, namespace or await widest_scope(client, target)))
-        await feed.read()
+        await feed.refresh()
         root = f"/{secrets.token_urlsafe(12)}/"
-        app = web.Application(middlewares=[_guarded])
-        app.add_routes(
-            web.get(f"{root}api/{call.__name__}", call) for call in (feed.state, feed.usage, feed.explanation)
-        )
+        app = web.Application(middlewares=[_errors_and_headers])
+        app.router.add_get(f"{root}api/state", feed.state)
+        app.router.add_get(f"{root}api/usage", feed.usage)
+        app.router.add_get(f"{root}api/explanation", feed.explanation)
         app.router.add_get(root + "{file:[^/]*}", _page_file)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, max_line_size=2**15)
         await runner.setup()

@@ -1,0 +1,234 @@
+"""All the wiring of the scheduler filter.
+
+`Replica` builds what places pods. It is handed its API client, its clock and its way to reach other replicas, so the
+fault tests run it on simulated ones. `assemble` adds what needs a real process: listeners, metrics and the Insight API.
+"""
+
+import time
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
+
+import aiohttp
+import grpc
+from prometheus_client import Gauge
+
+from hami_scheduler_filter.api.extender import Extender
+from hami_scheduler_filter.api.filter_verb import FilterVerb, decode_filter_call
+from hami_scheduler_filter.api.leader_proxy import LeaderProxy
+from hami_scheduler_filter.api.permissions import CALLERS
+from hami_scheduler_filter.api.preempt_verb import answer_proposal, decode_proposal
+from hami_scheduler_filter.api.scheduler_service import SchedulerService
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.cache.new_nodes import NewNodes
+from hami_scheduler_filter.compat.handshakes import Handshakes
+from hami_scheduler_filter.compat.legacy_scheduler import LegacySchedulerGuard
+from hami_scheduler_filter.control.preemption import Preemption
+from hami_scheduler_filter.control.requeuer import Requeuer
+from hami_scheduler_filter.control.reservations import Reservations
+from hami_scheduler_filter.control.scheduler import Scheduler
+from hami_scheduler_filter.gc_tuning import collect_forever
+from hami_scheduler_filter.ha.leadership import Leadership
+from hami_scheduler_filter.ha.lease import Lease
+from hami_scheduler_filter.ha.peer import Peer
+from hami_scheduler_filter.ha.role_label import keep_role_label
+from hami_scheduler_filter.ha.takeover import Takeover
+from hami_scheduler_filter.insight.answers import Answers
+from hami_scheduler_filter.insight.front_proxy import FrontProxyAuthenticator
+from hami_scheduler_filter.insight.gateway import Gateway
+from hami_scheduler_filter.insight.journal import Journal
+from hami_scheduler_filter.insight.pace import Pace
+from hami_scheduler_filter.insight.remedies import Remedies
+from hami_scheduler_filter.insight.rights import Rights
+from hami_scheduler_filter.insight.router import InsightRouter
+from hami_scheduler_filter.insight.servicer import InsightGrpcServicer
+from hami_scheduler_filter.insight.usage import Meters
+from hami_scheduler_filter.settings import FilterSettings
+from hami_scheduler_filter.telemetry.events import EventRecorder
+from hami_scheduler_filter.telemetry.metrics import BookMetrics
+from hami_sdk.engine.placement import Offer
+from hami_sdk.explain.trials import World
+from hami_sdk.kube.api import Api
+from hami_sdk.kube.client import Client
+from hami_sdk.kube.events import Events
+from hami_sdk.kube.outbox import Outbox
+from hami_sdk.model.errors import ConfigError
+from hami_sdk.model.objects import Pod
+from hami_sdk.proto import insight_pb2, scheduler_pb2
+from hami_sdk.proto.insight_pb2_grpc import add_InsightServicer_to_server
+from hami_sdk.proto.scheduler_pb2_grpc import add_SchedulerServicer_to_server
+from hami_sdk.scheduling.preemption.occupants import Exemptions
+from hami_sdk.service import rpc
+from hami_sdk.service.http import json_handler, refuse_bad_request, refuse_extender_call
+from hami_sdk.service.lifecycle import Service
+from hami_sdk.service.measures import CallTimes
+from hami_sdk.vendors.registry import Vendors
+
+
+class Replica:
+    """The components of one replica that take part in placing pods."""
+
+    def __init__(
+        self,
+        settings: FilterSettings,
+        vendors: Vendors,
+        *,
+        api: Api,
+        outbox: Outbox,
+        events: Events,
+        times: CallTimes,
+        connect: Callable[[str], Peer],
+        now: Callable[[], float],
+    ) -> None:
+        self._settings, self._api = settings, api
+        rules = settings.rules
+        # Components add their listeners to the cache as they are built, and the cache calls them in that order.
+        self.cache = cache = ClusterCache(api, vendors, settings.node_label_selector)
+        self.reservations = reservations = Reservations(api, cache, settings.reservation_timeout)
+
+        takeover = Takeover(api, cache, reservations, rules)
+        self.leadership = leadership = Leadership(takeover, _lease(api, settings, now), connect)
+        is_placing = leadership.is_placing
+        self._legacy_guard: LegacySchedulerGuard | None = None
+        if settings.yield_to_hami_in:
+            self._legacy_guard = LegacySchedulerGuard(api, cache, takeover, leadership, settings)
+
+        self.scheduler = scheduler = Scheduler(
+            api, cache, reservations, rules, settings.default_policy, is_placing, lambda: int(now() * 1e9)
+        )
+        exemptions = Exemptions(
+            settings.scheduler_name, settings.preemption_exempt_namespaces, settings.preemption_exempt_priority_classes
+        )
+        self.preemption = Preemption(
+            api, cache, reservations, scheduler, events, mode=settings.preemption, exemptions=exemptions, now=now
+        )
+        self.requeuer = Requeuer(api, cache, reservations, scheduler, self.preemption, rules, is_placing)
+        takeover.on_handover.append(self.requeuer.requeue_all)
+        leadership.on_started_leading.append(scheduler.gangs.resume_started)
+
+        self.extender = Extender(scheduler, cache, EventRecorder(events, cache), times)
+        self.leader_proxy = LeaderProxy(scheduler, self.extender, leadership)
+        self.filter_verb = FilterVerb(cache, self.extender, self.leader_proxy)
+        self.scheduler_service = SchedulerService(cache, self.leader_proxy, times)
+        Handshakes(api, cache, outbox, is_placing, now)
+
+    def background_tasks(self) -> list[Coroutine[Any, Any, None]]:
+        settings = self._settings
+        new_nodes = NewNodes(self._api, self.cache, self.requeuer.requeue_all)
+        tasks = [new_nodes.run(), self.cache.run(), self.scheduler.gangs.pod_groups.run()]
+        if self.preemption.mode != "off":
+            tasks.append(self.preemption.budgets.run())
+        if self._legacy_guard:
+            tasks.append(self._legacy_guard.run())
+        tasks += [self.leadership.run(), self.reservations.sweep_forever(), self.requeuer.run()]
+        if settings.pod_namespace:
+            is_placing = self.leadership.is_placing
+            tasks.append(keep_role_label(self._api, settings.pod_namespace, settings.pod_name, is_placing))
+        return tasks
+
+    def why_not_ready(self) -> str | None:
+        if not self.cache.filled.is_set():
+            return "reading the cluster"
+        # With an election, a replica that does not lead is ready too, because it forwards calls to the leader.
+        if not self._settings.leader_elect and not self.leadership.is_leader:
+            return "fencing pods"
+        return None
+
+
+def _lease(api: Api, settings: FilterSettings, now: Callable[[], float]) -> Lease | None:
+    if not settings.leader_elect:
+        return None
+    return Lease(
+        api,
+        settings.leader_elect_resource_namespace,
+        settings.leader_elect_resource_name,
+        replica=settings.pod_name,
+        address=settings.advertise_address or settings.grpc_bind,
+        duration=settings.leader_elect_lease_duration,
+        now=now,
+    )
+
+
+async def assemble(service: Service[FilterSettings]) -> None:
+    settings, times = service.settings, CallTimes(service.metrics)
+    service.require_trusted_callers("/filter", CALLERS)
+    vendors = Vendors(service.config, ascend=settings.enable_ascend, iluvatar=settings.enable_iluvatar)
+    api = await Client.connect(timeout=settings.kube_timeout)
+    service.resources.push_async_callback(api.close)
+    outbox, events = service.outbox_and_events(api, settings.scheduler_name)
+
+    def connect(address: str) -> Peer:
+        return Peer(rpc.connect(address, service.mtls), address)
+
+    replica = Replica(
+        settings, vendors, api=api, outbox=outbox, events=events, times=times, connect=connect, now=time.time
+    )
+    for task in replica.background_tasks():
+        service.spawn(task)
+    service.spawn(collect_forever(replica.cache))
+    service.readiness.append(replica.why_not_ready)
+    service.before_stop.append(replica.leadership.resign)
+
+    _add_metrics(service, replica)
+    _add_extender_routes(service, replica)
+    insight = await _start_insight(service, replica, api, events, times)
+    await _start_grpc(service, replica, insight)
+
+
+def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
+    reserved, waiting, leadership = replica.reservations.by_uid, replica.scheduler.waiting.by_uid, replica.leadership
+    gauge = partial(Gauge, registry=service.metrics)
+    gauge("hami_reservations", "Pods placed and not yet bound.").set_function(lambda: len(reserved))
+    gauge("hami_waiting_pods", "Pods refused for lack of room.").set_function(lambda: len(waiting))
+    gauge("hami_leader", "1 while this replica leads.").set_function(lambda: leadership.is_leader)
+    ledger_metrics = BookMetrics(replica.cache, leadership.is_placing, legacy=service.settings.legacy_metrics)
+    service.bulk_metrics.append(ledger_metrics.render)
+
+
+def _add_extender_routes(service: Service[FilterSettings], replica: Replica) -> None:
+    router = service.http.router
+    router.add_post("/filter", json_handler(decode_filter_call, replica.filter_verb.answer, refuse_extender_call))
+    preempt = partial(answer_proposal, replica.scheduler, replica.preemption)
+    router.add_post("/preempt", json_handler(decode_proposal, preempt, refuse_bad_request))
+
+
+async def _start_insight(
+    service: Service[FilterSettings], replica: Replica, api: Api, events: Events, times: CallTimes
+) -> InsightRouter:
+    """Insight is not a part of `Replica`, because it slices its work by real time, which no simulation can replay."""
+    settings, cache, waiting = service.settings, replica.cache, replica.scheduler.waiting
+    pace, rights, journal = Pace(), Rights(api), Journal(cache)
+    world = World(cache.ledger, cache.vendors, settings.rules, settings.default_policy)
+    remedies = Remedies(world, cache, waiting, pace, events)
+    service.spawn(remedies.run())
+
+    def after_filter(pod: Pod, offer: Offer, node: str) -> None:
+        pace.note_filter_call()
+        if node:
+            journal.note(pod, offer, node)
+        else:
+            remedies.wanted_for(pod.metadata.uid)
+
+    replica.extender.on_offer.append(after_filter)
+    session = await service.resources.enter_async_context(aiohttp.ClientSession())
+    meters = Meters(api, session, pace, settings.node_agent_namespace, settings.node_agent_selector)
+    answers = Answers(api, world, cache, waiting, replica.preemption, journal, remedies.lines, meters, rights, pace)
+    router = InsightRouter(answers, cache, replica.leadership, times)
+    if settings.insight_bind:
+        if not (settings.insight_cert_file and settings.insight_key_file):
+            raise ConfigError("--insight-bind needs --insight-cert-file and --insight-key-file")
+        authenticator = FrontProxyAuthenticator(api, settings.insight_cert_file, settings.insight_key_file)
+        service.spawn(authenticator.watch.run())
+        await service.listen(Gateway(router, rights, authenticator).app, settings.insight_bind, authenticator.tls)
+    return router
+
+
+async def _start_grpc(service: Service[FilterSettings], replica: Replica, insight: InsightRouter) -> None:
+    def add_servicers(server: grpc.aio.Server) -> None:
+        add_SchedulerServicer_to_server(replica.scheduler_service, server)
+        add_InsightServicer_to_server(InsightGrpcServicer(insight), server)
+
+    contracts = [scheduler_pb2.DESCRIPTOR, insight_pb2.DESCRIPTOR]
+    address = service.settings.grpc_bind
+    server = rpc.grpc_server(address, contracts, add_servicers, service.is_ready, service.mtls, CALLERS)
+    await service.resources.enter_async_context(server)

@@ -1,0 +1,54 @@
+"""Decides which replica answers an Insight call, whether it came over gRPC or through the aggregated API."""
+
+import asyncio
+from collections import Counter
+from typing import Any
+
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.ha.leadership import Leadership
+from hami_scheduler_filter.insight.answers import Answers
+from hami_sdk.kube.api import ApiError
+from hami_sdk.service.insight_client import Unreachable
+from hami_sdk.service.measures import CallTimes
+
+_MAX_CALLS_PER_USER = 32
+_TIMEOUT = 45  # This is less than the clients' timeout, so that they get our message.
+
+
+class InsightRouter:
+    """Sends a call to the leader, which alone knows the reservations. If no leader can answer, this replica does."""
+
+    def __init__(self, answers: Answers, cache: ClusterCache, leadership: Leadership, times: CallTimes) -> None:
+        self._answers, self._cache, self._leadership, self._times = answers, cache, leadership, times
+        self._calls_in_flight: Counter[str] = Counter()
+
+    async def answer(self, method: str, request: Any) -> Any:
+        """`method` is the name in insight.proto, which `Answers` and the generated stub share. Raises ApiError."""
+        user = request.inquiry.viewer.user
+        if self._calls_in_flight[user] >= _MAX_CALLS_PER_USER:
+            raise ApiError(429, f"the filter is answering {_MAX_CALLS_PER_USER} calls of yours already; try again")
+        self._calls_in_flight[user] += 1
+        try:
+            with self._times.measure(method):
+                return await asyncio.wait_for(self._route(method, request), _TIMEOUT)
+        except TimeoutError:
+            raise ApiError(503, f"the filter could not work that out in {_TIMEOUT} s") from None
+        finally:
+            self._calls_in_flight[user] -= 1
+            if not self._calls_in_flight[user]:
+                del self._calls_in_flight[user]
+
+    async def _route(self, method: str, request: Any) -> Any:
+        leader = self._leadership.leader
+        if leader and not request.inquiry.local:
+            request.inquiry.local = True
+            try:
+                return await getattr(leader.insight.stub, method)(request)
+            except Unreachable:
+                pass
+            except ApiError as error:
+                if error.status < 500:  # The leader refused the request, as opposed to failing at it.
+                    raise
+        if not self._cache.filled.is_set():
+            raise ApiError(503, "the filter is still reading the cluster")
+        return await getattr(self._answers, method)(request)
