@@ -12,7 +12,7 @@ from hami_sdk.kube.api import ApiError
 from hami_sdk.proto import scheduler_pb2 as pb
 from hami_sdk.service.scheduler_client import Refused, SchedulerError
 from tests.faults.world import World
-from tests.support.builders import gpu
+from tests.support.builders import gpu, pod_json
 from tests.support.virtual_time import simulated
 
 
@@ -112,3 +112,16 @@ async def test_a_standby_passes_on_the_leaders_code(error):
     _, _, standby = await leader_and_standby()
     standby.replica.leadership.leader.scheduler.prepare_bind = failing_with(error)
     assert await failure_of_a_claim(standby) == (error.code, str(error))
+
+
+@simulated
+async def test_a_pod_with_an_unreadable_quantity_is_an_invalid_argument():
+    world, leader, _ = await leader_and_standby()
+    world.set_quota("default", 1000)
+    await asyncio.sleep(1)
+    # Only the least-waste policy reads a pod's CPU.
+    pod = pod_json(gpu(1, 1000) | {"cpu": "lots"}, annotations={"hami.io/node-scheduler-policy": "least-waste"})
+    request = pb.CheckQuotaRequest(pod=json.dumps(pod).encode())
+    with pytest.raises(Aborted, match="not a Kubernetes quantity") as aborted:
+        await leader.replica.scheduler_service.CheckQuota(request, CONTEXT)
+    assert aborted.value.args[0] is StatusCode.INVALID_ARGUMENT

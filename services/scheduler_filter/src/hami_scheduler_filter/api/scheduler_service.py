@@ -9,7 +9,7 @@ import msgspec
 from hami_scheduler_filter.api.leader_proxy import LeaderProxy
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_sdk.kube.api import ApiError
-from hami_sdk.model.errors import ErrInvalidDeviceRequest, HamiError
+from hami_sdk.model.errors import HamiError
 from hami_sdk.proto import scheduler_pb2 as pb
 from hami_sdk.proto.scheduler_pb2_grpc import SchedulerServicer
 from hami_sdk.service import rpc
@@ -55,11 +55,9 @@ class SchedulerService(SchedulerServicer):
         try:
             with rpc.server_span(call, context, traceparent), self._times.measure(call):
                 yield
-        except (*MALFORMED, ErrInvalidDeviceRequest) as error:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except SchedulerError as error:
             await context.abort(error.code, str(error))
         except ApiError as error:
             await context.abort(grpc_code_of(error.status), str(error))
-        except HamiError as error:
-            await context.abort(grpc.StatusCode.INTERNAL, str(error))
+        except (*MALFORMED, HamiError) as error:  # What is left are faults in the request or in its pod.
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
