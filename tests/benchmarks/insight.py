@@ -22,7 +22,6 @@ from hami_lab.cluster import open_cluster
 from hami_lab.manifests import container, nvidia
 from hami_lab.process import run
 from hami_lab.services import start_service
-from hami_sdk.service.insight_client import EXPLAIN
 from tests.insight.browser import CHROMIUM, open_page
 from tests.support.builders import nvidia_json, pod_json
 
@@ -124,9 +123,9 @@ async def main():
         await cluster.until("every remedy", told)
         async with connect(target) as client:
             for name in WAITING:
-                report(f"explain {name}", await timed(lambda n=name: client.ask(EXPLAIN, "default", name=n), 9))
+                report(f"explain {name}", await timed(lambda n=name: client.explain("default", n), 9))
             for what, work in {
-                "explain": lambda: client.ask(EXPLAIN, "default", name="whole-card"),
+                "explain": lambda: client.explain("default", "whole-card"),
                 "reading all cards": lambda: Books(client, "").refresh(),
             }.items():
                 report(f"filter beside {what}, nonstop", await beside(work, timed(place, 500)), alone)

@@ -10,7 +10,7 @@ import grpc
 from prometheus_client import CollectorRegistry
 
 from hami_binder.main import decode_bind
-from hami_scheduler_filter.api.extender import decode_arguments
+from hami_scheduler_filter.api.filter_verb import decode_filter_call
 from hami_scheduler_filter.api.preempt_verb import answer_proposal, decode_proposal
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.proto import scheduler_pb2 as pb
@@ -80,16 +80,19 @@ async def answer(call, body, scene="NVIDIA"):
         return body
 
     handlers = {
-        "/filter": (decode_arguments, replica.front.post_filter),
+        "/filter": (decode_filter_call, replica.filter_verb.answer),
         "/preempt": (decode_proposal, partial(answer_proposal, replica.scheduler, replica.preemption)),
         "/bind": (decode_bind, bind),
         "/webhook": (decode_review, Reviewer(VENDORS, AdmissionConfig(), check_quota, TIMES).answer),
     }
     try:
         if call == "Filter":
-            outcome = 200, (await replica.front.Filter(pb.FilterRequest(pod=body, nodes=["odd"]), Context())).result
+            outcome = (
+                200,
+                (await replica.scheduler_service.Filter(pb.FilterRequest(pod=body, nodes=["odd"]), Context())).result,
+            )
         elif call == "CheckQuota":
-            outcome = 200, str(await replica.front.CheckQuota(pb.CheckQuotaRequest(pod=body), Context()))
+            outcome = 200, str(await replica.scheduler_service.CheckQuota(pb.CheckQuotaRequest(pod=body), Context()))
         else:
             request = SimpleNamespace(content_length=len(body), client_max_size=MAX_BODY_BYTES, read=read)
             reply = await json_handler(*handlers[call.split()[0]], refuse_bad_request)(request)

@@ -84,7 +84,7 @@ async def serve(node, running, waiting, quota):
     for chosen in (await world.filter(waiting, ["odd", "sound"])).node_names or ():
         try:
             ref = PodRef(namespace="default", name="waiting", uid=waiting["metadata"]["uid"])
-            await replica.front.claim(ClaimRequest(pod=ref, node=chosen, locks_held=[keys.NODE_LOCK]))
+            await replica.leader_proxy.prepare_bind(ClaimRequest(pod=ref, node=chosen, locks_held=[keys.NODE_LOCK]))
         except HamiError as refusal:
             assert str(refusal)
     await asyncio.sleep(1)  # for retries and preemption

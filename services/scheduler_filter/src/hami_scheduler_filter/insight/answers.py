@@ -8,12 +8,14 @@ from time import monotonic
 import msgspec
 import numpy as np
 
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.control.preemption import Preemption
+from hami_scheduler_filter.control.unschedulable import UnschedulablePods
 from hami_scheduler_filter.insight.journal import Journal
 from hami_scheduler_filter.insight.kube_scheduler import ruling
 from hami_scheduler_filter.insight.pace import Pace
 from hami_scheduler_filter.insight.rights import Rights
 from hami_scheduler_filter.insight.usage import Meters
-from hami_scheduler_filter.replica import Replica
 from hami_sdk.explain import words
 from hami_sdk.explain.findings import CardUse, Explanation, Remedy, State, Tenant
 from hami_sdk.explain.pods import check, explain
@@ -44,7 +46,9 @@ class Answers:
         self,
         api: Api,
         world: World,
-        replica: Replica,
+        cache: ClusterCache,
+        waiting: UnschedulablePods,
+        preemption: Preemption,
         journal: Journal,
         remedies: Mapping[str, str],
         meters: Meters,
@@ -52,11 +56,7 @@ class Answers:
         pace: Pace,
     ) -> None:
         self._api, self._world, self._ledger, self._journal = api, world, world.ledger, journal
-        self._cache, self._waiters, self._preemption = (
-            replica.cache,
-            replica.scheduler.waiting.by_uid,
-            replica.preemption,
-        )
+        self._cache, self._waiters, self._preemption = cache, waiting.by_uid, preemption
         self._remedies, self._meters, self._rights, self._pace = remedies, meters, rights, pace
         self._epoch = secrets.token_hex(8)
         self._stranded: tuple[float, Mapping[str, float]] = float("-inf"), {}

@@ -6,7 +6,7 @@ from operator import attrgetter, itemgetter
 
 from hami_cli.insight.output import Json
 from hami_sdk.proto import insight_pb2 as pb
-from hami_sdk.service.insight_client import CARDS, MOST_NODES_MEASURED, USAGE, InsightClient
+from hami_sdk.service.insight_client import MOST_NODES_MEASURED, InsightClient
 
 _CARD_FIELDS = [field.name for field in pb.CardUse.DESCRIPTOR.fields if field.name != "tenants"]
 _values_of, _BY_NAME = attrgetter(*_CARD_FIELDS), itemgetter("namespace", "name")
@@ -25,7 +25,7 @@ class Books:
         from_scratch = bool(self.namespace) or not self._cursor.epoch
         nodes, cursor = ({}, pb.Cursor()) if from_scratch else (dict(self.nodes), self._cursor)
         while True:
-            page = await self.client.ask(CARDS, self.namespace, cursor=cursor)
+            page = await self.client.list_cards(self.namespace, cursor)
             if page.cursor.epoch != cursor.epoch:
                 nodes = {}
             nodes |= {node.name: node for node in page.nodes}
@@ -42,7 +42,7 @@ class Books:
 
         async def ask(start: int) -> pb.Usage:
             async with few_at_once:
-                return await self.client.ask(USAGE, self.namespace, nodes=nodes[start : start + MOST_NODES_MEASURED])
+                return await self.client.get_usage(self.namespace, nodes[start : start + MOST_NODES_MEASURED])
 
         replies = await asyncio.gather(*map(ask, range(0, len(nodes), MOST_NODES_MEASURED)))
         return [reading for reply in replies for reading in reply.readings]

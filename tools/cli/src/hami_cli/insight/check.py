@@ -22,7 +22,7 @@ from hami_sdk.explain.words import counted
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.quantity import parse_quantity
-from hami_sdk.service.insight_client import CHECK, InsightClient
+from hami_sdk.service.insight_client import InsightClient
 from hami_sdk.vendors.registry import Vendors
 
 INVALID, DOES_NOT_FIT = 1, 3
@@ -76,7 +76,7 @@ class Checker:
     async def _online(self, client: InsightClient, workload: Workload, namespace: str) -> Json:
         if isinstance(pod := self._pod(workload, namespace), Explanation):
             return _as_json(pod)
-        found: Json = plain(await client.ask(CHECK, pod.metadata.namespace, pod=msgspec.json.encode(pod)))
+        found: Json = plain(await client.check(pod.metadata.namespace, msgspec.json.encode(pod)))
         return found
 
     def _pod(self, workload: Workload, namespace: str) -> Pod | Explanation:

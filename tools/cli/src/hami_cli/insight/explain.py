@@ -14,7 +14,6 @@ from hami_cli.insight.connection import connect, working_namespace
 from hami_cli.insight.output import Json, bar, colour_of, console, emit, plain, styled
 from hami_sdk.explain.words import counted
 from hami_sdk.model.errors import ConfigError
-from hami_sdk.service.insight_client import EXPLAIN
 
 MARKS = {
     "waiting": ("…", "yellow"),
@@ -35,7 +34,7 @@ def run(pod: str, namespace: str, target: Target, output: Format) -> None:
 
     async def ask() -> Json:
         async with connect(target) as client:
-            found: Json = plain(await client.ask(EXPLAIN, stated or namespace or working_namespace(target), name=name))
+            found: Json = plain(await client.explain(stated or namespace or working_namespace(target), name))
             return found
 
     emit(asyncio.run(ask()), output, show)

@@ -6,7 +6,6 @@ import sys
 from hami_cli.insight.commands import Format, Target
 from hami_cli.insight.connection import connect, scope
 from hami_cli.insight.output import Cell, Json, emit, gauge, plain, table
-from hami_sdk.service.insight_client import QUOTAS
 
 
 def run(target: Target, namespace: str, everywhere: bool, output: Format) -> None:
@@ -14,7 +13,7 @@ def run(target: Target, namespace: str, everywhere: bool, output: Format) -> Non
 
     async def ask() -> list[Json]:
         async with connect(target) as client:
-            namespaces = plain((await client.ask(QUOTAS, within)).namespaces)
+            namespaces = plain((await client.list_quotas(within)).namespaces)
         lines = [{"namespace": each["name"], **line} for each in namespaces for line in each["quota"]]
         return [{key: value for key, value in line.items() if key != "asked"} for line in lines]
 
