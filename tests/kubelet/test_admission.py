@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import struct
 from contextlib import contextmanager
 
 import pytest
@@ -54,11 +53,11 @@ async def test_init_only_pods_and_sidecars_get_their_own_limits_beside_completed
     await serve(node, *(kind(f"{kind.__name__[:4]}-{n}") for n in range(4) for kind in (init_only, with_sidecar)))
 
 
-async def test_a_sidecars_use_shows_in_the_nodes_metrics(cluster, machine, node):
+async def test_a_sidecars_use_shows_in_the_nodes_metrics(cluster, node):
     await serve(node, with_sidecar("watched"))
-    uid = (await cluster.pod("watched"))["metadata"]["uid"]
-    (region := machine.folder / "region").write_bytes(struct.pack("<iI", 19920718, 1).ljust(2008953, b"\0"))
-    await machine.run("cp", region, f"{LIB_PATH_ON_MACHINE}/containers/{uid}_sidecar/any.cache")
+    # The limiter counts each process that opens the region.
+    count_one = r"printf '\1' | dd of=$CUDA_DEVICE_MEMORY_SHARED_CACHE bs=1 seek=2008896 conv=notrunc"
+    await cluster.kubectl("exec", "watched", "--container=sidecar", "--", "sh", "-c", count_one)
 
     async def is_shown():
         return 'hami_vgpu_memory_used_bytes{container="sidecar"' in await node.agent.metrics()
