@@ -32,7 +32,7 @@ FROM $PYTHON_IMAGE
 COPY --from=libraries /bytecode /
 COPY --from=libraries /layers/common /
 ARG SERVICE
-# NumPy comes first, so that the node agent and the device plugins on a node share it too.
+# The two large libraries have a layer each, which the images that need them share.
 COPY --from=libraries /layers/$SERVICE/numpy /
 COPY --from=libraries /layers/$SERVICE/kubernetes /
 COPY --from=libraries /layers/$SERVICE/other /

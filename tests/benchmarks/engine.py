@@ -13,9 +13,9 @@ from time import thread_time
 
 import msgspec
 
-from hami_sdk.engine.least_waste.census import Census
 from hami_sdk.engine.placement import Placer
-from hami_sdk.engine.preferences import Preferences
+from hami_sdk.engine.score.least_waste.workload import WorkloadStats
+from hami_sdk.engine.score.preferences import NodePreferences
 from hami_sdk.model.objects import Pod
 from hami_sdk.scheduling.gangs import Applicant
 from hami_sdk.scheduling.preemption.occupants import Occupant, Occupants
@@ -35,18 +35,22 @@ PREEMPTORS = {
 def time_filters(case, names, calls, seed):
     nodes, rng = [as_node(case.node(name)) for name in names], random.Random(seed)
     books = Books(*nodes, quotas=[quota(case.quota, namespace="limited")])
-    ledger, census, preferences = books.ledger, Census(books.ledger, books.vendors), Preferences(books.ledger)
-    placer = Placer(ledger, census.advise)
+    ledger, workload, preferences = (
+        books.ledger,
+        WorkloadStats(books.ledger, books.vendors),
+        NodePreferences(books.ledger),
+    )
+    placer = Placer(ledger, workload)
     for node in nodes:
-        census.put_node(node), preferences.put_node(node)
+        preferences.put_node(node)
 
     def place(new, offered):
-        demand = books.vendors.demand(new)
-        census.expect(new.metadata.uid, demand)
-        offer = placer.offer(demand, offered)
-        if placement := offer.best(preferences.of(new)):
-            ledger.book(new.metadata.uid, placement.charge(new.metadata.name))
-        return placement or offer.refusals()
+        pod_request = books.vendors.read_pod_request(new)
+        workload.expect(new.metadata.uid, pod_request)
+        cycle = placer.start_cycle(pod_request, offered)
+        if placement := cycle.best(preferences.of(new)):
+            ledger.book(new.metadata.uid, placement.booking(new.metadata.name))
+        return placement or cycle.refusals()
 
     for tenant, name in cases.tenants(case, names, seed):
         place(msgspec.convert(tenant, Pod), [name])
@@ -68,7 +72,7 @@ def time_preemptions(preemptor, names, calls, seed):
     planner = Planner(books.ledger, occupants)
     gc.freeze()
     for _ in range(min(calls, 10)):
-        applicant = Applicant("preemptor", "", books.vendors.demand(preemptor(rng)), names)
+        applicant = Applicant("preemptor", "", books.vendors.read_pod_request(preemptor(rng)), names)
         began = thread_time()
         assert planner.plan([applicant], 10, 0).victims
         yield thread_time() - began

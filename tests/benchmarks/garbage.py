@@ -28,7 +28,7 @@ def _as_watched(manifest, shape):
 async def _measure(options):
     replica, rng = World().start_filter().replica, random.Random(options.seed)
     names, cache = [f"n{i:05}" for i in range(options.nodes)], replica.cache
-    await cache.filled.wait()
+    await cache.synced.wait()
     gc.freeze()
 
     def add_node(name):

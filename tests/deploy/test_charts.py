@@ -162,7 +162,7 @@ async def test_every_service_accepts_the_flags_that_its_chart_gives_it(monkeypat
 
     placer, nvidia = settings["scheduler-filter"], settings["device-plugin-nvidia"]
     assert (placer.node_label_selector, placer.preemption, placer.debug) == ("gpu=on,pool=a", "off", True)
-    assert placer.rules == settings["webhook"].rules
+    assert placer.admission_config == settings["webhook"].admission_config
     assert settings["binder"].node_lock_retry_timeout == 9
     assert nvidia.limiter_folder == settings["node-agent"].limiter_folder == Path("/var/lib/hami/vgpu")
     assert (nvidia.device_list_strategy, nvidia.extras, nvidia.disable_core_limit) == (["cdi-cri"], ["gds"], True)

@@ -19,13 +19,13 @@ from hami_sdk.kube.outbox import Outbox
 from hami_sdk.model.errors import HamiError
 from hami_sdk.proto.scheduler_pb2 import FilterReply
 from hami_sdk.service.http import decode_pod
-from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.measures import CallLatency
 from hami_sdk.service.scheduler_client import Refused, Unanswered
 from hami_sdk.vendors.registry import Vendors
 from tests.support.virtual_time import Process, news_after, outside, settle
 
 VENDORS = Vendors(DeviceConfig(nvidia=NvidiaSection()))
-_TIMES = CallTimes(CollectorRegistry())
+_TIMES = CallLatency(CollectorRegistry())
 
 
 @cache

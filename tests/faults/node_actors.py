@@ -17,13 +17,13 @@ from hami_node_agent.turn import Evidence
 from hami_sdk.plugin.allocator import Allocator
 from hami_sdk.plugin.driver import Allocation, Offer
 from hami_sdk.proto import node_agent_pb2 as wire
-from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.measures import CallLatency
 from tests.faults.actors import VENDORS, Actor
 from tests.faults.node_kubelet import GPU
 from tests.support.virtual_time import news_after, outside, settle
 
 OFFER = Offer(GPU, "", (), "NVIDIA")
-_TIMES = CallTimes(CollectorRegistry())
+_TIMES = CallLatency(CollectorRegistry())
 
 
 class Selection:

@@ -39,7 +39,7 @@ async def _bind_without_the_version(self, bind, claim, send=Binder._send_binding
 def _release_when_deletion_begins(self, pod, put=ClusterCache._put_pod):
     put(self, pod)
     if pod.metadata.deletion_timestamp:
-        self.ledger.book(pod.metadata.uid, None)
+        self.ledger.release(pod.metadata.uid)
 
 
 PLANTED = {
@@ -48,7 +48,7 @@ PLANTED = {
     "a new leader fences nothing": (Takeover, "_fence_unbound_pods", _nothing, " of "),
     "a terminating pod's cards count as free": (ClusterCache, "_put_pod", _release_when_deletion_begins, " of "),
     "a node lock is taken from its holder": (NodeLocks, "_is_live", _nothing, "lock's holder"),
-    "a pod filtered after its deletion is kept": (ClusterCache, "hear_of", lambda *_: None, "remembers"),
+    "a pod filtered after its deletion is kept": (ClusterCache, "track", lambda *_: None, "remembers"),
     "waiting pods are never woken": (Requeuer, "_wake_waiter", _nothing, "fits but waits"),
 }
 

@@ -46,4 +46,4 @@ def test_an_init_containers_share_is_kept_if_a_rule_can_restart_the_whole_pod(ac
         annotations={"hami.io/vgpu-devices-allocated": "n1-0,NVIDIA,9000,0:;n1-0,NVIDIA,1000,0:;"},
         status={"initContainerStatuses": [{"name": "init0", "state": {"terminated": {"exitCode": 0}}}]},
     )
-    assert [pick.load.memory for pick in charge_of(running, VENDORS).picks] == held
+    assert [each.usage.memory for each in charge_of(running, VENDORS).allocations] == held

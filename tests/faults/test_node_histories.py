@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from hami_node_agent.admissions import Admissions
-from hami_node_agent.checks import Books
+from hami_node_agent.checks import GrantValidator
 from hami_node_agent.locks import Locks
 from hami_node_agent.turn import Evidence
 from hami_sdk.proto.pod_resources_pb2 import PodResources
@@ -43,7 +43,7 @@ def _only_pods_with_a_grant(self, pods, candidates=Evidence.candidates):
     return candidates(self, hopeful)
 
 
-def _check_as_if_alone(self, pod, position, _, check=Books.check):
+def _check_as_if_alone(self, pod, position, _, check=GrantValidator.check):
     check(self, pod, position, ())
 
 
@@ -61,7 +61,7 @@ PLANTED = {
     ),
     "a deleted pod is forgotten at once": (Admissions, "_departed", lambda *_: [], "the late .* was given another's"),
     "ids in the kubelet's list are ignored": (Evidence, "_is_a_predecessor", lambda *_: False, "failed with no fault"),
-    "a grant is trusted to fit": (Books, "check", _check_as_if_alone, "memory of 10000"),
+    "a grant is trusted to fit": (GrantValidator, "check", _check_as_if_alone, "memory of 10000"),
     "HAMi's lock is kept": (Locks, "release", _keep_the_lock, "the lock is still"),
 }
 

@@ -13,9 +13,10 @@ from hami_binder.main import decode_bind
 from hami_scheduler_filter.api.filter_verb import decode_filter_call
 from hami_scheduler_filter.api.preempt_verb import answer_proposal, decode_proposal
 from hami_sdk.admission.config import AdmissionConfig
+from hami_sdk.model import pod_keys
 from hami_sdk.proto import scheduler_pb2 as pb
 from hami_sdk.service.http import MAX_BODY_BYTES, json_handler, refuse_bad_request
-from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.measures import CallLatency
 from hami_sdk.wire import keys
 from hami_webhook.review import Reviewer, decode_review
 from tests.faults import actors
@@ -24,13 +25,13 @@ from tests.support import virtual_time
 from tests.support.backends import BACKENDS, VENDORS
 from tests.support.builders import A100_MIG, gpu, nvidia_json
 
-TIMES = CallTimes(CollectorRegistry())
+TIMES = CallLatency(CollectorRegistry())
 LINKS = {"hami.io/node-nvidia-score": json.dumps([{"uuid": "odd-0", "score": {"odd-1": 100}}])}
 OWNERS_KEYS = {
-    keys.NODE_POLICY: "least-waste",
-    keys.CARD_POLICY: "topology-aware",
-    keys.SCORING_WEIGHTS: "slot=1,core=1,memory=3",
-    keys.POD_GROUP_SIZE: "1",
+    pod_keys.NODE_POLICY: "least-waste",
+    pod_keys.CARD_POLICY: "topology-aware",
+    pod_keys.SCORING_WEIGHTS: "slot=1,core=1,memory=3",
+    pod_keys.POD_GROUP_SIZE: "1",
     keys.TRACE_CONTEXT: f"00-{'1' * 32}-{'2' * 16}-01",
 }
 # Ascend's and Iluvatar's chips differ only in their figures.

@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer as Server
 
 from hami_scheduler_filter.api.extender import decode_arguments
 from hami_sdk.config.reader import load_document
-from hami_sdk.engine.preferences import Preferences
+from hami_sdk.engine.score.preferences import NodePreferences
 from hami_sdk.model.errors import ConfigError, ErrInvalidDeviceRequest
 from hami_sdk.service.http import MALFORMED, json_handler, refuse_bad_request
 from tests.fuzz.scenes import run
@@ -44,13 +44,13 @@ def test_a_pod_at_a_limit_is_placed_and_one_past_it_is_refused(what):
     (limit, build), books = PODS[what], Books(nvidia_node("n1", 128))
     assert books.schedule(build(limit)).spec.node_name == "n1"
     with pytest.raises(ErrInvalidDeviceRequest, match=f"{limit + 1} .*{what}.*; the limit is {limit}"):
-        books.offer(build(limit + 1), webhook=False)
+        books.start_cycle(build(limit + 1), webhook=False)
 
 
 def test_a_pod_without_devices_loses_only_its_preferences_for_having_too_many():
     books, plain = Books(node := nvidia_node()), pod({}, affinity=preferring(129))
-    (preferences := Preferences(books.ledger)).put_node(node)
-    assert books.vendors.demand(plain).requests == ()
+    (preferences := NodePreferences(books.ledger)).put_node(node)
+    assert books.vendors.read_pod_request(plain).requests == ()
     assert preferences.of(plain) is None and preferences.of(pod({}, affinity=preferring(128))) is not None
 
 

@@ -9,9 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hami_scheduler_filter.telemetry.metrics import BookMetrics
+from hami_scheduler_filter.telemetry.metrics import LedgerMetrics
 from hami_sdk.admission.config import AdmissionConfig
-from hami_sdk.explain import pods, trials
+from hami_sdk.explain import pods
+from hami_sdk.explain.what_if import ExplainContext
+from hami_sdk.model import pod_keys
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.policy import DefaultPolicy
@@ -32,7 +34,7 @@ def cast(name):
     """A sound node, a pod that runs on it, a waiting pod and a quota."""
     vendor, node, limits = SCENES[name]
     running = pod(limits, name="running", schedulerName="hami-scheduler")
-    Books(node, nvidia_json("sound")).schedule(running, ["sound" if vendor.pooled else "odd"])
+    Books(node, nvidia_json("sound")).schedule(running, ["sound" if vendor.is_remote else "odd"])
     assert running.spec.node_name
     waiting = msgspec.to_builtins(running)
     waiting["metadata"] = {"name": "waiting", "namespace": "default", "annotations": {}, "labels": {}}
@@ -62,7 +64,7 @@ def spoil(draw, vendor, node, running, waiting, quota):
         lambda: texts(waiting["metadata"]["annotations"], options),
         lambda: texts(waiting["metadata"]["annotations"], OWNERS_KEYS),
         lambda: waiting["metadata"]["annotations"].update(OWNERS_KEYS),
-        lambda: waiting["metadata"]["labels"].update({keys.POD_GROUP: "gang"}),
+        lambda: waiting["metadata"]["labels"].update({pod_keys.POD_GROUP: "gang"}),
         lambda: amounts(resources[0]["limits"]),
         lambda: amounts(resources[1]["limits"]),
         lambda: amounts(quota["spec"]["hard"]),
@@ -75,7 +77,7 @@ async def serve(node, running, waiting, quota):
     world = World()
     world.add_node("sound")
     replica = world.start_filter().replica
-    metrics, ledger = BookMetrics(replica.cache, lambda: True, legacy=True), replica.cache.ledger
+    metrics, ledger = LedgerMetrics(replica.cache, lambda: True, legacy=True), replica.cache.ledger
     for kind, item in ("nodes", node), ("pods", running), ("resourcequotas", quota):
         world.server.create(kind, item)
     waiting = world.server.create("pods", waiting)
@@ -88,10 +90,10 @@ async def serve(node, running, waiting, quota):
         except HamiError as refusal:
             assert str(refusal)
     await asyncio.sleep(1)  # for retries and preemption
-    seen = trials.World(ledger, VENDORS, AdmissionConfig(), DefaultPolicy())
+    seen = ExplainContext(ledger, VENDORS, AdmissionConfig(), DefaultPolicy())
     for each in running, waiting:
         assert finish(pods.explain(msgspec.convert(each, Pod), seen, ["odd", "sound"])).summary
-    finish(replica.cache.census.survey())
+    finish(replica.cache.workload.survey())
     assert b'"sound-0"' in b"".join([piece async for piece in metrics.render()])
 
     for name in "running", "waiting":

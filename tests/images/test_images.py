@@ -73,12 +73,12 @@ async def test_hami_doctor_works_in_the_node_agents_image(builder):
     assert (json.loads(report)["healthy"], status) == (False, "1")  # That folder has no kubelet and no cards.
 
 
-async def test_all_images_share_the_common_libraries_and_those_on_a_node_share_numpy(builder):
+async def test_all_images_share_the_common_libraries_and_those_with_the_engine_share_numpy(builder):
     of = {service: await layers(builder, service) for service in SERVICES}
 
     # The layers are the base, its bytecode, the common libraries and NumPy, in that order.
     assert len({tuple(digests[:3]) for digests in of.values()}) == 1
-    assert len({tuple(of[service][:4]) for service in SERVICES if service.startswith(("node", "device"))}) == 1
+    assert of["node-agent"][3] == of["scheduler-filter"][3] != of["webhook"][3]
 
 
 async def test_a_changed_source_file_replaces_only_the_last_layer(builder, checkout):

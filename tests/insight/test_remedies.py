@@ -10,9 +10,10 @@ import pytest
 from msgspec.structs import replace
 
 from hami_sdk.admission.admit import Forbidden
+from hami_sdk.engine.ledger.charge import Booking
 from hami_sdk.explain import words
 from hami_sdk.explain.pods import check, explain, review
-from hami_sdk.explain.trials import World
+from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import finish
@@ -24,7 +25,7 @@ ONE_OF_EACH_KIND = [word for word in BACKENDS if not re.match(r"Ascend(?!910B3|9
 
 
 def explained(books, new, offered=None):
-    world = World(books.ledger, VENDORS)
+    world = ExplainContext(books.ledger, VENDORS)
     review(new, world)
     return finish(explain(new, world, list(books.ledger.nodes) if offered is None else offered))
 
@@ -32,10 +33,10 @@ def explained(books, new, offered=None):
 def fits(books, written):
     """None if admission refuses it, or it asks for no device."""
     try:
-        placement = books.offer(msgspec.convert(copy.deepcopy(written), Pod)).best()
+        placement = books.start_cycle(msgspec.convert(copy.deepcopy(written), Pod)).best()
     except (ErrInvalidDeviceRequest, Forbidden):
         return None
-    return placement is not None and (bool(placement.picks) or None)
+    return placement is not None and (bool(placement.allocations) or None)
 
 
 def applied(written, edits):
@@ -99,10 +100,10 @@ def prove_change(books, written, stored, remedy):
 def prove_wait(books, written, _, remedy):
     charges = {f"uid-{each.name}": books.ledger.charges[f"uid-{each.name}"] for each in remedy.pods}
     for uid in charges:
-        books.ledger.book(uid, None)
+        books.ledger.release(uid)
     assert fits(books, written)
     for uid, charge in charges.items():
-        books.ledger.book(uid, charge)
+        books.ledger.book(uid, Booking(charge.node, charge=charge))
 
 
 def prove_quota(books, written, _, remedy):
@@ -117,7 +118,8 @@ PROOFS = {"change": prove_change, "wait": prove_wait, "quota": prove_quota}
 
 def state_of(books):
     cards = [card for node in books.ledger.nodes.values() for cards in node.cards.values() for card in cards]
-    return [dict(card.tenants) for card in cards], {name: dict(used) for name, used in books.ledger.quotas.used.items()}
+    quota_usage = {name: dict(used) for name, used in books.ledger.quotas.used.items()}
+    return [dict(card.usage_by_owner) for card in cards], quota_usage
 
 
 @pytest.mark.parametrize("word", ONE_OF_EACH_KIND)
@@ -128,7 +130,7 @@ def test_every_remedy_fits_once_applied_and_one_unit_more_does_not(word):
         books = random_books(backend, rng)
         for written in (random_pod(backend, rng) for _ in range(12)):
             new, verdict = msgspec.convert(copy.deepcopy(written), Pod), fits(books, written)
-            if verdict and rng.random() < (0.3 if backend.vendor.pooled else 1):  # one such pod takes a whole server
+            if verdict and rng.random() < (0.3 if backend.vendor.is_remote else 1):  # one such pod takes a whole server
                 books.schedule(new)
             if verdict is not False:
                 continue
@@ -227,7 +229,7 @@ def test_a_vendor_with_no_node_is_named(books):
     ],
 )
 def test_a_pod_that_missed_the_webhook_is_told_so(books, limits, scheduler, state):
-    found = finish(explain(pod(limits, schedulerName=scheduler), World(books.ledger, VENDORS), ["a", "b"]))
+    found = finish(explain(pod(limits, schedulerName=scheduler), ExplainContext(books.ledger, VENDORS), ["a", "b"]))
     assert found.state == state
     assert "missed HAMi's webhook" in found.notes[0]
 
@@ -236,13 +238,13 @@ def test_the_books_may_change_between_any_two_steps(books):
     rng, ledger, steps = random.Random(1), books.ledger, 0
     ledger.quotas.put(quota({"nvidia.com/gpumem": 45000}))
     for round_ in range(1, 13):
-        for _ in check(pod(gpu(1, 20000), gpu(1, 20000)), World(ledger, VENDORS)):
+        for _ in check(pod(gpu(1, 20000), gpu(1, 20000)), ExplainContext(ledger, VENDORS)):
             name, steps = f"n{rng.randrange(8 * round_)}", steps + 1
             if rng.random() < 0.6:
                 ledger.put_node(nvidia_node(name, 1, rng.randrange(20000, 39000)))
             else:
                 ledger.drop_node(name)
-            ledger.book(f"uid-p{rng.randrange(30)}", None)
+            ledger.release(f"uid-p{rng.randrange(30)}")
             books.hold(f"{name}-0", 300, name=f"p{rng.randrange(30)}")
     assert steps > 200
 
@@ -252,7 +254,7 @@ def test_many_larger_nodes_may_join_between_any_two_steps(steps_before):
     books = Books(*(nvidia_node(f"n{number}", 4, 10000) for number in range(24)))
     for number in range(96):
         books.hold(f"n{number // 4}-{number % 4}", 2000 + number, 10)
-    steps = check(pod(gpu(3, 5000, 10), gpu(3, 5000, 10)), World(books.ledger, books.vendors))
+    steps = check(pod(gpu(3, 5000, 10), gpu(3, 5000, 10)), ExplainContext(books.ledger, books.vendors))
     for _ in range(steps_before):
         next(steps)
     for number in range(30):

@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from hami_node_agent.checks import Books as NodeBooks
-from hami_node_agent.checks import NoRoom
+from hami_node_agent.checks import GrantValidator, NoRoom
 from hami_sdk.engine.grants import read_slots
 from hami_sdk.model.errors import HamiError
 from hami_sdk.wire.mig import MIG_ALLOCATIONS
@@ -24,7 +23,7 @@ NODES = {
 def both_sides(kind):
     word, manifest = NODES[kind]
     node, vendor = as_node(manifest), VENDORS.by_word[word]
-    return BACKENDS[word], Books(node), NodeBooks(vendor, VENDORS, vendor.inventory(node), node)
+    return BACKENDS[word], Books(node), GrantValidator(vendor, VENDORS, vendor.inventory(node), node)
 
 
 @pytest.mark.parametrize("kind", NODES)

@@ -2,8 +2,8 @@
 
 from hami_sdk.admission.admit import admit
 from hami_sdk.admission.config import AdmissionConfig
-from hami_sdk.engine.grants import charge_of, write_grant
-from hami_sdk.engine.ledger import Ledger
+from hami_sdk.engine.grants import book_bound_pod, charge_of, write_grant
+from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.placement import Placer
 from hami_sdk.model.objects import Node
 from hami_sdk.model.pod_edit import PodEdit
@@ -22,27 +22,27 @@ class Books:
         for quota in quotas:
             self.ledger.quotas.put(quota)
 
-    def offer(self, new, nodes=None, webhook=True):
+    def start_cycle(self, new, nodes=None, webhook=True):
         if webhook:
             admit(PodEdit(new), self.vendors, AdmissionConfig())
-        return self.placer.offer(self.vendors.demand(new), nodes or sorted(self.ledger.nodes))
+        return self.placer.start_cycle(self.vendors.read_pod_request(new), nodes or sorted(self.ledger.nodes))
 
     def schedule(self, new, nodes=None, webhook=True):
         """Returns the pod, bound if it fits. Its charge, read back from it, must be what was reserved."""
-        if placement := self.offer(new, nodes, webhook).best():
+        if placement := self.start_cycle(new, nodes, webhook).best():
             new.spec.node_name = placement.node
             new.metadata.annotations |= write_grant(placement, NOW_NS)
-            assert charge_of(new, self.vendors) == placement.charge(new.metadata.name)
+            assert charge_of(new, self.vendors) == placement.booking(new.metadata.name).charge
             self.observe(new)
         return new
 
     def observe(self, bound):
-        self.ledger.book(bound.metadata.uid, charge_of(bound, self.vendors))
+        book_bound_pod(self.ledger, bound, self.vendors)
 
     def run(self, *containers, nodes=None, webhook=True, **fields):
         """A pod that must fit."""
         new = self.schedule(pod(*containers, **fields), nodes, webhook)
-        assert new.spec.node_name, self.offer(new, nodes, webhook).refusals()
+        assert new.spec.node_name, self.start_cycle(new, nodes, webhook).refusals()
         return new
 
     def cards(self, *containers, **fields):
@@ -50,12 +50,12 @@ class Books:
         return self.indexes(self.run(*containers, **fields))
 
     def indexes(self, bound):
-        picks = self.ledger.charges[bound.metadata.uid].picks
+        picks = self.ledger.charges[bound.metadata.uid].allocations
         return [int(pick.card_id.rpartition("-")[2]) for pick in picks]
 
     def why(self, *containers, nodes=None, webhook=True, **fields):
         """The first node's reason for refusing a pod that fits nowhere."""
-        offer = self.offer(pod(*containers, **fields), nodes, webhook)
+        offer = self.start_cycle(pod(*containers, **fields), nodes, webhook)
         assert offer.best() is None
         return offer.refusals()[0].text
 
@@ -67,7 +67,7 @@ class Books:
         return bound
 
     def end(self, bound):
-        self.ledger.book(bound.metadata.uid, None)
+        self.ledger.release(bound.metadata.uid)
 
     def used(self, card_id):
         """(shares, memory, cores)"""

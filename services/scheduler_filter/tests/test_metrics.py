@@ -5,7 +5,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
-from hami_scheduler_filter.telemetry.metrics import BookMetrics
+from hami_scheduler_filter.telemetry.metrics import LedgerMetrics
 from hami_sdk.wire.mig import MIG_ALLOCATIONS
 from tests.support.backends import VENDORS
 from tests.support.books import Books
@@ -20,7 +20,7 @@ class Scraped(Books):
         super().__init__(*nodes, **more)
         self.cache, self.leading = ClusterCache(None, VENDORS), True
         self.cache.ledger = self.ledger
-        self.metrics = BookMetrics(self.cache, lambda: self.leading, legacy=legacy)
+        self.metrics = LedgerMetrics(self.cache, lambda: self.leading, legacy=legacy)
 
     async def scrape(self):
         """By metric: each series' labels and value."""

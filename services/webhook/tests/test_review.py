@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry
 
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.proto.scheduler_pb2 import CheckQuotaReply
-from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.measures import CallLatency
 from hami_sdk.service.scheduler_client import SchedulerError, Unanswered
 from hami_webhook.review import Reviewer, decode_review
 from tests.support.backends import VENDORS
@@ -25,7 +25,7 @@ async def review(pod, quota="", version="v1", **request):
         return CheckQuotaReply(excess=quota)
 
     body = {"apiVersion": f"admission.k8s.io/{version}", "request": {"uid": "u", "object": pod, **request}}
-    reviewer = Reviewer(VENDORS, AdmissionConfig(), check_quota, CallTimes(CollectorRegistry()))
+    reviewer = Reviewer(VENDORS, AdmissionConfig(), check_quota, CallLatency(CollectorRegistry()))
     answer = json.loads(msgspec.json.encode(await reviewer.answer(decode_review(json.dumps(body)))))
     assert (answer["apiVersion"], answer["response"]["uid"]) == (body["apiVersion"], "u")
     return answer["response"], asked

@@ -66,7 +66,7 @@ def test_a_count_of_zero_gets_the_same_changes_as_any_cpu_container(off):
 
 def test_a_container_that_asked_for_nothing_cannot_ask_its_runtime_for_all_cards():
     new = pod(setting(gpu(0), "NVIDIA_VISIBLE_DEVICES", "all"), schedulerName="default-scheduler")
-    assert admitted(new, STRICT).demand is None
+    assert admitted(new, STRICT).pod_request is None
     assert (environments(new)[0]["NVIDIA_VISIBLE_DEVICES"], new.spec.scheduler_name) == ("void", "default-scheduler")
 
 
@@ -113,7 +113,7 @@ def test_a_container_that_asks_for_a_card_is_not_left_hidden_from_it(value):
 def test_the_filter_refuses_a_helper_that_asks_for_all_cards_in_a_pod_that_skipped_the_webhook():
     new = pod(gpu(1, 3000), setting({}, "NVIDIA_VISIBLE_DEVICES", "all"))
     with pytest.raises(Forbidden, match="app1 sets NVIDIA_VISIBLE_DEVICES"):
-        protect_others(new, STRICT.demand(new), STRICT, AdmissionConfig())
+        protect_others(new, STRICT.read_pod_request(new), STRICT, AdmissionConfig())
 
 
 def test_a_slice_with_env_from_has_the_limiters_paths_pinned_and_may_not_choose_others():
@@ -160,8 +160,8 @@ def test_a_pod_that_could_reach_beyond_its_share_is_refused(new, message):
 
 
 def test_whole_cards_and_trusted_namespaces_may_turn_the_limiter_off():
-    assert admitted(pod(setting(gpu(4), "CUDA_DISABLE_CONTROL"))).demand
-    assert admitted(pod(setting(gpu(1, 4096), "CUDA_DISABLE_CONTROL")), trusted_namespaces=["default"]).demand
+    assert admitted(pod(setting(gpu(4), "CUDA_DISABLE_CONTROL"))).pod_request
+    assert admitted(pod(setting(gpu(1, 4096), "CUDA_DISABLE_CONTROL")), trusted_namespaces=["default"]).pod_request
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,7 @@ def test_an_invalid_request_is_refused_with_container_resource_value_and_range(l
 
 def test_memory_is_bounded_after_its_factor():
     vendors = Vendors(replace(CONFIG, nvidia=replace(CONFIG.nvidia, memory_factor=1024)))
-    assert admitted(pod(gpu(1, 2**21 - 1)), vendors).demand
+    assert admitted(pod(gpu(1, 2**21 - 1)), vendors).pod_request
     with pytest.raises(ErrInvalidDeviceRequest, match=r"from 0 to 2097151$"):
         admitted(pod(gpu(1, 2**21)), vendors)
 
@@ -205,7 +205,7 @@ def test_a_listed_scheduler_loses_its_device_pods_to_ours_and_keeps_the_others()
 
 def test_only_a_helper_without_devices_may_be_privileged_and_only_in_a_listed_namespace():
     helper, allowed = with_fields({}, **PRIVILEGED), {"privileged_helper_namespaces": ["hub"]}
-    assert admitted(pod(gpu(1, 3000), init=[helper], namespace="hub"), **allowed).demand
+    assert admitted(pod(gpu(1, 3000), init=[helper], namespace="hub"), **allowed).pod_request
     with pytest.raises(Forbidden, match="--privileged-helper-namespaces"):
         admitted(pod(gpu(1, 3000), init=[helper]), **allowed)
     with pytest.raises(Forbidden, match="app0 is privileged"):

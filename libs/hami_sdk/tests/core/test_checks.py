@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from hami_sdk.engine import checks
-from hami_sdk.engine.ask import Ask
+from hami_sdk.engine.fit import checks
+from hami_sdk.engine.fit.vendors.nvidia import NvidiaFit
+from hami_sdk.engine.fit.vendors.table import new_fit_context
 from tests.support.books import Books
 from tests.support.builders import gpu, nvidia_node, pod, quota
 
@@ -38,18 +40,18 @@ def test_a_check_fails_only_the_card_that_it_is_about(check, limits, annotations
     books = Books(node, quotas=[quota({"nvidia.com/gpumem": 50000})])
     for memory, cores in tenants:
         books.hold("n1-1", memory, cores)
-    demand, ledger = books.vendors.demand(pod(limits, annotations=annotations)), books.ledger
-    (request,), table, node = demand.requests, ledger.tables["NVIDIA"], ledger.nodes["n1"]
-    ask = Ask(request, demand, table, ledger.quotas.room(demand.scope, request.vendor))
+    pod_request, ledger = books.vendors.read_pod_request(pod(limits, annotations=annotations)), books.ledger
+    (request,), table, node = pod_request.requests, ledger.tables["NVIDIA"], ledger.nodes["n1"]
+    fit = new_fit_context(request, pod_request, table, ledger.quotas.headroom(pod_request.scope, request.vendor))
 
     odd, plain = node.cards["NVIDIA"]
-    assert (bool(check.fails(odd, ask)), bool(check.fails(plain, ask))) == (True, False)
-    assert np.broadcast_to(check.fails(table, ask), table.listed.shape)[:, node.row].tolist() == [True, False]
+    assert (bool(check.fails(odd, fit)), bool(check.fails(plain, fit))) == (True, False)
+    assert np.broadcast_to(check.fails(table, fit), table.listed.shape)[:, node.row].tolist() == [True, False]
 
 
 def test_a_bug_in_a_check_is_an_error_and_never_a_reason_for_refusing_a_card(monkeypatch):
     books = Books(nvidia_node())
-    broken = checks.short_of_memory._replace(fails=lambda cards, ask: 1 / 0)
-    monkeypatch.setattr(books.vendors.by_word["NVIDIA"], "checks", (broken,))
+    broken = replace(checks.short_of_memory, fails=lambda cards, fit: 1 / 0)
+    monkeypatch.setattr(NvidiaFit, "checks", (broken,))
     with pytest.raises(ZeroDivisionError):
         books.why(gpu())

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from hami_sdk.admission.admit import Forbidden
-from hami_sdk.engine.choose import fit
+from hami_sdk.engine.fit.allocator import allocate_pod
+from hami_sdk.engine.fit.vendors.table import fit_contexts
 from hami_sdk.engine.reasons import Refusal
-from hami_sdk.engine.search import Search
+from hami_sdk.engine.score.table import plain_card_key
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from tests.support.backends import BACKENDS, Backend
 from tests.support.books import Books
@@ -47,19 +48,19 @@ def random_pod(backend, rng):
     )
 
 
-def walk_every_node(books, new, names):
-    """The engine's answer with no screen, no grouping of nodes and no memory."""
-    demand, ledger = books.vendors.demand(new), books.ledger
-    asks = Search(ledger, demand, demand.requests, {}).asks
+def try_every_node(books, new, names):
+    """The engine's answer with no prefilter, no grouping of nodes and no cache."""
+    pod_request, ledger = books.vendors.read_pod_request(new), books.ledger
+    fits, card_key = fit_contexts(ledger, pod_request, pod_request.requests), plain_card_key(ledger, pod_request)
     refusals, totals = [], {}
     for name in names:
         node = ledger.nodes[name]
-        picks = fit(asks, node)
-        refusals.append(picks.text if isinstance(picks, Refusal) else None)
-        if not isinstance(picks, Refusal):
-            ask = next((ask for ask in reversed(asks) if ask.vendor.most_bonus(ask) is not None), None)
-            totals[name] = (-1 if demand.policy.spread_nodes else 1) * ledger.scores[node.row]
-            totals[name] += ask.vendor.bonus(ask, node, picks) if ask else 0
+        allocations = allocate_pod(ledger, fits, node, card_key)
+        refusals.append(allocations.text if isinstance(allocations, Refusal) else None)
+        if not isinstance(allocations, Refusal):
+            fit = next((fit for fit in reversed(fits) if fit.max_bonus() is not None), None)
+            totals[name] = (-1 if pod_request.policy.node_scorer == "spread" else 1) * ledger.fullness[node.row]
+            totals[name] += fit.bonus(node, allocations) if fit else 0
     return max(sorted(totals), key=totals.get, default=None), refusals
 
 
@@ -72,9 +73,12 @@ def snapshot(ledger):
         for name in ("used_slots", "used_memory", "used_cores", "exclusive")
     ]
     cards = [
-        (c.id, c.tenants, c.state) for name in names for family in ledger.nodes[name].cards.values() for c in family
+        (c.id, c.usage_by_owner, c.state)
+        for name in names
+        for family in ledger.nodes[name].cards.values()
+        for c in family
     ]
-    return np.array(columns).tolist(), cards, ledger.scores[rows].tolist(), ledger.quotas.used, ledger.charges_on
+    return np.array(columns).tolist(), cards, ledger.fullness[rows].tolist(), ledger.quotas.used, ledger.charges_on
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -90,7 +94,7 @@ def test_the_fast_path_agrees_with_the_plain_one_nothing_is_overbooked_and_every
     books, running, refused = Books(*nodes.values(), quotas=[quota(hard)]), [], 0
     # Soft Ascend slices are in percent, whatever the number of physical cores.
     least_cores = 100 if subject.startswith("Ascend") else 0
-    every_card = (card for node in books.ledger.nodes.values() for card in node.cards.get(vendor.family, ()))
+    every_card = (card for node in books.ledger.nodes.values() for card in node.cards.get(vendor.device_pool, ()))
     cards = {card.id: Limit(card.slots, card.memory, max(card.cores, least_cores)) for card in every_card}
     for _ in range(120):
         if running and rng.random() < 0.25:
@@ -101,15 +105,15 @@ def test_the_fast_path_agrees_with_the_plain_one_nothing_is_overbooked_and_every
             books.ledger.put_node(as_node(nodes[name]))
         new, offered = random_pod(backend, rng), rng.sample(sorted(nodes), 5)
         try:
-            offer = books.offer(new, offered)
+            offer = books.start_cycle(new, offered)
         except (ErrInvalidDeviceRequest, Forbidden):
             continue
-        if not books.vendors.demand(new).requests:
+        if not books.vendors.read_pod_request(new).requests:
             continue
         best = offer.best()
-        if not vendor.pooled:
+        if not vendor.is_remote:
             texts = [refusal and refusal.text for refusal in offer.refusals()]
-            assert (best and best.node, texts) == walk_every_node(books, new, offered)
+            assert (best and best.node, texts) == try_every_node(books, new, offered)
         if best:
             running.append(books.schedule(new, offered))
             pods = msgspec.to_builtins(running)
@@ -138,7 +142,7 @@ def test_in_a_large_cluster_refusals_are_briefer_but_name_exactly_the_nodes_that
         books.ledger.quotas.put(quota({"nvidia.com/gpumem": rng.choice([20_000, 50_000, 100_000])}))
         containers = [backend.random_limits(rng) or backend.limits() for _ in range(rng.choice([1, 2, 2, 3]))]
         new = pod(*containers, namespace=rng.choice(["default", "free"]))
-        offer = books.offer(new, names)
-        best, (node, texts) = offer.best(), walk_every_node(books, new, names)
+        offer = books.start_cycle(new, names)
+        best, (node, texts) = offer.best(), try_every_node(books, new, names)
         assert (best and best.node) == node
         assert [refusal is None for refusal in offer.refusals()] == [text is None for text in texts]

@@ -1,8 +1,11 @@
 import pytest
 
+from hami_sdk.engine.ledger.charge import Booking
+from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.model.errors import HamiError
-from hami_sdk.model.hosts import Host, Hosts, host_request
-from tests.support.builders import pod, sidecar, with_fields
+from hami_sdk.model.hosts import HostResources, host_request
+from tests.support.backends import VENDORS
+from tests.support.builders import as_node, node_json, pod, sidecar, with_fields
 
 
 @pytest.mark.parametrize(
@@ -18,7 +21,7 @@ from tests.support.builders import pod, sidecar, with_fields
     ids=["apps add", "request before limit", "largest init", "earlier sidecar", "later sidecar", "pod-level"],
 )
 def test_a_pod_asks_for_what_kube_scheduler_counts(asking, cpu):
-    assert host_request(asking) == Host(cpu, 0, 1)
+    assert host_request(asking) == HostResources(cpu, 0, 1)
 
 
 def test_a_bad_quantity_is_named():
@@ -27,15 +30,15 @@ def test_a_bad_quantity_is_named():
 
 
 def test_pods_count_whichever_comes_first_and_a_reused_row_starts_empty():
-    hosts = Hosts()
-    hosts.book("early", "a", Host(1000, 10, 1))
-    hosts.put_node("a", 1, 3, Host(4000, 100, 5))
+    ledger = Ledger(VENDORS)
+    ledger.book("early", Booking("a", HostResources(1000, 10, 1)))
+    row = ledger.put_node(as_node(node_json("a", {"cpu": 4, "memory": 100, "pods": 5}))).row
     for _ in range(2):
-        hosts.book("late", "a", Host(500, 10, 1))
-    assert hosts.free[:, 1].tolist() == [2500, 80, 3]
-    assert [hosts.fitting(Host(cpu, 0, 1), 1) for cpu in (2500, 2501)] == [True, False]
+        ledger.book("late", Booking("a", HostResources(500, 10, 1)))
+    assert ledger.hosts.free[:, row].tolist() == [2500, 80, 3]
+    assert [ledger.hosts.fitting(HostResources(cpu, 0, 1), row) for cpu in (2500, 2501)] == [True, False]
 
-    hosts.drop_node("a")
-    hosts.put_node("b", 1, 3, Host(8000, 100, 5))
-    hosts.book("early", "")
-    assert hosts.free[:, 1].tolist() == [8000, 100, 5]
+    ledger.drop_node("a")
+    assert ledger.put_node(as_node(node_json("b", {"cpu": 8, "memory": 100, "pods": 5}))).row == row
+    ledger.release("early")
+    assert ledger.hosts.free[:, row].tolist() == [8000, 100, 5]

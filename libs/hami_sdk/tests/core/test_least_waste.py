@@ -4,12 +4,13 @@ import pytest
 
 from hami_sdk.admission.admit import admit
 from hami_sdk.admission.config import AdmissionConfig
-from hami_sdk.engine.least_waste.census import Census
 from hami_sdk.engine.placement import Placer
+from hami_sdk.engine.score.least_waste.workload import WorkloadStats
+from hami_sdk.engine.steering import steer
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.pod_edit import PodEdit
+from hami_sdk.model.pod_keys import CARD_POLICY, NODE_POLICY
 from hami_sdk.model.policy import DefaultPolicy
-from hami_sdk.wire.keys import CARD_POLICY, NODE_POLICY
 from tests.support.backends import BACKENDS
 from tests.support.books import Books
 from tests.support.builders import as_node, gpu, node_json, nvidia_json, pod
@@ -18,12 +19,12 @@ LEAST_WASTE = DefaultPolicy("least-waste")
 
 
 class Watched(Books):
-    """Books with a census, and least-waste as the flag."""
+    """Books with workload statistics, and least-waste as the flag."""
 
     def __init__(self, *nodes, policy=LEAST_WASTE):
         super().__init__()
-        self.policy, self.census = policy, Census(self.ledger, self.vendors)
-        self.placer = Placer(self.ledger, self.census.advise)
+        self.policy, self.workload = policy, WorkloadStats(self.ledger, self.vendors)
+        self.placer = Placer(self.ledger, self.workload)
         for node in nodes:
             self.add(node)
 
@@ -31,31 +32,30 @@ class Watched(Books):
         node = as_node(manifest)
         node.status.allocatable = {"cpu": 64, "memory": "512Gi", "pods": 110} | node.status.allocatable
         self.ledger.put_node(node)
-        self.census.put_node(node)
 
-    def offer(self, new, nodes=None, webhook=True):
+    def start_cycle(self, new, nodes=None, webhook=True):
         admit(PodEdit(new), self.vendors, AdmissionConfig())
-        self.census.expect(new.metadata.uid, demand := self.vendors.demand(new, self.policy))
-        return self.placer.offer(demand, nodes or sorted(self.ledger.nodes))
+        self.workload.expect(new.metadata.uid, demand := self.vendors.read_pod_request(new, self.policy))
+        return self.placer.start_cycle(demand, nodes or sorted(self.ledger.nodes))
 
     def observe(self, bound):
         super().observe(bound)
-        self.census.observe(bound)
+        self.workload.observe(bound)
 
     def end(self, bound):
         super().end(bound)
-        self.census.forget(bound.metadata.uid)
+        self.workload.forget(bound.metadata.uid)
 
     def has_seen(self, limits, times=10, **fields):
         for _ in range(times):
-            self.offer(pod(limits, **fields))
+            self.start_cycle(pod(limits, **fields))
 
     def node_for(self, *containers, **fields):
         return self.run(*containers, **fields).spec.node_name
 
     def steer(self, new):
-        demand = self.vendors.demand(new, self.policy)
-        return self.census.steer(new.metadata.uid, demand, sorted(self.ledger.nodes), self.placer)
+        demand = self.vendors.read_pod_request(new, self.policy)
+        return steer(self.placer, new.metadata.uid, demand, sorted(self.ledger.nodes))
 
 
 def host(name, cards, cpu=64, memory=10000, **fields):
@@ -175,14 +175,14 @@ def test_a_pod_without_devices_is_steered_to_spare_cpu_or_to_nodes_without_cards
 
 def test_stranded_room_is_what_the_mix_cannot_reach():
     books = Watched(host("n1", 2, cpu=8))
-    assert books.census.stranded() == {"NVIDIA": 0}
+    assert books.workload.stranded() == {"NVIDIA": 0}
     books.run(gpu(1, 7000) | {"cpu": 2})
-    assert books.census.stranded() == {"NVIDIA": pytest.approx(0.3)}
+    assert books.workload.stranded() == {"NVIDIA": pytest.approx(0.3)}
     books.observe(hog := pod({"cpu": 5}, nodeName="n1"))
-    assert books.census.stranded() == {"NVIDIA": pytest.approx(1.3)}
+    assert books.workload.stranded() == {"NVIDIA": pytest.approx(1.3)}
     books.end(hog)
     books.has_seen(gpu(1, 1000), 7)
-    assert books.census.stranded() == {"NVIDIA": pytest.approx(0.15)}
+    assert books.workload.stranded() == {"NVIDIA": pytest.approx(0.15)}
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -203,14 +203,14 @@ def test_for_every_vendor_it_places_whatever_binpack_or_spread_could(word):
             continue
         try:
             others = [annotations | {NODE_POLICY: "binpack", CARD_POLICY: order} for order in ("binpack", "spread")]
-            fits = any(books.offer(pod(*containers, annotations=each)).best() for each in others)
+            fits = any(books.start_cycle(pod(*containers, annotations=each)).best() for each in others)
         except ErrInvalidDeviceRequest:
             continue
         new = books.schedule(pod(*containers, annotations=annotations))
         assert new.spec.node_name or not fits, containers
         running.append(new)
         placed += bool(new.spec.node_name)
-        assert all(0 <= cards <= 32 for cards in books.census.stranded().values())
+        assert all(0 <= cards <= 32 for cards in books.workload.stranded().values())
     assert placed >= 3
 
 
@@ -223,8 +223,8 @@ def test_somebodys_absurd_quantities_stop_nobody_else():
 def test_once_every_pod_has_gone_nothing_of_them_is_kept():
     books = Watched(host("n1", 2))
     pods = [books.schedule(pod(gpu(1, 6000) | {"cpu": 3})) for _ in range(4)]
-    assert len(books.census.mix) == 4
+    assert len(books.workload.distribution) == 4
     for each in pods:
         books.end(each)
-    assert books.census.mix.shapes("NVIDIA") == []
-    assert (books.census.hosts.free == books.census.hosts.allocatable).all()
+    assert books.workload.distribution.shapes("NVIDIA") == []
+    assert (books.ledger.hosts.free == books.ledger.hosts.allocatable).all()

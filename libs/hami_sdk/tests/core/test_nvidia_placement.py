@@ -106,7 +106,7 @@ def test_node_policies_with_ties_going_to_the_lowest_name():
     books = Books(*(nvidia_node(name, cards=2) for name in ("c", "b", "a")))
     books.hold("b-0", 20480, 60)
     books.hold("b-0", 0, 0)
-    assert books.ledger.scores[books.ledger.nodes["b"].row] == 6.5
+    assert books.ledger.fullness[books.ledger.nodes["b"].row] == 6.5
     assert books.run(gpu(1, 1), annotations=policy(nodes="spread"), nodes=["c", "b", "a"]).spec.node_name == "a"
     assert books.run(gpu(1, 1)).spec.node_name == "b"
     assert books.run(gpu(1, 1), nodes=["c"]).spec.node_name == "c"

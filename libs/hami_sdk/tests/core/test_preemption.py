@@ -42,7 +42,9 @@ class Cluster(Books):
 
     def victims(self, *pods, priority=10):
         """Their names; None if no eviction would help. Planning must leave the books as they were."""
-        applicants = [Applicant(p.metadata.uid, "", self.vendors.demand(p), list(self.ledger.nodes)) for p in pods]
+        applicants = [
+            Applicant(p.metadata.uid, "", self.vendors.read_pod_request(p), list(self.ledger.nodes)) for p in pods
+        ]
         before = dict(self.ledger.charges), repr(self.ledger.quotas.used)
         plan = self.planner.plan(applicants, priority, NOW)
         assert (self.ledger.charges, repr(self.ledger.quotas.used)) == before
@@ -132,7 +134,7 @@ def brute_force(cluster, new, priority):
             for victims in itertools.combinations(evictable, size):
                 for victim in victims:
                     cluster.end(victim)
-                if cluster.offer(new, [node]).best():
+                if cluster.start_cycle(new, [node]).best():
                     costs.append((max(victim.spec.priority for victim in victims), size))
                 for victim in victims:
                     cluster.observe(victim)
@@ -160,7 +162,7 @@ def test_victims_are_as_cheap_as_brute_force_finds_on_small_random_nodes(kind):
         for node in "ab" * 6:
             cluster.seat(cluster.schedule(valid_pod(priority=rng.randrange(3)), [node]))
         for new in (valid_pod() for _ in range(4)):
-            if cluster.offer(new).best() is None:
+            if cluster.start_cycle(new).best() is None:
                 victims = cluster.victims(new, priority=(priority := rng.choice([2, 3])))
                 cost = victims and (max(cluster.pods[name].spec.priority for name in victims), len(victims))
                 assert cost == brute_force(cluster, new, priority)
@@ -177,7 +179,7 @@ def test_a_shortlist_of_a_large_cluster_leads_to_as_cheap_a_plan(seed):
             cluster.tenant(f"{name}-{i}", f"{name}-0", 10000 // sharing, priority=rng.choice([1, 2, 2, 3]))
     rng.shuffle(names)
     for memory in (4000, 7000, 10000):
-        demand = cluster.vendors.demand(pod(gpu(1, memory)))
+        demand = cluster.vendors.read_pod_request(pod(gpu(1, memory)))
         few = finish(cluster.planner.shortlist(demand, names, 10, NOW, 1))
         plans = [cluster.planner.plan([Applicant("p", "", demand, nodes)], 10, NOW) for nodes in (few, names)]
         costs = {

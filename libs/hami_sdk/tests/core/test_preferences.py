@@ -1,6 +1,6 @@
 import pytest
 
-from hami_sdk.engine.preferences import Preferences
+from hami_sdk.engine.score.preferences import NodePreferences
 from hami_sdk.model.objects import Taint
 from tests.support.books import Books
 from tests.support.builders import gpu, nvidia_node, pod
@@ -24,12 +24,12 @@ def winner(tainted=(), memory=1000, **spec):
     ]
     books = Books(*nodes)
     books.hold("full-0", 20000)
-    preferences = Preferences(books.ledger)
+    preferences = NodePreferences(books.ledger)
     for node in nodes:
         node.spec.taints = [Taint("spot", "yes", "PreferNoSchedule")] if node.metadata.name in tainted else []
         preferences.put_node(node)
     new = pod(gpu(1, memory), **spec)
-    return books.offer(new).best(preferences.of(new)).node
+    return books.start_cycle(new).best(preferences.of(new)).node
 
 
 @pytest.mark.parametrize(

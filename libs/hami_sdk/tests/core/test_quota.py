@@ -13,7 +13,7 @@ def limited(*quotas, cards=2):
 
 
 def excess(books, *containers, **fields):
-    return books.ledger.quotas.excess(books.vendors.demand(pod(*containers, **fields)))
+    return books.ledger.quotas.excess(books.vendors.read_pod_request(pod(*containers, **fields)))
 
 
 @pytest.mark.parametrize("containers", [[gpu(2, 2048)], [gpu(1, 2048), gpu(1, 2048)]])

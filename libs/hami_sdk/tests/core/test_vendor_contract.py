@@ -25,7 +25,7 @@ def mutate(new):
 
 
 def assert_invalid_at_admission_and_filter(limits, resource):
-    for stage in mutate, VENDORS.demand:
+    for stage in mutate, VENDORS.read_pod_request:
         with pytest.raises(ErrInvalidDeviceRequest, match=f"'app0' asks for {resource.name}: "):
             stage(pod(limits))
 
@@ -57,7 +57,7 @@ def test_a_bad_count_is_invalid(backend, count):
 def test_bad_memory_cores_or_percentage_are_invalid(backend, amount):
     for resource in backend.vendor.resources[1:]:
         assert_invalid_at_admission_and_filter(backend.limits() | {resource.name: amount}, resource)
-        if resource.most == 100:
+        if resource.maximum == 100:
             assert_invalid_at_admission_and_filter(backend.limits() | {resource.name: 101}, resource)
 
 
@@ -76,7 +76,7 @@ def test_unhealthy_cards_take_nothing(backend):
     books = Books(backend.node("a", 2, healthy=False), HOST)
     assert books.why(backend.smallest())
     books = Books(backend.node("a", 2, healthy=False), backend.node("b", 2), HOST)
-    assert {pick.node for pick in books.offer(pod(backend.smallest())).best().picks} == {"b"}
+    assert {pick.node for pick in books.start_cycle(pod(backend.smallest())).best().allocations} == {"b"}
 
 
 @backends()
@@ -90,7 +90,7 @@ def test_a_node_whose_plugin_offers_nothing_takes_nothing(backend):
 def test_cordoned_cards_take_nothing(backend):
     def books_with_cordon(indexes):
         node = backend.node("a", 4)
-        cards = Books(node).ledger.nodes["a"].cards[backend.vendor.family]
+        cards = Books(node).ledger.nodes["a"].cards[backend.vendor.device_pool]
         cordon = {"hami.io/device-cordon": ", ".join(card.id for card in cards if card.index in indexes)}
         node["metadata"]["annotations"] = node["metadata"]["annotations"] | cordon
         return Books(node, HOST)
@@ -155,7 +155,7 @@ def test_id_lists_allow_and_deny(backend):
 @backends()
 def test_every_container_has_a_slot_and_only_plugins_that_release_a_lock_get_one(backend):
     books = Books(backend.node("a", 2), HOST)
-    locks = books.offer(pod({}, init=[backend.smallest()])).best().locks
+    locks = books.start_cycle(pod({}, init=[backend.smallest()])).best().locks
     unlocked = ("AWSNeuron", "Enflame", "GCU", "kunlun", "Metax-GPU", "Mthreads", "RemoteGPU")
     lock = "cambricon.com/dsmlu.lock" if backend.word == "MLU" else "hami.io/mutex.lock"
     assert locks == ([] if backend.word in unlocked else [lock])

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from hami_sdk.engine.fit.vendors.kunlun import choose_indexes
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
-from hami_sdk.vendors.kunlun import choose_indexes
 from tests.support.backends import BACKENDS, VENDORS
 from tests.support.books import NOW_NS, Books
 from tests.support.builders import gpu, node_json, pod, quota, with_fields
@@ -24,15 +24,15 @@ def own(bound):
 
 
 def per_card(limits):
-    (request,) = VENDORS.demand(pod(limits)).requests
-    return request.amounts.memory, request.amounts.cores
+    (request,) = VENDORS.read_pod_request(pod(limits)).requests
+    return request.quantities.memory, request.quantities.cores
 
 
 def test_one_pod_may_use_two_vendors_and_each_record_has_only_its_own_cards():
     node, other = BACKENDS["NVIDIA"].node("n1", 1), BACKENDS["MLU"].node("n1", 1)
     node["status"]["capacity"] |= other["status"]["capacity"]
     books, both = Books(node, BACKENDS["NVIDIA"].node("n0", 1)), pod(gpu(1, 3000), {"cambricon.com/vmlu": 1})
-    assert books.offer(both).best().locks == ["cambricon.com/dsmlu.lock", "hami.io/mutex.lock"]
+    assert books.start_cycle(both).best().locks == ["cambricon.com/dsmlu.lock", "hami.io/mutex.lock"]
     written = books.schedule(both).metadata.annotations
     assert written["hami.io/vgpu-devices-allocated"] == "n1-0,NVIDIA,3000,0:;;"
     assert written["hami.io/cambricon-mlu-devices-allocated"] == ";n1-cambricon-mlu-0,MLU,24576,100:;"

@@ -23,7 +23,10 @@ def test_flags_are_spelled_as_hamis_chart_spells_them():
     )
     assert (settings.http_bind, settings.cert_file, settings.debug, settings.v) == (":443", "/tls.crt", True, 4)
     assert (settings.kube_timeout, settings.enable_ascend) == (90, True)
-    assert (settings.rules.take_over_default_scheduler, settings.rules.trusted_namespaces) == (False, {"a", "b"})
+    assert (settings.admission_config.take_over_default_scheduler, settings.admission_config.trusted_namespaces) == (
+        False,
+        {"a", "b"},
+    )
 
 
 def test_a_flag_beats_its_variable(monkeypatch):

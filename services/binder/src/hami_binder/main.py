@@ -14,7 +14,7 @@ from hami_sdk.service import rpc
 from hami_sdk.service.callers import KUBE_SCHEDULER, CallerPolicy
 from hami_sdk.service.http import extender_fields, json_handler, refuse_extender_call
 from hami_sdk.service.lifecycle import Service, run
-from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.measures import CallLatency
 from hami_sdk.service.scheduler_client import SchedulerClient
 
 _FILTER_TIMEOUT = 10
@@ -34,7 +34,7 @@ def decode_bind(body: bytes) -> tuple[Ref, str]:
 
 
 async def assemble(service: Service[BinderSettings]) -> None:
-    settings, times = service.settings, CallTimes(service.metrics)
+    settings, times = service.settings, CallLatency(service.metrics)
     service.require_trusted_callers("/bind", _CALLERS)
     api = await Client.connect(timeout=settings.kube_timeout)
     service.resources.push_async_callback(api.close)

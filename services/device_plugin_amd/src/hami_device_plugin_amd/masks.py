@@ -8,11 +8,11 @@ from itertools import groupby
 from hami_device_plugin_amd.gpus import Gpu
 from hami_sdk.model.errors import HamiError, WireError
 from hami_sdk.model.objects import Pod
+from hami_sdk.model.text import comma_list
 from hami_sdk.plugin.compute_units import has_ended, spans
 from hami_sdk.plugin.driver import NodeView, Tenant
 from hami_sdk.vendors.amd import CU_ALLOCATED
 from hami_sdk.wire.inventory import decode_json
-from hami_sdk.wire.keys import comma_list
 from hami_sdk.wire.slots import Share
 
 _RUN = re.compile(r"([0-9]{1,4})(?:-([0-9]{1,4}))?")

@@ -10,7 +10,7 @@ from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.driver import CardUsage
 from hami_sdk.plugin.libraries import Library
 
-_MOST_CARDS = 64
+_MAX_CARDS = 64
 _VDIE, _AI_CORE = 1, 2
 _VDEV_COMMAND, _ONE_VDEV, _ALL_VDEVS = 52, 0, 1
 _ALARMS = {1: "a minor alarm", 2: "a major alarm", 3: "a critical alarm"}
@@ -63,8 +63,8 @@ class Dcmi:
         npus: list[Npu] = []
         troubles: list[str] = []
         try:
-            count, cards = c_int(), (c_int * _MOST_CARDS)()
-            self._library.call("dcmi_get_card_list", byref(count), cards, _MOST_CARDS)
+            count, cards = c_int(), (c_int * _MAX_CARDS)()
+            self._library.call("dcmi_get_card_list", byref(count), cards, _MAX_CARDS)
             for card in cards[: count.value]:
                 npus += self._npus_on(card, troubles)
             if not npus:

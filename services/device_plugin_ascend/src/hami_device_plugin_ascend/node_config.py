@@ -10,7 +10,7 @@ from hami_sdk.config.sections import AscendChip, CoreOversell, Section
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.service.settings import read_config_file
 
-_MOST_SLOTS = 1000
+_MAX_SLOTS = 1000
 
 
 class Filter(Section):
@@ -21,13 +21,13 @@ class Filter(Section):
 class NodeConfig(Section):
     name: str
     soft: bool = field(name="hami-vnpu-core", default=False)  # as in HAMi, left out does not mean inherited
-    v_device_count: Annotated[int, Meta(ge=0, le=_MOST_SLOTS)] = 0
+    v_device_count: Annotated[int, Meta(ge=0, le=_MAX_SLOTS)] = 0
     device_core_scaling: CoreOversell | None = None
     filter_devices: Filter = field(default_factory=Filter)
 
     def slots(self, chip: AscendChip) -> int:
         smallest = min((template.memory for template in chip.templates), default=0)
-        return self.v_device_count or min(max(smallest and chip.memory_allocatable // smallest, 1), _MOST_SLOTS)
+        return self.v_device_count or min(max(smallest and chip.memory_allocatable // smallest, 1), _MAX_SLOTS)
 
 
 class _File(Section):

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 from pydantic_settings import NoDecode
 
+from hami_sdk.model.text import comma_list
 from hami_sdk.plugin.settings import PluginSettings
-from hami_sdk.service.settings import Duration, Words
-from hami_sdk.wire.keys import comma_list
+from hami_sdk.service.settings import CommaList, Duration
 
 Strategy = Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]
 _SPLIT = BeforeValidator(lambda value: comma_list(value) if isinstance(value, str) else value)
@@ -68,9 +68,9 @@ class NvidiaSettings(PluginSettings):
     imex_required: bool = Field(False, validation_alias="IMEX_REQUIRED")
     """Offer no cards while one of those channels is missing."""
 
-    ignored_xids: Words = Field([], validation_alias="DP_DISABLE_HEALTHCHECKS")
+    ignored_xids: CommaList = Field([], validation_alias="DP_DISABLE_HEALTHCHECKS")
     """More XIDs that leave a card healthy, or `all`."""
-    fatal_xids: Words = Field([], validation_alias="DP_ENABLE_HEALTHCHECKS")
+    fatal_xids: CommaList = Field([], validation_alias="DP_ENABLE_HEALTHCHECKS")
     """XIDs that make a card unhealthy whatever else is set, or `all`."""
     xid_recovery: Duration = 120
     """After this long with no further XID, a card that needs no reset is healthy again. 0 means never."""

@@ -18,7 +18,7 @@ from hami_sdk.kube.events import Events
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.plugin.driver import Tenant
-from hami_sdk.vendors.base import Vendor
+from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire import keys
 from hami_sdk.wire.slots import decode_slots, encode_slots
@@ -26,7 +26,7 @@ from hami_sdk.wire.slots import decode_slots, encode_slots
 log = logging.getLogger(__name__)
 _SECONDS_FOR_THE_WATCH = 0.02  # it tells the kubelet and us at about the same time
 _SECONDS_OF_DOUBT = 3  # a pod that was just rejected or ended shows in the API within about one
-_LONGEST_LABEL = 63
+_MAX_LABEL_LENGTH = 63
 
 
 class Replaced(HamiError):
@@ -34,6 +34,8 @@ class Replaced(HamiError):
 
 
 class Admissions:
+    """Answers the device plugins' calls while the kubelet admits a pod."""
+
     def __init__(
         self, state: NodeState, desk: Desk, kubelet: Kubelet, locks: Locks, vendors: Vendors, events: Events
     ) -> None:
@@ -42,7 +44,9 @@ class Admissions:
         self._served: set[str] = set()
         self._must_reread = False
         self._unanswered = ""  # the UID of a pod that may say `success`, though its call is still open
-        self._unproven: Evidence | None = None  # of the last grant, if only the watch vouches for it
+        # This is the kubelet's evidence for the last grant, if that was chosen from the watch. `settle` checks it
+        # again.
+        self._unproven: Evidence | None = None
 
     def is_expected(self, words: Iterable[str]) -> bool:
         """Whether a pod is bound here and still waits for one of those vendors."""
@@ -116,7 +120,7 @@ class Admissions:
         if phase != "allocating" and not asked_again:
             raise HamiError(f"its {dialect.phase_key} is {phase[:40]!r}, not 'allocating'")
         admitted = filter(None, map(pods.get, {entry.pod for entry in evidence.allocated}))
-        self._desk.stocks[vendor.word].books.check(pod, position, admitted)
+        self._desk.stocks[vendor.word].validator.check(pod, position, admitted)
         return Tenant(pod, vendor.word, position, read_slots(pod, vendor)[position])
 
     async def settle(self, uid: str, word: str, position: int, extra: Mapping[str, str], failure: str) -> None:
@@ -155,7 +159,7 @@ class Admissions:
         dialect, name = dialect_of(vendor), self._state.name
         if complete := self._is_complete(pod.metadata.annotations | annotations, vendor):
             annotations = {**annotations, dialect.phase_key: "success", **dialect.when_served}
-        labels = {keys.ASSIGNED_NODE: name} if dialect is HAMI and len(name) <= _LONGEST_LABEL else {}
+        labels = {keys.ASSIGNED_NODE: name} if dialect is HAMI and len(name) <= _MAX_LABEL_LENGTH else {}
         while True:
             try:
                 written = await self._state.annotate_pod(pod, annotations, labels)

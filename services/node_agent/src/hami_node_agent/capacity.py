@@ -9,7 +9,7 @@ from hami_node_agent.node_state import NodeState
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.model.quantity import parse_quantity
 from hami_sdk.plugin.volcano import VolcanoGpu
-from hami_sdk.vendors.base import Vendor
+from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.wire.inventory import CardRecord
 
 log = logging.getLogger(__name__)

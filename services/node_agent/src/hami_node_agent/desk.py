@@ -5,14 +5,14 @@ import time
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from hami_node_agent.checks import Books
+from hami_node_agent.checks import GrantValidator
 from hami_node_agent.dialects import encode_inventory
 from hami_node_agent.node_state import NodeState
 from hami_sdk.kube.events import Events
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.model.objects import Metadata
 from hami_sdk.proto import node_agent_pb2 as wire
-from hami_sdk.vendors.base import Vendor
+from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire.inventory import CardRecord, decode_json_inventory
 
@@ -28,7 +28,7 @@ class Stock:
     vendor: Vendor
     report: wire.Inventory
     cards: list[CardRecord]
-    books: Books
+    validator: GrantValidator
     text: str  # as it is published
     plugin: Hashable = None  # None once it has gone
     valid_until: float = 0
@@ -37,6 +37,8 @@ class Stock:
 
 
 class Desk:
+    """The connected device plugins, and each vendor's cards."""
+
     def __init__(self, state: NodeState, vendors: Vendors, events: Events, seconds_closed: float) -> None:
         self._state, self._vendors, self._events, self._seconds_closed = state, vendors, events, seconds_closed
         self.stocks: dict[str, Stock] = {}  # by word
@@ -96,8 +98,8 @@ class Desk:
         if (vendor := self._vendors.by_word.get(report.word)) is None:
             raise ConfigError(f"the node agent's device config has no vendor {report.word}")
         cards = sorted(decode_json_inventory(report.cards), key=lambda card: card.index)
-        books = Books(vendor, self._vendors, cards, self._state.node)
-        stock = Stock(vendor, report, cards, books, encode_inventory(vendor, cards))
+        validator = GrantValidator(vendor, self._vendors, cards, self._state.node)
+        stock = Stock(vendor, report, cards, validator, encode_inventory(vendor, cards))
         if before is not None:
             stock.failures, stock.closed_until = before.failures, before.closed_until
         return stock

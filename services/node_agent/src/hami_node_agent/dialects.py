@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from hami_sdk.config.sections import DeviceConfig
 from hami_sdk.model.objects import Pod
 from hami_sdk.plugin.volcano import VolcanoGpu
-from hami_sdk.vendors.base import Vendor
+from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire import keys
 from hami_sdk.wire.inventory import (
@@ -21,6 +21,8 @@ from hami_sdk.wire.inventory import (
 
 
 class Dialect(NamedTuple):
+    """The annotations in which one scheduler records a pod's node and the phase of its bind."""
+
     node_key: str
     phase_key: str
     when_served: Mapping[str, str]

@@ -20,6 +20,8 @@ _SECONDS_FOR_A_TOKEN = 0.01  # the kubelet answers 100 calls a second
 
 
 class Kubelet:
+    """Reads the kubelet's PodResources API and its checkpoint."""
+
     def __init__(self, root: Path, plugin_folder: Path) -> None:
         self.socket, self._plugin_folder = root / "pod-resources" / "kubelet.sock", plugin_folder
         self.channel = grpc.aio.insecure_channel(f"unix:{self.socket}", _OPTIONS)

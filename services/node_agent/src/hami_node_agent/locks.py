@@ -18,6 +18,8 @@ _SECONDS_FOR_A_LOCK_TO_SHOW = 5
 
 
 class Locks:
+    """Releases the node locks that other schedulers take."""
+
     def __init__(self, api: Api, state: NodeState) -> None:
         self._api, self._state = api, state
         self._owed_until: dict[str, float] = {}

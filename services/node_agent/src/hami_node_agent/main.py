@@ -21,7 +21,7 @@ from hami_sdk.plugin.settings import NodeSettings
 from hami_sdk.proto import node_agent_pb2
 from hami_sdk.proto.node_agent_pb2_grpc import add_NodeAgentServicer_to_server
 from hami_sdk.service.lifecycle import Service, run
-from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.measures import CallLatency
 from hami_sdk.service.rpc import grpc_server
 from hami_sdk.service.settings import Address, Duration
 
@@ -60,7 +60,7 @@ async def assemble(service: Service[AgentSettings]) -> None:
     state = NodeState(api, settings.node_name, vendors)
     desk, locks = Desk(state, vendors, events, settings.close_after_failures), Locks(api, state)
     publisher, admissions = Publisher(state, desk), Admissions(state, desk, kubelet, locks, vendors, events)
-    servicer = Servicer(state, desk, publisher, admissions, settings.drain_quiet, CallTimes(service.metrics))
+    servicer = Servicer(state, desk, publisher, admissions, settings.drain_quiet, CallLatency(service.metrics))
     regions = ContainerRegions(settings.containers_folder, settings.regions_folder)
     monitor = Monitor(state.view, regions, settings.feedback_interval)
     service.metrics.register(UsageCollector(settings.node_name, desk, monitor, legacy=settings.legacy_metrics))

@@ -27,6 +27,8 @@ def _is_news(item: Object, known: Object, watch: Watch[Any]) -> bool:
 
 
 class NodeState:
+    """Watches this node and its pods."""
+
     def __init__(self, api: Api, name: str, vendors: Vendors) -> None:
         self.name, self._api, self._vendors = name, api, vendors
         self.node = Node()

@@ -15,6 +15,8 @@ _SECONDS_BETWEEN_HANDSHAKES = 30  # schedulers that ask wait 60 s, and ask again
 
 
 class Publisher:
+    """Writes each vendor's inventory on the node."""
+
     def __init__(self, state: NodeState, desk: Desk) -> None:
         self._state, self._desk = state, desk
         self._next_handshake = 0.0

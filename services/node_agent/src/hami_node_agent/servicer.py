@@ -17,7 +17,7 @@ from hami_sdk.plugin.views import pack_tenant, pack_view
 from hami_sdk.proto import node_agent_pb2 as wire
 from hami_sdk.proto.node_agent_pb2_grpc import NodeAgentServicer
 from hami_sdk.service import tracing
-from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.measures import CallLatency
 from hami_sdk.service.rpc import Context, server_span
 from hami_sdk.wire import keys
 
@@ -26,6 +26,8 @@ _DRAIN_SECONDS = 20
 
 
 class Servicer(NodeAgentServicer):
+    """The gRPC service that device plugins call."""
+
     def __init__(
         self,
         state: NodeState,
@@ -33,7 +35,7 @@ class Servicer(NodeAgentServicer):
         publisher: Publisher,
         admissions: Admissions,
         quiet_seconds: float,
-        times: CallTimes,
+        times: CallLatency,
     ) -> None:
         self._state, self._desk, self._publisher, self._admissions = state, desk, publisher, admissions
         self._quiet_seconds = quiet_seconds

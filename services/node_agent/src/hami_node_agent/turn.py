@@ -12,10 +12,12 @@ from hami_sdk.proto.pod_resources_pb2 import PodResources
 
 
 class Undecided(HamiError):
-    """Several pods fit. That may pass."""
+    """More than one pod matches this Allocate call. That can be transient, so the caller retries."""
 
 
 class Candidate(NamedTuple):
+    """A container that the Allocate call may be for."""
+
     pod: Pod
     position: int
 

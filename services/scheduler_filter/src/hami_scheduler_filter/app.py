@@ -33,21 +33,21 @@ from hami_scheduler_filter.ha.lease import Lease
 from hami_scheduler_filter.ha.peer import Peer
 from hami_scheduler_filter.ha.role_label import keep_role_label
 from hami_scheduler_filter.ha.takeover import Takeover
-from hami_scheduler_filter.insight.answers import Answers
+from hami_scheduler_filter.insight.authorizer import Authorizer
+from hami_scheduler_filter.insight.decision_log import DecisionLog
 from hami_scheduler_filter.insight.front_proxy import FrontProxyAuthenticator
 from hami_scheduler_filter.insight.gateway import Gateway
-from hami_scheduler_filter.insight.journal import Journal
-from hami_scheduler_filter.insight.pace import Pace
 from hami_scheduler_filter.insight.remedies import Remedies
-from hami_scheduler_filter.insight.rights import Rights
 from hami_scheduler_filter.insight.router import InsightRouter
+from hami_scheduler_filter.insight.service import InsightService
 from hami_scheduler_filter.insight.servicer import InsightGrpcServicer
-from hami_scheduler_filter.insight.usage import Meters
+from hami_scheduler_filter.insight.time_slicer import TimeSlicer
+from hami_scheduler_filter.insight.usage import UsageReader
 from hami_scheduler_filter.settings import FilterSettings
 from hami_scheduler_filter.telemetry.events import EventRecorder
-from hami_scheduler_filter.telemetry.metrics import BookMetrics
-from hami_sdk.engine.placement import Offer
-from hami_sdk.explain.trials import World
+from hami_scheduler_filter.telemetry.metrics import LedgerMetrics
+from hami_sdk.engine.placement import SchedulingCycle
+from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.kube.api import Api
 from hami_sdk.kube.client import Client
 from hami_sdk.kube.events import Events
@@ -61,7 +61,7 @@ from hami_sdk.scheduling.preemption.occupants import Exemptions
 from hami_sdk.service import rpc
 from hami_sdk.service.http import json_handler, refuse_bad_request, refuse_extender_call
 from hami_sdk.service.lifecycle import Service
-from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.measures import CallLatency
 from hami_sdk.vendors.registry import Vendors
 
 
@@ -76,12 +76,12 @@ class Replica:
         api: Api,
         outbox: Outbox,
         events: Events,
-        times: CallTimes,
+        times: CallLatency,
         connect: Callable[[str], Peer],
         now: Callable[[], float],
     ) -> None:
         self._settings, self._api = settings, api
-        rules = settings.rules
+        rules = settings.admission_config
         # Components add their listeners to the cache as they are built, and the cache calls them in that order.
         self.cache = cache = ClusterCache(api, vendors, settings.node_label_selector)
         self.reservations = reservations = Reservations(api, cache, settings.reservation_timeout)
@@ -127,7 +127,7 @@ class Replica:
         return tasks
 
     def why_not_ready(self) -> str | None:
-        if not self.cache.filled.is_set():
+        if not self.cache.synced.is_set():
             return "reading the cluster"
         # With an election, a replica that does not lead is ready too, because it forwards calls to the leader.
         if not self._settings.leader_elect and not self.leadership.is_leader:
@@ -150,7 +150,7 @@ def _lease(api: Api, settings: FilterSettings, now: Callable[[], float]) -> Leas
 
 
 async def assemble(service: Service[FilterSettings]) -> None:
-    settings, times = service.settings, CallTimes(service.metrics)
+    settings, times = service.settings, CallLatency(service.metrics)
     service.require_trusted_callers("/filter", CALLERS)
     vendors = Vendors(service.config, ascend=settings.enable_ascend, iluvatar=settings.enable_iluvatar)
     api = await Client.connect(timeout=settings.kube_timeout)
@@ -181,7 +181,7 @@ def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
     gauge("hami_reservations", "Pods placed and not yet bound.").set_function(lambda: len(reserved))
     gauge("hami_waiting_pods", "Pods refused for lack of room.").set_function(lambda: len(waiting))
     gauge("hami_leader", "1 while this replica leads.").set_function(lambda: leadership.is_leader)
-    ledger_metrics = BookMetrics(replica.cache, leadership.is_placing, legacy=service.settings.legacy_metrics)
+    ledger_metrics = LedgerMetrics(replica.cache, leadership.is_placing, legacy=service.settings.legacy_metrics)
     service.bulk_metrics.append(ledger_metrics.render)
 
 
@@ -193,26 +193,28 @@ def _add_extender_routes(service: Service[FilterSettings], replica: Replica) -> 
 
 
 async def _start_insight(
-    service: Service[FilterSettings], replica: Replica, api: Api, events: Events, times: CallTimes
+    service: Service[FilterSettings], replica: Replica, api: Api, events: Events, times: CallLatency
 ) -> InsightRouter:
     """Insight is not a part of `Replica`, because it slices its work by real time, which no simulation can replay."""
     settings, cache, waiting = service.settings, replica.cache, replica.scheduler.waiting
-    pace, rights, journal = Pace(), Rights(api), Journal(cache)
-    world = World(cache.ledger, cache.vendors, settings.rules, settings.default_policy)
-    remedies = Remedies(world, cache, waiting, pace, events)
+    pace, rights, journal = TimeSlicer(), Authorizer(api), DecisionLog(cache)
+    context = ExplainContext(cache.ledger, cache.vendors, settings.admission_config, settings.default_policy)
+    remedies = Remedies(context, cache, waiting, pace, events)
     service.spawn(remedies.run())
 
-    def after_filter(pod: Pod, offer: Offer, node: str) -> None:
+    def after_filter(pod: Pod, cycle: SchedulingCycle, node: str) -> None:
         pace.note_filter_call()
         if node:
-            journal.note(pod, offer, node)
+            journal.note(pod, cycle, node)
         else:
             remedies.wanted_for(pod.metadata.uid)
 
     replica.extender.on_offer.append(after_filter)
     session = await service.resources.enter_async_context(aiohttp.ClientSession())
-    meters = Meters(api, session, pace, settings.node_agent_namespace, settings.node_agent_selector)
-    answers = Answers(api, world, cache, waiting, replica.preemption, journal, remedies.lines, meters, rights, pace)
+    meters = UsageReader(api, session, pace, settings.node_agent_namespace, settings.node_agent_selector)
+    answers = InsightService(
+        api, context, cache, waiting, replica.preemption, journal, remedies.lines, meters, rights, pace
+    )
     router = InsightRouter(answers, cache, replica.leadership, times)
     if settings.insight_bind:
         if not (settings.insight_cert_file and settings.insight_key_file):

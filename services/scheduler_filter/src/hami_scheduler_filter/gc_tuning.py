@@ -24,7 +24,7 @@ def collect() -> float:
 
 
 async def collect_forever(cache: ClusterCache) -> None:
-    await cache.filled.wait()
+    await cache.synced.wait()
     gc.freeze()
     while True:
         await asyncio.sleep(SECONDS_BETWEEN_COLLECTIONS)

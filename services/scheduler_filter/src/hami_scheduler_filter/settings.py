@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from hami_sdk.model.policy import CARD_POLICIES, NODE_POLICIES, DefaultPolicy, unknown_words
-from hami_sdk.service.settings import Address, AdmissionSettings, Duration, Settings, Words
+from hami_sdk.service.settings import Address, AdmissionSettings, CommaList, Duration, Settings
 
 
 def _policy_validator(known: tuple[str, ...], *, several: bool) -> AfterValidator:
@@ -33,9 +33,9 @@ class FilterSettings(AdmissionSettings, Settings):
     """How long cards are held for a pod whose bind has not come."""
     preemption: Literal["off", "report", "evict"] = "report"
     """For a pod that fits only in place of less important ones: do nothing, say so in an event, or evict them."""
-    preemption_exempt_namespaces: Words = []
+    preemption_exempt_namespaces: CommaList = []
     """Namespaces, comma separated, whose pods are never evicted."""
-    preemption_exempt_priority_classes: Words = []
+    preemption_exempt_priority_classes: CommaList = []
     """PriorityClasses, comma separated, whose pods are never evicted."""
     leader_elect: bool = False
     """Needed with more than one replica: one leads, and the others forward to it."""
@@ -45,7 +45,7 @@ class FilterSettings(AdmissionSettings, Settings):
     """The namespace of the Lease."""
     leader_elect_lease_duration: Annotated[Duration, Field(ge=1)] = 12
     """How long the others wait for a leader that has stopped renewing the Lease."""
-    yield_to_hami_in: Words = []
+    yield_to_hami_in: CommaList = []
     """Namespaces, comma separated. Nothing is placed while HAMi holds the Lease named --scheduler-name in one."""
     own_kube_scheduler: str = ""
     """The prefix of our own kube-scheduler's host name. The filter does not yield to a Lease that it holds."""

@@ -3,7 +3,7 @@
 from hami_sdk.service import rpc
 from hami_sdk.service.http import MAX_POD_BYTES, json_handler, refuse_bad_request
 from hami_sdk.service.lifecycle import Service, run
-from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.measures import CallLatency
 from hami_sdk.service.scheduler_client import SchedulerClient
 from hami_sdk.service.settings import AdmissionSettings
 from hami_sdk.vendors.registry import Vendors
@@ -24,7 +24,7 @@ async def assemble(service: Service[WebhookSettings]) -> None:
     vendors = Vendors(service.config, ascend=settings.enable_ascend, iluvatar=settings.enable_iluvatar)
     channel = await service.resources.enter_async_context(rpc.connect(settings.filter_address, service.mtls))
     scheduler = SchedulerClient(channel, _QUOTA_CHECK_TIMEOUT)
-    reviewer = Reviewer(vendors, settings.rules, scheduler.check_quota, CallTimes(service.metrics))
+    reviewer = Reviewer(vendors, settings.admission_config, scheduler.check_quota, CallLatency(service.metrics))
     # Anyone may call the webhook, so it accepts no body larger than one pod.
     handler = json_handler(decode_review, reviewer.answer, refuse_bad_request, MAX_POD_BYTES)
     service.http.router.add_post("/webhook", handler)

@@ -15,7 +15,7 @@ from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.proto.scheduler_pb2 import CheckQuotaReply, CheckQuotaRequest
 from hami_sdk.service import tracing
 from hami_sdk.service.http import MALFORMED, decode_pod
-from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.measures import CallLatency
 from hami_sdk.service.scheduler_client import SchedulerError
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire import keys
@@ -54,7 +54,7 @@ decode_review = msgspec.json.Decoder(AdmissionReview).decode
 class Reviewer:
     """Refuses a pod, or allows it with a JSON Patch and warnings."""
 
-    def __init__(self, vendors: Vendors, rules: AdmissionConfig, check_quota: CheckQuota, times: CallTimes) -> None:
+    def __init__(self, vendors: Vendors, rules: AdmissionConfig, check_quota: CheckQuota, times: CallLatency) -> None:
         self._vendors, self._rules, self._check_quota, self._times = vendors, rules, check_quota, times
 
     async def answer(self, review: AdmissionReview) -> dict[str, Any]:

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.admission.warnings import lint_warnings
-from hami_sdk.model.demand import Demand
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Container, EnvVar, Pod
 from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.model.policy import DefaultPolicy
 from hami_sdk.model.quantity import parse_quantity
-from hami_sdk.vendors.base import Vendor
+from hami_sdk.vendors.contract.vendor import Vendor
+from hami_sdk.vendors.pod_request import PodRequest
 from hami_sdk.vendors.registry import Vendors
 
 _SEES_NOTHING = ("", "none", "void")
@@ -22,70 +22,76 @@ class Forbidden(HamiError):
 
 
 class Admitted(NamedTuple):
+    """What admission made of a pod that it let in."""
+
     patch: list[dict[str, Any]]
     warnings: list[str]
-    demand: Demand | None  # None if the pod is another scheduler's, or has no devices
+    pod_request: PodRequest | None  # None if the pod is another scheduler's, or has no devices
 
 
 def admit(edit: PodEdit, vendors: Vendors, rules: AdmissionConfig) -> Admitted:
     """Changes the pod in place; a second call changes nothing. Raises ErrInvalidDeviceRequest or Forbidden."""
-    demand = make_admissible(edit, vendors, rules, DefaultPolicy())
-    return Admitted(edit.patch, list(lint_warnings(edit.pod, vendors, rules)), demand)
+    pod_request = make_admissible(edit, vendors, rules, DefaultPolicy())
+    return Admitted(edit.patch, list(lint_warnings(edit.pod, vendors, rules)), pod_request)
 
 
-def make_admissible(edit: PodEdit, vendors: Vendors, rules: AdmissionConfig, policy: DefaultPolicy) -> Demand | None:
-    """`admit` without its warnings."""
+def make_admissible(
+    edit: PodEdit, vendors: Vendors, rules: AdmissionConfig, policy: DefaultPolicy
+) -> PodRequest | None:
+    """Does what `admit` does, but works out no warnings."""
     pod = edit.pod
     if not pod.spec.containers:
         raise Forbidden("pod has no containers")
-    edit.remove_metadata(vendors.grant_keys)  # on any pod, or it could bring a grant of its own making
+    edit.remove_metadata(vendors.grant_keys)  # This applies to every pod, or one could bring a grant of its own making.
     if not rules.is_ours(pod):
         return None
     for container in pod.containers:
         for vendor in vendors.named_by(container):
             if vendor.count.read(container) != 0:
                 vendor.mutate(edit, container)
-    demand = vendors.demand(pod, policy)
+    pod_request = vendors.read_pod_request(pod, policy)
     if pod.metadata.namespace not in rules.trusted_namespaces:
-        _protect_device_variables(edit, demand, rules)
+        _protect_device_variables(edit, pod_request, rules)
     hide_cards(edit, vendors, rules)
-    if demand.requests:
-        protect_others(pod, demand, vendors, rules)
+    if pod_request.requests:
+        protect_others(pod, pod_request, vendors, rules)
         if rules.scheduler_name:
             edit.set_scheduler(rules.scheduler_name)
             if pod.spec.node_name:
                 raise Forbidden("pod has node assigned, so no scheduler would grant its devices: use a nodeSelector")
-    return demand if demand.requests else None
+    return pod_request if pod_request.requests else None
 
 
-def protect_others(pod: Pod, demand: Demand, vendors: Vendors, rules: AdmissionConfig) -> None:
+def protect_others(pod: Pod, pod_request: PodRequest, vendors: Vendors, rules: AdmissionConfig) -> None:
     """Refuses a device pod that could reach beyond its share. A pod can skip the webhook, so the filter asks too."""
     for position, each in enumerate(pod.containers):
         if each.privileged:
             why = f"container {each.name} is privileged, so it could use every card of its node"
-            if any(request.position == position for request in demand.requests):
+            if any(request.position == position for request in pod_request.requests):
                 raise Forbidden(why)
             if pod.metadata.namespace not in rules.privileged_helper_namespaces:
                 raise Forbidden(f"{why}; the operator can add the namespace to --privileged-helper-namespaces")
     if pod.metadata.namespace not in rules.trusted_namespaces:
-        for container, variable in _escapes(pod, demand, vendors, rules):
+        for container, variable in _escapes(pod, pod_request, vendors, rules):
             raise Forbidden(
                 f"container {container} sets {variable}, which would let it reach beyond its share: remove the "
                 "variable, or have the operator add the namespace to --trusted-namespaces"
             )
 
 
-def _escapes(pod: Pod, demand: Demand, vendors: Vendors, rules: AdmissionConfig) -> Iterator[tuple[str, str]]:
+def _escapes(pod: Pod, pod_request: PodRequest, vendors: Vendors, rules: AdmissionConfig) -> Iterator[tuple[str, str]]:
     """Yields the name of each container and variable that would lift a limit or reveal a card."""
     containers = pod.containers
-    for request in demand.requests:
+    for request in pod_request.requests:
         vendor = request.vendor
         pinned = [EnvVar(name, value) for name, value in vendor.pinned_variables(rules.limiter_folder).items()]
         for variable in containers[request.position].env:
             if variable.name == vendor.visibility_variable:
                 escapes = _reveals_cards(variable)
             else:  # With whole cards there is nobody to protect.
-                escapes = not request.amounts.whole_cards and variable not in pinned and vendor.lifts_limits(variable)
+                escapes = (
+                    not request.quantities.whole_cards and variable not in pinned and vendor.lifts_limits(variable)
+                )
             if escapes:
                 yield request.container, variable.name
     for container in containers:
@@ -99,14 +105,14 @@ def _reveals_cards(variable: EnvVar) -> bool:
     return variable.value not in _SEES_NOTHING or variable.value_from is not None
 
 
-def _protect_device_variables(edit: PodEdit, demand: Demand, rules: AdmissionConfig) -> None:
+def _protect_device_variables(edit: PodEdit, pod_request: PodRequest, rules: AdmissionConfig) -> None:
     """Keeps `env` and `envFrom`, which outrank the device plugin's variables, from replacing them."""
-    for request in demand.requests:
+    for request in pod_request.requests:
         container, vendor = edit.pod.containers[request.position], request.vendor
         for variable in container.env:
             if variable.name == vendor.visibility_variable and not _reveals_cards(variable):
                 edit.remove_env(container, variable)  # The container would start without the cards that it asked for.
-        if container.env_from and not request.amounts.whole_cards:
+        if container.env_from and not request.quantities.whole_cards:
             already_set = {variable.name for variable in container.env}
             for name, value in vendor.pinned_variables(rules.limiter_folder).items():
                 if name not in already_set:

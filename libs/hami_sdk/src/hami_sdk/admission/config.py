@@ -7,11 +7,15 @@ from hami_sdk.model.objects import Pod
 
 
 class AdmissionConfig(NamedTuple):
+    """The webhook's settings. The filter has them too, because it repeats some refusals."""
+
     scheduler_name: str = "hami-scheduler"
     take_over_default_scheduler: bool = True
-    trusted_namespaces: Collection[str] = ()  # whose pods may set any variable, and see cards they did not ask for
-    take_over_schedulers: Collection[str] = ()  # whose device pods become ours
-    privileged_helper_namespaces: Collection[str] = ()  # where a container that asks for no device may be privileged
+    # Pods in these namespaces may set any variable, and see cards that they did not ask for.
+    trusted_namespaces: Collection[str] = ()
+    take_over_schedulers: Collection[str] = ()  # Device pods that name one of these schedulers become ours.
+    # In these namespaces, a container that asks for no device may be privileged.
+    privileged_helper_namespaces: Collection[str] = ()
     other_plugin_resources: Collection[str] = ()  # Other device plugins serve these, so they hide no card.
     limiter_folder: str = "/usr/local/vgpu"  # The device plugin mounts each container's own folder here.
 

@@ -6,22 +6,22 @@ from functools import lru_cache
 from itertools import islice
 
 from hami_sdk.admission.config import AdmissionConfig
+from hami_sdk.model import pod_keys
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.policy import CARD_POLICIES, NODE_POLICIES, unknown_words
 from hami_sdk.vendors.registry import Vendors
-from hami_sdk.wire import keys
 
-_POLICY_KEYS = (keys.NODE_POLICY, keys.CARD_POLICY, keys.SCORING_WEIGHTS)
-_MOST_WARNINGS = 10
-_MOST_NAMES_COMPARED = 32  # comparing is slow, and a pod may have thousands
-_LONGEST_NAME = 80
+_POLICY_KEYS = (pod_keys.NODE_POLICY, pod_keys.CARD_POLICY, pod_keys.SCORING_WEIGHTS)
+_MAX_WARNINGS = 10
+_MAX_NAMES_COMPARED = 32  # Comparing is slow, and a pod may have thousands of names.
+_MAX_NAME_LENGTH = 80
 
 
 def lint_warnings(pod: Pod, vendors: Vendors, rules: AdmissionConfig) -> Iterator[str]:
-    return islice(_slips(pod, vendors, rules), _MOST_WARNINGS)
+    return islice(_all_warnings(pod, vendors, rules), _MAX_WARNINGS)
 
 
-def _slips(pod: Pod, vendors: Vendors, rules: AdmissionConfig) -> Iterator[str]:
+def _all_warnings(pod: Pod, vendors: Vendors, rules: AdmissionConfig) -> Iterator[str]:
     meta = pod.metadata
     for kind, entries in (("an annotation", meta.annotations), ("a label", meta.labels)):
         for key in sorted((vendors.by_resource.keys() & entries.keys()) - vendors.grant_keys):
@@ -32,14 +32,14 @@ def _slips(pod: Pod, vendors: Vendors, rules: AdmissionConfig) -> Iterator[str]:
     for name, meant in _misspelt(names, _spellings(vendors)[0], 0.75):
         yield f"{name} is no resource of HAMi's; did you mean {meant}?"
     if names:
-        yield from _of_a_device_pod(pod, vendors, rules)
+        yield from _device_pod_warnings(pod, vendors, rules)
 
 
-def _of_a_device_pod(pod: Pod, vendors: Vendors, rules: AdmissionConfig) -> Iterator[str]:
+def _device_pod_warnings(pod: Pod, vendors: Vendors, rules: AdmissionConfig) -> Iterator[str]:
     annotations = pod.metadata.annotations
     for key, meant in _misspelt(annotations.keys() - vendors.grant_keys, _spellings(vendors)[1], 0.8):
         yield f"annotation {key} is ignored; did you mean {meant}?"
-    for key, known in ((keys.NODE_POLICY, NODE_POLICIES), (keys.CARD_POLICY, CARD_POLICIES)):
+    for key, known in ((pod_keys.NODE_POLICY, NODE_POLICIES), (pod_keys.CARD_POLICY, CARD_POLICIES)):
         for word in unknown_words(annotations.get(key, "")[:200], known)[:3]:
             close = get_close_matches(word.lower(), known, 1)
             advice = f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
@@ -53,20 +53,21 @@ def _of_a_device_pod(pod: Pod, vendors: Vendors, rules: AdmissionConfig) -> Iter
                 asked += [each.name for each in vendor.resources if each.name in container.resource_names]
     if asked and not rules.is_ours(pod):
         yield (
-            f"schedulerName is {pod.spec.scheduler_name[:_LONGEST_NAME]!r}, so HAMi will not grant {asked[-1]}: unless "
+            f"schedulerName is {pod.spec.scheduler_name[:_MAX_NAME_LENGTH]!r}, "
+            f"so HAMi will not grant {asked[-1]}: unless "
             f"that scheduler hands out HAMi's devices itself, set it to {rules.scheduler_name or 'default-scheduler'}"
         )
 
 
 @lru_cache(maxsize=8)
 def _spellings(vendors: Vendors) -> tuple[frozenset[str], frozenset[str]]:
-    """The resources, and the annotations."""
+    """Returns the known resource names, and the known annotation keys."""
     return frozenset(vendors.by_resource), frozenset([*vendors.option_keys, *_POLICY_KEYS])
 
 
 def _misspelt(names: Iterable[str], known: frozenset[str], likeness: float) -> Iterator[tuple[str, str]]:
-    for name in sorted(set(names) - known)[:_MOST_NAMES_COMPARED]:
-        if len(name) <= _LONGEST_NAME and (meant := _meant(name, known, likeness)):
+    for name in sorted(set(names) - known)[:_MAX_NAMES_COMPARED]:
+        if len(name) <= _MAX_NAME_LENGTH and (meant := _meant(name, known, likeness)):
             yield name, meant
 
 

@@ -21,7 +21,7 @@ _MIG_PROFILES = {
     ("RTX PRO 6000 Blackwell Server Edition",): "1g.24gb 2g.48gb 4g.96gb",
 }
 
-_Template = tuple[str, int, int, int]  # name, MiB, AI cores, AI CPUs
+_Template = tuple[str, int, int, int]  # The fields are the name, MiB, AI cores and AI CPUs.
 _910A = [("vir02", 2184, 2, 0), ("vir04", 4369, 4, 0), ("vir08", 8738, 8, 0), ("vir16", 17476, 16, 0)]
 _910B2 = [("vir03_1c_8g", 8192, 3, 1), ("vir06_1c_16g", 16384, 6, 1), ("vir12_3c_32g", 32768, 12, 3)]
 _910B3 = [("vir05_1c_16g", 16384, 5, 1), ("vir10_3c_32g", 32768, 10, 3)]

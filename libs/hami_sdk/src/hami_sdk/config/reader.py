@@ -11,11 +11,13 @@ from hami_sdk.config.sections import DeviceConfig
 from hami_sdk.model.errors import ConfigError
 
 T = TypeVar("T")
-MAX_CONFIG_BYTES = 2**20  # what a ConfigMap can hold
-_MOST_EXPANSION = 100  # how many times aliases may multiply a document
+MAX_CONFIG_BYTES = 2**20  # A ConfigMap can hold no more.
+_MAX_EXPANSION = 100  # YAML aliases may make a document at most this many times as large.
 
 
 class StrictLoader(yaml.SafeLoader):
+    """A YAML loader that refuses repeated keys and runaway aliases, and drops keys with no value."""
+
     def construct_document(self, node: yaml.Node) -> Any:
         @cache
         def size(node: yaml.Node) -> int:
@@ -23,8 +25,8 @@ class StrictLoader(yaml.SafeLoader):
                 return 1 + sum(size(key) + size(value) for key, value in node.value)
             return 1 + sum(map(size, node.value)) if isinstance(node, yaml.SequenceNode) else 1
 
-        if size(node) > _MOST_EXPANSION * size.cache_info().currsize:
-            raise ValueError(f"its aliases make it more than {_MOST_EXPANSION} times as large")
+        if size(node) > _MAX_EXPANSION * size.cache_info().currsize:
+            raise ValueError(f"its aliases make it more than {_MAX_EXPANSION} times as large")
         return super().construct_document(node)
 
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
@@ -34,7 +36,8 @@ class StrictLoader(yaml.SafeLoader):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
             return super().construct_object(node, deep)
-        except (LookupError, AttributeError, ValueError) as error:  # how PyYAML meets `!!bool maybe`
+        except (LookupError, AttributeError, ValueError) as error:
+            # PyYAML raises these for a value such as `!!bool maybe`.
             problem = f"{str(node.value)[:40]!r} is no valid {node.tag.rpartition(':')[2]}"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from error
 
@@ -70,7 +73,7 @@ def convert_document(document: Any, shape: type[T], source: str) -> T:
 
 def parse_device_config(content: bytes, source: str = "device config") -> DeviceConfig:
     document = load_document(content, source)
-    if isinstance(document, dict) and isinstance(document.get("vnpus"), list):  # its shape before HAMi v2.9
+    if isinstance(document, dict) and isinstance(document.get("vnpus"), list):  # HAMi before v2.9 wrote it as a list.
         document["vnpus"] = {"configs": document["vnpus"]}
     config = convert_document(document, DeviceConfig, source)
     if config == DeviceConfig():

@@ -15,15 +15,19 @@ CoreOversell = Annotated[float, Meta(ge=1, le=INT32_MAX // 100)]
 
 
 class Section(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
-    pass
+    """The base of every part of the config. Keys are camelCase, and an unknown one is an error."""
 
 
 class MigAllowance(Section):
+    """The MIG profiles that may be made on some card models."""
+
     models: Annotated[tuple[Name, ...], Meta(min_length=1)]
     profiles: Annotated[tuple[Annotated[str, Meta(pattern=r"^\d+g\..+")], ...], Meta(min_length=1)]
 
 
 class NvidiaSection(Section):
+    """The `nvidia` section."""
+
     resource_count_name: Name = "nvidia.com/gpu"
     resource_memory_name: str = "nvidia.com/gpumem"
     resource_memory_percentage_name: str = "nvidia.com/gpumem-percentage"
@@ -47,18 +51,24 @@ class NvidiaSection(Section):
 
 
 class AmdSection(Section):
+    """The `amd` section."""
+
     resource_count_name: Name = "amd.com/gpu"
     resource_memory_name: str = "amd.com/gpumem"
     resource_core_name: str = "amd.com/gpucores"
 
 
 class CambriconSection(Section):
+    """The `cambricon` section."""
+
     resource_count_name: Name = "cambricon.com/vmlu"
     resource_memory_name: str = "cambricon.com/mlu.smlu.vmemory"
     resource_core_name: str = "cambricon.com/mlu.smlu.vcore"
 
 
 class HygonSection(Section):
+    """The `hygon` section."""
+
     resource_count_name: Name = "hygon.com/dcunum"
     resource_memory_name: str = "hygon.com/dcumem"
     resource_core_name: str = "hygon.com/dcucores"
@@ -66,12 +76,16 @@ class HygonSection(Section):
 
 
 class MthreadsSection(Section):
+    """The `mthreads` section."""
+
     resource_count_name: Name = "mthreads.com/vgpu"
     resource_memory_name: str = "mthreads.com/sgpu-memory"
     resource_core_name: str = "mthreads.com/sgpu-core"
 
 
 class MetaxSection(Section):
+    """The `metax` section, for whole cards and for sGPU slices."""
+
     resource_count_name: str = "metax-tech.com/gpu"
     resource_v_count_name: str = "metax-tech.com/sgpu"
     resource_v_memory_name: str = "metax-tech.com/vmemory"
@@ -80,34 +94,47 @@ class MetaxSection(Section):
 
 
 class KunlunSection(Section):
+    """The `kunlun` section, for whole cards and for vXPU slices."""
+
     resource_count_name: str = "kunlunxin.com/xpu"
     resource_v_count_name: str = "kunlunxin.com/vxpu"
     resource_v_memory_name: str = "kunlunxin.com/vxpu-memory"
 
 
 class NeuronSection(Section):
+    """The `awsneuron` section."""
+
     resource_count_name: Name = "aws.amazon.com/neuron"
     resource_core_name: Name = "aws.amazon.com/neuroncore"
 
 
 class VastaiSection(Section):
+    """The `vastai` section."""
+
     resource_count_name: Name = "vastaitech.com/va"
 
 
 class BirenSection(Section):
+    """The `biren` section."""
+
     resource_count_name: Name = "birentech.com/gpu"
 
 
 class EnflameSection(Section):
+    """The `enflame` section, for whole cards and for DRS slices."""
+
     gcu: str = field(name="resourceNameGCU", default="enflame.com/gcu")
     drs: str = field(name="resourceNameDRSGCU", default="")
     memory: str = field(name="resourceNameGCUMemory", default="")
     cores: str = field(name="resourceNameGCUCore", default="")
-    vgcu: str = field(name="resourceNameVGCU", default="")  # the older name of resourceNameDRSGCU
-    vgcu_percentage: str = field(name="resourceNameVGCUPercentage", default="")  # accepted and unused, as in HAMi
+    vgcu: str = field(name="resourceNameVGCU", default="")  # This is the older name of resourceNameDRSGCU.
+    # As in HAMi, this is accepted and not used.
+    vgcu_percentage: str = field(name="resourceNameVGCUPercentage", default="")
 
 
 class IluvatarChip(Section):
+    """One entry of the `iluvatars` list."""
+
     common_word: Name
     resource_count_name: Name
     resource_memory_name: str = ""
@@ -116,6 +143,8 @@ class IluvatarChip(Section):
 
 
 class AscendTemplate(Section):
+    """One size of hardware slice that an Ascend chip offers."""
+
     name: Name
     memory: Annotated[int, Meta(ge=1, le=INT32_MAX)]
     ai_core: Count = 0
@@ -123,6 +152,8 @@ class AscendTemplate(Section):
 
 
 class AscendChip(Section):
+    """One entry of `vnpus.configs`."""
+
     chip_name: str
     common_word: Name
     resource_name: Name
@@ -140,12 +171,16 @@ class AscendChip(Section):
 
 
 class AscendSection(Section):
+    """The `vnpus` section."""
+
     hami_vnpu_core: bool = False
     device_core_scaling: CoreOversell = 1.0
     configs: tuple[AscendChip, ...] = ()
 
 
 class RemoteSection(Section):
+    """The `remotegpu` section."""
+
     resource_count_name: str = "nvidia.com/remote-gpu"
     resource_memory_name: str = "nvidia.com/remote-gpu-memory"
     default_port: Annotated[int, Meta(ge=1, le=65535)] = 14833
@@ -154,6 +189,8 @@ class RemoteSection(Section):
 
 
 class DeviceConfig(Section, omit_defaults=True):
+    """The whole of `device-config.yaml`."""
+
     nvidia: NvidiaSection | None = None
     amd: AmdSection | None = None
     awsneuron: NeuronSection | None = None

@@ -1,5 +1,5 @@
-"""The one placement engine, in three stages.
+"""The one placement engine. `placement.Placer` is its entry point.
 
-*Screen* runs the fit checks over every card at once. *Choose* walks one node's cards with the same checks, and does
-what is sequential. *Book* records the result in the ledger. `placement.Placer` puts the three together.
+`ledger` records what is booked. `fit` runs the checks over every card at once, and then chooses cards on one node.
+`score` ranks the nodes and cards that fit.
 """

@@ -5,25 +5,31 @@ A bound pod's charge is a pure function of its object, which is why any service 
 
 from collections.abc import Iterator
 
-from hami_sdk.engine.charge import Charge, Pick
+from hami_sdk.engine.ledger.charge import Booking, Charge, DeviceAllocation
+from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.placement import Placement
-from hami_sdk.model.demand import Scope
 from hami_sdk.model.errors import ErrInvalidDeviceRequest, WireError
+from hami_sdk.model.hosts import host_or_nothing, host_request
 from hami_sdk.model.objects import Container, Pod
 from hami_sdk.model.request import Role
-from hami_sdk.vendors.base import Given, Grant, Origin, Vendor
+from hami_sdk.vendors.contract.encoding import Grant, GrantedShare, ShareLocation
+from hami_sdk.vendors.contract.vendor import Vendor
+from hami_sdk.vendors.pod_request import QuotaScope
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire import keys
 from hami_sdk.wire.slots import Share, decode_slots, encode_slots
 
 
 def write_grant(placement: Placement, now_ns: int) -> dict[str, str]:
-    requests = {(request.vendor, request.position): request for request in placement.demand.requests}
+    requests = {(request.vendor, request.position): request for request in placement.pod_request.requests}
     grants: dict[Vendor, Grant] = {}
-    for pick, card in zip(placement.picks, placement.cards, strict=True):
-        if pick.vendor not in grants:
-            grants[pick.vendor] = Grant(placement.node, [[] for _ in range(placement.demand.containers)], now_ns)
-        grants[pick.vendor].slots[pick.position].append(Given(requests[pick.vendor, pick.position], card, pick.load))
+    for allocation, card in zip(placement.allocations, placement.cards, strict=True):
+        if allocation.vendor not in grants:
+            no_shares: list[list[GrantedShare]] = [[] for _ in range(placement.pod_request.containers)]
+            grants[allocation.vendor] = Grant(placement.node, no_shares, now_ns)
+        request = requests[allocation.vendor, allocation.position]
+        share = GrantedShare(request.container, request.quantities, card, allocation.usage)
+        grants[allocation.vendor].slots[allocation.position].append(share)
     seconds = str(now_ns // 10**9)
     annotations = {
         keys.ASSIGNED_NODE: placement.node,
@@ -33,35 +39,48 @@ def write_grant(placement: Placement, now_ns: int) -> dict[str, str]:
     }
     for vendor, grant in grants.items():
         slots = encode_slots(map(vendor.write_share, slot) for slot in grant.slots)
-        annotations |= dict.fromkeys(filter(None, (vendor.allocated_key, vendor.pending_key)), slots)
+        annotations[vendor.allocated_key] = slots
+        if vendor.pending_key:
+            annotations[vendor.pending_key] = slots
         annotations.update(vendor.annotations(grant))
     return annotations
 
 
 def charge_of(pod: Pod, vendors: Vendors) -> Charge | None:
-    """What a pod holds: its grant as written, if it is bound, has not finished and asks for devices."""
+    """Returns a pod's grant as written, if the pod is bound, has not finished and asks for devices."""
     keys_written = sorted(vendors.by_allocated_key.keys() & pod.metadata.annotations.keys())
     if not (keys_written and pod.spec.node_name and not pod.finished and may_hold_devices(pod, vendors)):
         return None
-    picks: list[Pick] = []
+    allocations: list[DeviceAllocation] = []
     unreadable = []
-    for vendor in map(vendors.by_allocated_key.__getitem__, keys_written):
+    for key in keys_written:
+        vendor = vendors.by_allocated_key[key]
         try:
-            picks += list(read_picks(pod, vendor))
+            allocations += list(read_allocations(pod, vendor))
         except WireError as error:
             unreadable.append((vendor, f"{vendor.allocated_key}: {error}"))
-    if inits_are_over(pod):
-        picks = [pick for pick in picks if pick.role is not Role.INIT or pick.vendor.outlasts_init(pick.load)]
-    picks.sort(key=lambda pick: pick.position)
-    return Charge(pod.metadata.name, Scope.of(pod), pod.spec.node_name, tuple(picks), tuple(unreadable))
+    if pod.inits_are_over:
+        allocations = [
+            allocation
+            for allocation in allocations
+            if allocation.role is not Role.INIT or allocation.vendor.outlasts_init(allocation.usage)
+        ]
+    allocations.sort(key=lambda allocation: allocation.position)
+    return Charge(pod.metadata.name, QuotaScope.of(pod), pod.spec.node_name, tuple(allocations), tuple(unreadable))
 
 
-def read_picks(pod: Pod, vendor: Vendor) -> Iterator[Pick]:
+def book_bound_pod(ledger: Ledger, pod: Pod, vendors: Vendors) -> None:
+    """Books what a bound pod holds of cards and of its host, in place of its reservation if it had one."""
+    booking = Booking(pod.spec.node_name, host_or_nothing(host_request, pod), charge_of(pod, vendors))
+    ledger.book(pod.metadata.uid, booking)
+
+
+def read_allocations(pod: Pod, vendor: Vendor) -> Iterator[DeviceAllocation]:
     """Raises WireError."""
     for position, slot in read_slots(pod, vendor).items():
         for index, share in enumerate(slot):
-            node, card, load = vendor.read_share(share, Origin(pod, position, index))
-            yield Pick(vendor, position, Role.at(pod, position), node, card, load)
+            node, card, usage = vendor.read_share(share, ShareLocation(pod, position, index))
+            yield DeviceAllocation(vendor, position, Role.at(pod, position), node, card, usage)
 
 
 def read_slots(pod: Pod, vendor: Vendor) -> dict[int, list[Share]]:
@@ -70,31 +89,24 @@ def read_slots(pod: Pod, vendor: Vendor) -> dict[int, list[Share]]:
     if len(slots) >= len(containers):
         return {position: slot for position, slot in enumerate(slots) if slot}
     # HAMi v2.10 leaves out empty slots. Any slot too many goes past the end, and counts as an app container's.
-    asking = [position for position, container in enumerate(containers) if _asks(container, vendor, pod)]
-    return dict(zip([*asking, *range(len(containers), 2 * len(containers))], filter(None, slots), strict=False))
+    asking = [position for position, container in enumerate(containers) if _requests_devices(container, vendor, pod)]
+    positions = [*asking, *range(len(containers), 2 * len(containers))]
+    return dict(zip(positions, [slot for slot in slots if slot], strict=False))
 
 
 def may_hold_devices(pod: Pod, vendors: Vendors) -> bool:
-    """Errs towards yes: a resource that we do not know may be a vendor's from before the config was changed."""
+    """When in doubt this is True, since an unknown resource may be a vendor's from an earlier config."""
     for container in pod.containers:
-        if any(_asks(container, vendor, pod) for vendor in vendors.named_by(container)):
+        if any(_requests_devices(container, vendor, pod) for vendor in vendors.named_by(container)):
             return True
-        strange = (name for name in container.resource_names if "/" in name and name not in vendors.by_resource)
-        if any(str(container.amount(name)) != "0" for name in strange):
+        unknown = (name for name in container.resource_names if "/" in name and name not in vendors.by_resource)
+        if any(str(container.amount(name)) != "0" for name in unknown):
             return True
     return False
 
 
-def _asks(container: Container, vendor: Vendor, pod: Pod) -> bool:
+def _requests_devices(container: Container, vendor: Vendor, pod: Pod) -> bool:
     try:
         return vendor.read_request(container, pod.metadata.annotations) is not None
-    except ErrInvalidDeviceRequest:  # valid for whichever scheduler placed it
+    except ErrInvalidDeviceRequest:  # The scheduler that placed the pod accepted the request.
         return True
-
-
-def inits_are_over(pod: Pod) -> bool:
-    if pod.may_rerun_inits:
-        return False
-    statuses = pod.status.init_container_statuses
-    succeeded = {each.name for each in statuses if each.state.terminated and each.state.terminated.exit_code == 0}
-    return all(init.name in succeeded or init.restart_policy == "Always" for init in pod.spec.init_containers)

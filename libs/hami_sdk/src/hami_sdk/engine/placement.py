@@ -1,147 +1,186 @@
-"""The engine's front: where a pod should go, or why each node cannot take it. Nothing here books anything."""
+"""The engine's entry point: where a pod should go, or why each node cannot take it. Nothing here books anything."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
-from hami_sdk.engine.cards import Card
-from hami_sdk.engine.charge import Charge, Pick
-from hami_sdk.engine.ledger import Ledger
+from hami_sdk.engine.fit.capacity import may_be_overbooked
+from hami_sdk.engine.fit.pod_prefilter import PodPreFilter
+from hami_sdk.engine.fit.vendors.remote import server_rows
+from hami_sdk.engine.ledger.charge import Booking, Charge, DeviceAllocation
+from hami_sdk.engine.ledger.columns import Floats, Rows
+from hami_sdk.engine.ledger.ledger import NO_ROW, Ledger
+from hami_sdk.engine.outcome_cache import OutcomeCache
 from hami_sdk.engine.reasons import Reason, Refusal, node_refusal
-from hami_sdk.engine.rows import NO_ROW
-from hami_sdk.engine.screen import Screen
-from hami_sdk.engine.search import Found, Memory, Rows, Search
-from hami_sdk.model.demand import Demand
-
-# For least-waste: gives each screen's ask its `waste`, and returns a rank for every row.
-Advisor = Callable[[Demand, Sequence[Screen]], NDArray[np.float64]]
+from hami_sdk.engine.score.least_waste.workload import WorkloadStats
+from hami_sdk.engine.score.preferences import PreferenceScores
+from hami_sdk.engine.score.scorer import ScoringContext
+from hami_sdk.engine.score.table import PodScorers, plain_card_key
+from hami_sdk.engine.search import NodeFit, NodeSearch
+from hami_sdk.model.hosts import NO_HOST, HostResources
+from hami_sdk.vendors.cards import Card
+from hami_sdk.vendors.pod_request import PodRequest
 
 
 class Placement(NamedTuple):
-    demand: Demand
+    """A node and the shares that a pod would get."""
+
+    pod_request: PodRequest
     node: str
-    picks: tuple[Pick, ...]
-    cards: tuple[Card, ...]  # of each pick
+    allocations: tuple[DeviceAllocation, ...]
+    cards: tuple[Card, ...]  # This has the card of each allocation.
 
     @classmethod
-    def of(cls, ledger: Ledger, demand: Demand, node: str, picks: Sequence[Pick]) -> "Placement":
-        picks = tuple(sorted(picks, key=lambda pick: pick.position))
-        cards = (next(c for c in ledger.nodes[p.node].cards[p.vendor.family] if c.id == p.card_id) for p in picks)
-        return cls(demand, node, picks, tuple(cards))
+    def of(
+        cls, ledger: Ledger, pod_request: PodRequest, node: str, allocations: Sequence[DeviceAllocation]
+    ) -> "Placement":
+        allocations = tuple(sorted(allocations, key=lambda allocation: allocation.position))
+        cards = []
+        for allocation in allocations:
+            on_node = ledger.nodes[allocation.node].cards[allocation.vendor.device_pool]
+            cards.append(next(card for card in on_node if card.id == allocation.card_id))
+        return cls(pod_request, node, allocations, tuple(cards))
 
-    def charge(self, pod_name: str) -> Charge:
-        return Charge(pod_name, self.demand.scope, self.node, self.picks)
+    def booking(self, pod_name: str, host: HostResources = NO_HOST) -> Booking:
+        """Returns what to book in the ledger for these cards, and for that much of the node's CPU and memory."""
+        return Booking(self.node, host, Charge(pod_name, self.pod_request.scope, self.node, self.allocations))
 
     def is_open(self, ledger: Ledger) -> bool:
-        """Whether its node is there and takes such pods."""
-        homes = [(ledger.nodes.get(pick.node), pick.vendor.family) for pick in self.picks]
-        return self.node in ledger.nodes and all(
-            n and family in n.cards and family not in n.closed for n, family in homes
-        )
+        """True if its nodes still exist and take pods of its vendors."""
+        for allocation in self.allocations:
+            node, device_pool = ledger.nodes.get(allocation.node), allocation.vendor.device_pool
+            if node is None or device_pool not in node.cards or device_pool in node.closed:
+                return False
+        return self.node in ledger.nodes
 
     def still_stands(self, ledger: Ledger) -> bool:
-        """For a placement that is booked: whether nothing has happened since that the engine did not decide."""
+        """For a booked placement, this is True unless its cards or its quota have since changed under it."""
         if not self.is_open(ledger):
             return False
-        for pick, card in zip(self.picks, self.cards, strict=True):
+        for allocation, card in zip(self.allocations, self.cards, strict=True):
             # A node's cards are made anew whenever its inventory, cordons or plugin may have changed.
-            if card not in ledger.nodes[pick.node].cards[pick.vendor.family] or card.overbooked:
+            if card not in ledger.nodes[allocation.node].cards[allocation.vendor.device_pool] or may_be_overbooked(
+                card
+            ):
                 return False
-            if (room := ledger.quotas.room(self.demand.scope, pick.vendor)) and min(room) < 0:
+            headroom = ledger.quotas.headroom(self.pod_request.scope, allocation.vendor)
+            if headroom is not None and headroom.is_exceeded_by(0, 0):
                 return False
         return True
 
     @property
     def locks(self) -> list[str]:
-        """The node locks that its plugins need, in the order to take them."""
-        pairs = zip(self.picks, self.cards, strict=True)
-        return sorted({pick.vendor.lock for pick, card in pairs if pick.vendor.lock and not card.lock_free})
+        """These are the node locks that its device plugins need, in the order to take them."""
+        pairs = zip(self.allocations, self.cards, strict=True)
+        return sorted({each.vendor.lock for each, card in pairs if each.vendor.lock and not card.lock_free})
 
 
 class Placer:
-    def __init__(self, ledger: Ledger, advisor: Advisor | None = None) -> None:
-        self.ledger, self._advisor = ledger, advisor
-        self._memory: Memory = {}
+    """Starts scheduling cycles on one ledger, and keeps their cache of outcomes."""
 
-    def offer(self, demand: Demand, nodes: Sequence[str]) -> "Offer":
-        return Offer(self.ledger, demand, nodes, self._memory, self._advisor)
+    def __init__(self, ledger: Ledger, workload: WorkloadStats | None = None) -> None:
+        self.ledger, self.workload = ledger, workload
+        self._cache = OutcomeCache()
+
+    def start_cycle(self, pod_request: PodRequest, nodes: Sequence[str]) -> "SchedulingCycle":
+        return SchedulingCycle(self.ledger, pod_request, nodes, self._cache, self.workload)
 
 
-class Offer:
-    """One pod and the nodes offered to it. It is valid until the ledger changes."""
+class SchedulingCycle:
+    """One attempt to place one pod on some nodes. It is valid until the ledger changes."""
 
     def __init__(
-        self, ledger: Ledger, demand: Demand, nodes: Sequence[str], memory: Memory, advisor: Advisor | None = None
+        self,
+        ledger: Ledger,
+        pod_request: PodRequest,
+        nodes: Sequence[str],
+        cache: OutcomeCache,
+        workload: WorkloadStats | None = None,
     ) -> None:
-        self._ledger, self._demand, self._rows = ledger, demand, ledger.rows(nodes)
-        self._search = Search(ledger, demand, [r for r in demand.requests if not r.vendor.pooled], memory)
-        self.hopeful = self._search.hopeful(self._rows)  # rows that the screen let through, in order of name
-        self._pooled_picks: list[Pick] = []
-        self._barred: dict[int, Refusal] = {}
-        if pooled := [request for request in demand.requests if request.vendor.pooled]:
-            self._draw_on_pool(Search(ledger, demand, pooled, memory))
-        self.scores = ledger.scores[self.hopeful]
-        if advisor and demand.policy.least_waste and len(self.hopeful):
-            advice = advisor(demand, self._search.screens)
-            self.scores = advice[self.hopeful] if demand.policy.least_waste_nodes else self.scores
+        self._ledger, self._pod_request = ledger, pod_request
+        self.rows = ledger.rows(nodes)
+        local = [request for request in pod_request.requests if not request.vendor.is_remote]
+        remote = [request for request in pod_request.requests if request.vendor.is_remote]
+        self._prefilter = PodPreFilter(ledger, pod_request, local)
+        self.candidates = self._prefilter.candidates(self.rows)  # They are in order of node name.
+        self._remote_allocations: list[DeviceAllocation] = []
+        self._remote_refusals: dict[int, Refusal] = {}  # The key is the row.
+        if remote:
+            self._allocate_remote_cards(PodPreFilter(ledger, pod_request, remote), cache)
 
-    @property
-    def rows(self) -> NDArray[np.intp]:
-        """Of the nodes offered."""
-        return self._rows
+        if not len(self.candidates):
+            workload = None  # There is nothing to rank, so its models need no refresh.
+        scorers = PodScorers(ScoringContext(ledger, pod_request, self._prefilter.prefilters, workload))
+        self._search = NodeSearch(self._prefilter, scorers.card_key, cache)
+        # Each candidate has a score, as events show it, and a rank, of which the highest is best.
+        self.scores = scorers.for_nodes.node_scores()[self.candidates]
+        self.ranks = -self.scores if scorers.for_nodes.prefers_low_scores else self.scores
 
-    @property
-    def ranks(self) -> NDArray[np.float64]:
-        """How much the pod's policy likes each hopeful node; higher is better."""
-        return -self.scores if self._demand.policy.spread_nodes else self.scores
-
-    def best(self, liking: NDArray[np.int64] | None = None) -> Placement | None:
-        """`liking` is by row. A node that the pod likes more wins whatever the policy says."""
-        rows, ranks = self.hopeful, self.ranks
-        tiers = [slice(None)] if liking is None else (liking[rows] == each for each in np.unique(liking[rows])[::-1])
-        for tier in tiers:
-            found = self._search.best(rows[tier], ranks[tier])
-            if found is None and self._demand.policy.least_waste and len(self._search.asks) > 1:
-                found = self._best_in_hami_orders(rows[tier], ranks[tier])
+    def best(self, preference_scores: PreferenceScores | None = None) -> Placement | None:
+        """A node with a higher preference score wins, whatever the pod's policy says."""
+        for rows, ranks in self._by_preference(preference_scores):
+            found = self._search.best(rows, ranks)
+            if found is None and self._pod_request.policy.least_waste and len(self._prefilter.fits) > 1:
+                found = self._best_in_hami_orders(rows, ranks)
             if found is not None:
                 return self._placement(found)
         return None
 
     def refusals(self) -> list[Refusal | None]:
-        """For each node offered, in order: why it fails, or None if the pod fits there."""
-        refusals = self._search.refusals(self._rows)
-        if self._barred:
-            return [self._barred.get(row, why) for row, why in zip(self._rows.tolist(), refusals, strict=True)]
-        return refusals
+        """Returns, for each of the cycle's nodes in order, why it fails, or None if the pod fits there."""
+        refusals = self._search.refusals(self.rows)
+        if not self._remote_refusals:
+            return refusals
+        return [self._remote_refusals.get(row, why) for row, why in zip(self.rows.tolist(), refusals, strict=True)]
 
-    def _best_in_hami_orders(self, rows: Rows, ranks: NDArray[np.float64]) -> Found | None:
+    def _by_preference(self, preference_scores: PreferenceScores | None) -> Iterator[tuple[Rows, Floats]]:
+        """Yields the candidates and their ranks in groups, the most preferred group first."""
+        if preference_scores is None:
+            yield self.candidates, self.ranks
+            return
+        scores = preference_scores[self.candidates]
+        for score in np.unique(scores)[::-1]:
+            in_group = scores == score
+            yield self.candidates[in_group], self.ranks[in_group]
+
+    def _best_in_hami_orders(self, rows: Rows, ranks: Floats) -> NodeFit | None:
         """Containers are fitted with no backtracking, so several may fit in one order of cards and not in another."""
-        requests = [ask.request for ask in self._search.asks]
-        demands = (replace(self._demand, policy=policy) for policy in self._demand.policy.with_hami_orders())
-        searches = (Search(self._ledger, demand, requests, {}) for demand in demands)
-        return next(filter(None, (search.best(rows, ranks) for search in searches)), None)
+        requests = [fit.request for fit in self._prefilter.fits]
+        for policy in self._pod_request.policy.with_hami_orders():
+            pod_request = replace(self._pod_request, policy=policy)
+            prefilter = PodPreFilter(self._ledger, pod_request, requests)
+            search = NodeSearch(prefilter, plain_card_key(self._ledger, pod_request), OutcomeCache())
+            if found := search.best(rows, ranks):
+                return found
+        return None
 
-    def _placement(self, found: Found) -> Placement:
-        return Placement.of(self._ledger, self._demand, found.node.name, found.picks + self._pooled_picks)
+    def _placement(self, found: NodeFit) -> Placement:
+        allocations = found.allocations + self._remote_allocations
+        return Placement.of(self._ledger, self._pod_request, found.node.name, allocations)
 
-    def _draw_on_pool(self, pool: Search) -> None:
-        """Pooled cards sit on servers. The pod gets one server's, and runs on any node that is not a server."""
-        by_name, ask = self._ledger.rows_by_name, pool.asks[0]
-        servers = by_name[ask.vendor.servers(ask.table)[by_name]]
-        idle = pool.hopeful(servers)
-        if found := pool.best(idle, np.zeros(len(idle))):
-            self._pooled_picks = found.picks
-            self._barred = dict.fromkeys(servers.tolist(), node_refusal(Reason.TOO_FEW_CARDS, "it is a GPU server"))
-            self._barred[NO_ROW] = node_refusal(Reason.UNREGISTERED)
-            self.hopeful = self.hopeful[~np.isin(self.hopeful, servers)]
+    def _allocate_remote_cards(self, remote: PodPreFilter, cache: OutcomeCache) -> None:
+        """The pod gets the cards of one server, and runs on any node that is not a server."""
+        by_name = self._ledger.rows_by_name
+        servers = by_name[server_rows(remote.fits[0].table)[by_name]]
+        idle = remote.candidates(servers)
+        search = NodeSearch(remote, plain_card_key(self._ledger, self._pod_request), cache)
+        if found := search.best(idle, np.zeros(len(idle))):
+            self._remote_allocations = found.allocations
+            is_server = node_refusal(Reason.TOO_FEW_CARDS, "it is a GPU server")
+            self._remote_refusals = dict.fromkeys(servers.tolist(), is_server)
+            self._remote_refusals[NO_ROW] = node_refusal(Reason.UNREGISTERED)
+            self.candidates = self.candidates[~np.isin(self.candidates, servers)]
         else:
-            refusals = Counter(filter(None, pool.refusals(servers)))
-            telling = (Reason.QUOTA, Reason.EXCLUSIVE)  # they come from servers that would do otherwise
-            ranked = sorted(refusals, key=lambda why: (*(r in why.reasons for r in telling), refusals[why]))
-            why = ranked[-1] if ranked else node_refusal(Reason.TOO_FEW_CARDS)
-            refusal = Refusal(f"no GPU server fits: {why.text}", *why.reasons)
-            self._barred, self.hopeful = dict.fromkeys(self._rows.tolist(), refusal), self.hopeful[:0]
+            self._remote_refusals = dict.fromkeys(self.rows.tolist(), _no_server_fits(search.refusals(servers)))
+            self.candidates = self.candidates[:0]
+
+
+def _no_server_fits(server_refusals: Iterable[Refusal | None]) -> Refusal:
+    """Picks the commonest refusal. Quota and exclusivity come first, because those servers would otherwise do."""
+    counts = Counter(refusal for refusal in server_refusals if refusal)
+    ranked = sorted(counts, key=lambda why: (Reason.QUOTA in why.reasons, Reason.EXCLUSIVE in why.reasons, counts[why]))
+    why = ranked[-1] if ranked else node_refusal(Reason.TOO_FEW_CARDS)
+    return Refusal(f"no GPU server fits: {why.text}", why.reasons, why.detail)

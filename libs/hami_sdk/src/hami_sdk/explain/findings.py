@@ -4,20 +4,24 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from hami_sdk.engine.cards import Card
-from hami_sdk.engine.ledger import Ledger
+from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.vendors.cards import Card
 
 
 class State(StrEnum):
+    """Where a pod stands."""
+
     WAITING = "waiting"
     FITS = "fits"
     PLACED = "placed"
     INVALID = "invalid"
-    VALID = "valid"  # all that can be said with no cluster
-    NOT_OURS = "not-ours"  # it has no devices, or is another scheduler's
+    VALID = "valid"  # Nothing more can be said without a cluster.
+    NOT_OURS = "not-ours"  # The pod has no devices, or is another scheduler's.
 
 
-class Tenant(Struct, gc=False):
+class PodUsage(Struct, gc=False):
+    """Another pod, and what it holds of a card."""
+
     namespace: str
     name: str
     memory: int = 0
@@ -28,6 +32,8 @@ class Tenant(Struct, gc=False):
 
 
 class CardUse(Struct, gc=False):
+    """A card, with what is booked on it and by which pods."""
+
     vendor: str
     id: str
     index: int
@@ -41,23 +47,38 @@ class CardUse(Struct, gc=False):
     booked_slots: int
     booked_memory: int
     booked_cores: int
-    tenants: list[Tenant]
+    tenants: list[PodUsage]
 
     @classmethod
-    def of(cls, card: Card, family: str, ledger: Ledger) -> "CardUse":
+    def of(cls, card: Card, device_pool: str, ledger: Ledger) -> "CardUse":
         charges = ledger.charges
         tenants = [
-            Tenant(charges[uid].scope.namespace, charges[uid].name, load.memory, load.cores)
-            for uid, load in sorted(card.tenants.items())  # an order that is stable, and tells nothing of the names
+            PodUsage(charges[uid].scope.namespace, charges[uid].name, usage.memory, usage.cores)
+            for uid, usage in sorted(
+                card.usage_by_owner.items()
+            )  # The order of UIDs is stable, and reveals nothing about hidden names.
         ]
         return cls(
-            *(family, card.id, card.index, card.model, card.mode, card.healthy, card.cordoned),
-            *(card.slots, card.memory, card.cores, card.used_slots, card.used_memory, card.used_cores),
-            tenants,
+            vendor=device_pool,
+            id=card.id,
+            index=card.index,
+            model=card.model,
+            mode=card.mode,
+            healthy=card.healthy,
+            cordoned=card.cordoned,
+            slots=card.slots,
+            memory=card.memory,
+            cores=card.cores,
+            booked_slots=card.used_slots,
+            booked_memory=card.used_memory,
+            booked_cores=card.used_cores,
+            tenants=tenants,
         )
 
 
 class Wanted(Struct):
+    """What one container requests of one vendor."""
+
     container: str
     vendor: str
     text: str
@@ -65,6 +86,8 @@ class Wanted(Struct):
 
 
 class Granted(Struct):
+    """One share that a container has or would get."""
+
     container: str
     vendor: str
     node: str
@@ -76,6 +99,8 @@ class Granted(Struct):
 
 
 class Obstacle(Struct):
+    """One reason for refusing nodes, and how many nodes it applies to."""
+
     reason: str
     meaning: str
     nodes: int
@@ -83,6 +108,8 @@ class Obstacle(Struct):
 
 
 class NearCard(Struct):
+    """A card that comes close to fitting, and what it lacks."""
+
     node: str
     card: CardUse
     container: str
@@ -93,6 +120,8 @@ class NearCard(Struct):
 
 
 class QuotaLine(Struct):
+    """One limit of one quota, and what the pod would add to it."""
+
     quota: str
     resource: str
     is_memory: bool
@@ -102,23 +131,29 @@ class QuotaLine(Struct):
 
 
 class Edit(Struct, frozen=True):
-    place: str  # "limit", "annotation" or "quota"
-    name: str  # of the container or quota
+    """One change to a limit, an annotation or a quota."""
+
+    place: str  # This is "limit", "annotation" or "quota".
+    name: str  # This names the container or the quota.
     key: str
     before: str
     after: str
 
 
 class Remedy(Struct):
-    kind: str  # "change", "wait", "quota" or "preempt"
+    """One way to make the pod fit. The one with the lowest cost is shown first."""
+
+    kind: str  # This is "change", "wait", "quota" or "preempt".
     text: str
     node: str
     cost: float
     edits: list[Edit] = []
-    pods: list[Tenant] = []
+    pods: list[PodUsage] = []
 
 
 class Explanation(Struct):
+    """Everything that `hami explain` says about a pod."""
+
     namespace: str
     name: str
     state: State
@@ -136,7 +171,7 @@ class Explanation(Struct):
     warnings: list[str] = []
 
     @property
-    def tenants(self) -> list[Tenant]:
+    def other_pods(self) -> list[PodUsage]:
         """Every mention of another pod."""
         holders = [tenant for near in self.nearest for tenant in near.card.tenants]
         return holders + [pod for remedy in self.remedies for pod in remedy.pods]

@@ -7,90 +7,96 @@ from msgspec.structs import replace
 
 from hami_sdk.admission.admit import Forbidden, admit, protect_others
 from hami_sdk.admission.warnings import lint_warnings
-from hami_sdk.engine.charge import Pick
+from hami_sdk.engine.fit.vendors.table import fit_contexts
 from hami_sdk.engine.grants import charge_of
-from hami_sdk.engine.ledger import Ledger
-from hami_sdk.engine.reasons import Reason, Refusal
-from hami_sdk.engine.search import asks_of
+from hami_sdk.engine.ledger.charge import DeviceAllocation
+from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.engine.reasons import Reason, Refusal, nodes_by_refusal
 from hami_sdk.explain import room, words
-from hami_sdk.explain.changes import Changes
+from hami_sdk.explain.changes import PodChanges
+from hami_sdk.explain.fields import edited
 from hami_sdk.explain.findings import Explanation, Granted, Obstacle, State
-from hami_sdk.explain.knobs import edited
-from hami_sdk.explain.nearest import memory_billed, near_cards, nearest_nodes
-from hami_sdk.explain.trials import Trials, World
-from hami_sdk.model.demand import Demand
+from hami_sdk.explain.nearest import near_cards, nearest_nodes, quota_memory_on
+from hami_sdk.explain.what_if import ExplainContext, WhatIf
 from hami_sdk.model.errors import ErrInvalidDeviceRequest, HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.model.steps import Steps
+from hami_sdk.vendors.pod_request import PodRequest
 
 _EXAMPLES = 3
 _MISSED_WEBHOOK = (
     "This pod missed HAMi's webhook, which {}. The webhook was down when the pod was created, or the pod or its "
-    "namespace is labelled hami.io/webhook=ignore. Create the pod again."
+    "namespace is labelled hami.io/webhook=ignore. {} the pod again."
 )
 
 
-def review(pod: Pod, world: World) -> tuple[Explanation, Demand | None]:
-    """For a pod that is yet to be created: admits it, in place. The demand is None unless it is valid and ours."""
-    found = _blank(pod, world)
+def review(pod: Pod, context: ExplainContext) -> tuple[Explanation, PodRequest | None]:
+    """Admits, in place, a pod that is yet to be created. The request is None unless the pod is valid and ours."""
+    found = _blank(pod, context)
     try:
-        if admit(PodEdit(pod), world.vendors, world.rules).demand is None:
-            world.vendors.demand(pod)  # an invalid request is so under any scheduler
-            return _not_ours(found, pod, world), None
+        if admit(PodEdit(pod), context.vendors, context.rules).pod_request is None:
+            # This raises for an invalid request, which is invalid under any scheduler.
+            context.vendors.read_pod_request(pod)
+            return _not_ours(found, pod, context), None
     except (ErrInvalidDeviceRequest, Forbidden) as error:
         return _invalid(found, error), None
-    demand = world.vendors.demand(pod, world.policy)
-    found.wanted = [words.wanted(pod, request) for request in demand.requests]
-    return found, demand
+    pod_request = context.vendors.read_pod_request(pod, context.policy)
+    found.wanted = [words.wanted(pod, request) for request in pod_request.requests]
+    return found, pod_request
 
 
-def check(pod: Pod, world: World) -> Steps[Explanation]:
+def check(pod: Pod, context: ExplainContext) -> Steps[Explanation]:
     """What would become of the pod if it were created now."""
-    found, demand = review(pod, world)
-    if demand is not None:
-        yield from _find_room(found, pod, demand, Trials(world, list(world.ledger.nodes)))
-        if excess := world.ledger.quotas.excess(demand):
+    found, pod_request = review(pod, context)
+    if pod_request is not None:
+        yield from _explain_fit(found, pod, pod_request, WhatIf(context, list(context.ledger.nodes)))
+        if excess := context.ledger.quotas.excess(pod_request):
             found.summary = f"It would be refused for exceeding its quota: {excess}."
     return found
 
 
-def explain(pod: Pod, world: World, offered: Sequence[str]) -> Steps[Explanation]:
+def explain(pod: Pod, context: ExplainContext, offered: Sequence[str]) -> Steps[Explanation]:
     """For a pod that exists. `offered` are the nodes that kube-scheduler leaves to choose from."""
-    found = _blank(pod, world)
+    found = _blank(pod, context)
     try:
-        demand = world.vendors.demand(pod, world.policy)
-        if demand.requests and not pod.spec.node_name:
-            protect_others(pod, demand, world.vendors, world.rules)
+        pod_request = context.vendors.read_pod_request(pod, context.policy)
+        if pod_request.requests and not pod.spec.node_name:
+            protect_others(pod, pod_request, context.vendors, context.rules)
     except (ErrInvalidDeviceRequest, Forbidden) as error:
         found = _invalid(found, error)
-        if pod.spec.node_name and charge_of(pod, world.vendors):  # valid for whichever scheduler placed it
-            return _placed(found, pod, world)
-        found.notes.append(_MISSED_WEBHOOK.format("would have refused it").replace("Create", "Fix and create"))
+        # The scheduler that placed the pod accepted the request.
+        if pod.spec.node_name and charge_of(pod, context.vendors):
+            return _placed(found, pod, context)
+        found.notes.append(_missed_webhook("would have refused it", "Fix and create"))
         return found
-    found.wanted = [words.wanted(pod, request) for request in demand.requests]
-    if pod.spec.node_name and (demand.requests or charge_of(pod, world.vendors)):
-        return _placed(found, pod, world)
-    if not (demand.requests and world.rules.is_ours(pod)):
-        return _not_ours(found, pod, world)
-    if world.rules.scheduler_name not in ("", pod.spec.scheduler_name):
+    found.wanted = [words.wanted(pod, request) for request in pod_request.requests]
+    if pod.spec.node_name and (pod_request.requests or charge_of(pod, context.vendors)):
+        return _placed(found, pod, context)
+    if not (pod_request.requests and context.rules.is_ours(pod)):
+        return _not_ours(found, pod, context)
+    if context.rules.scheduler_name not in ("", pod.spec.scheduler_name):
         found.state, found.summary = State.WAITING, f"It is left to {pod.spec.scheduler_name}, which knows no slices."
-        found.notes.append(_MISSED_WEBHOOK.format(f"hands device pods to {world.rules.scheduler_name}"))
-    elif reserved := world.ledger.charges.get(pod.metadata.uid):
+        found.notes.append(_missed_webhook(f"hands device pods to {context.rules.scheduler_name}"))
+    elif reserved := context.ledger.charges.get(pod.metadata.uid):
         found.state, found.node, found.summary = (
             State.FITS,
             reserved.node,
             f"Its cards on {reserved.node} are reserved.",
         )
-        found.granted = list(_granted(pod, reserved.picks, world.ledger))
+        found.granted = list(_granted(pod, reserved.allocations, context.ledger))
     else:
-        found.notes += _missed_defaults(pod, world)
-        yield from _find_room(found, pod, demand, Trials(world, offered))
+        found.notes += _missed_defaults(pod, context)
+        yield from _explain_fit(found, pod, pod_request, WhatIf(context, offered))
     return found
 
 
-def _blank(pod: Pod, world: World) -> Explanation:
-    warnings = list(lint_warnings(pod, world.vendors, world.rules))
+def _missed_webhook(what_it_does: str, action: str = "Create") -> str:
+    return _MISSED_WEBHOOK.format(what_it_does, action)
+
+
+def _blank(pod: Pod, context: ExplainContext) -> Explanation:
+    warnings = list(lint_warnings(pod, context.vendors, context.rules))
     return Explanation(pod.metadata.namespace, pod.metadata.name, State.VALID, "It is valid.", warnings=warnings)
 
 
@@ -99,108 +105,109 @@ def _invalid(found: Explanation, error: HamiError) -> Explanation:
     return replace(found, state=State.INVALID, summary=str(error), warnings=unsaid)
 
 
-def _not_ours(found: Explanation, pod: Pod, world: World) -> Explanation:
-    asks = any(map(world.vendors.named_by, pod.containers)) and not world.rules.is_ours(pod)
-    summary = f"It is left to the scheduler {pod.spec.scheduler_name}." if asks else "It asks for no device of HAMi's."
+def _not_ours(found: Explanation, pod: Pod, context: ExplainContext) -> Explanation:
+    fits = any(map(context.vendors.named_by, pod.containers)) and not context.rules.is_ours(pod)
+    summary = f"It is left to the scheduler {pod.spec.scheduler_name}." if fits else "It asks for no device of HAMi's."
     return replace(found, state=State.NOT_OURS, summary=summary, node=pod.spec.node_name)
 
 
-def _missed_defaults(pod: Pod, world: World) -> Iterator[str]:
+def _missed_defaults(pod: Pod, context: ExplainContext) -> Iterator[str]:
     again = edited(pod, [])
     try:
-        admit(PodEdit(again), world.vendors, world.rules)
+        admit(PodEdit(again), context.vendors, context.rules)
     except (ErrInvalidDeviceRequest, Forbidden) as error:
-        yield _MISSED_WEBHOOK.format(f"would have refused it ({error})")
+        yield _missed_webhook(f"would have refused it ({error})")
         return
-    if world.vendors.demand(again).requests != world.vendors.demand(pod).requests:
-        yield _MISSED_WEBHOOK.format("fills in defaults and rounds amounts")
+    if context.vendors.read_pod_request(again).requests != context.vendors.read_pod_request(pod).requests:
+        yield _missed_webhook("fills in defaults and rounds amounts")
 
 
-def _placed(found: Explanation, pod: Pod, world: World) -> Explanation:
-    node, charge = pod.spec.node_name, charge_of(pod, world.vendors)
+def _placed(found: Explanation, pod: Pod, context: ExplainContext) -> Explanation:
+    node, charge = pod.spec.node_name, charge_of(pod, context.vendors)
     found.state, found.node, found.summary = State.PLACED, node, f"It is placed on {node}."
     if pod.finished:
         found.summary = f"It has ended on {node}, and holds no cards."
     elif charge is None:
         found.summary = f"It is bound to {node} with no grant, so HAMi gives it no card."
-        if world.rules.is_ours(pod):
-            found.notes.append(_MISSED_WEBHOOK.format("sends device pods through HAMi's scheduler"))
+        if context.rules.is_ours(pod):
+            found.notes.append(_missed_webhook("sends device pods through HAMi's scheduler"))
     else:
-        found.granted = list(_granted(pod, charge.picks, world.ledger))
+        found.granted = list(_granted(pod, charge.allocations, context.ledger))
         found.notes += (f"Its grant is unreadable: {cause}" for _, cause in charge.unreadable)
     return found
 
 
-def _granted(pod: Pod, picks: Iterable[Pick], ledger: Ledger) -> Iterator[Granted]:
+def _granted(pod: Pod, allocations: Iterable[DeviceAllocation], ledger: Ledger) -> Iterator[Granted]:
     names = dict(enumerate(container.name for container in pod.containers))
-    for pick in picks:
-        cards = ledger.nodes[pick.node].cards.get(pick.vendor.family, ()) if pick.node in ledger.nodes else ()
-        index, model = next(((card.index, card.model) for card in cards if card.id == pick.card_id), (-1, ""))
-        where = (pick.vendor.word, pick.node, pick.card_id, index, model)
-        yield Granted(names.get(pick.position, ""), *where, pick.load.memory, pick.load.cores)
+    for allocation in allocations:
+        node = ledger.nodes.get(allocation.node)
+        cards = node.cards.get(allocation.vendor.device_pool, []) if node else []
+        index, model = next(((card.index, card.model) for card in cards if card.id == allocation.card_id), (-1, ""))
+        where = (allocation.vendor.word, allocation.node, allocation.card_id, index, model)
+        yield Granted(names.get(allocation.position, ""), *where, allocation.usage.memory, allocation.usage.cores)
 
 
-def _find_room(found: Explanation, pod: Pod, demand: Demand, trials: Trials) -> Steps[None]:
-    ledger = trials.ledger
-    if placement := (yield from trials.place(demand)):
+def _explain_fit(found: Explanation, pod: Pod, pod_request: PodRequest, what_if: WhatIf) -> Steps[None]:
+    ledger = what_if.ledger
+    if placement := (yield from what_if.place(pod_request)):
         found.state, found.node = State.FITS, placement.node
         found.summary = f"It fits now, for example on {placement.node}."
-        found.granted = list(_granted(pod, placement.picks, ledger))
-        found.quota = room.quota_lines(demand, ledger, placement)
+        found.granted = list(_granted(pod, placement.allocations, ledger))
+        found.quota = room.quota_lines(pod_request, ledger, placement)
         return
     found.state = State.WAITING
     few = {0: "There is no node left to try.", 1: "It does not fit the only node that it may use."}
-    found.summary = few.get(len(trials.nodes), f"It fits none of {len(trials.nodes):,} nodes.")
-    found.obstacles = _obstacles(trials.nodes, (yield from trials.refusals(demand)))
-    for family in dict.fromkeys(request.vendor.family for request in demand.requests):
-        if family not in ledger.tables or not ledger.tables[family].listed.any():
-            found.notes.append(f"No node offers {family} cards. Is their device plugin running?")
-    limited = demand.scope.namespace in ledger.quotas.specs
-    but_for_quota = (yield from trials.place(demand, ignore_quota=True)) if limited else None
-    found.quota = room.quota_lines(demand, ledger, but_for_quota)
+    found.summary = few.get(len(what_if.nodes), f"It fits none of {len(what_if.nodes):,} nodes.")
+    found.obstacles = _obstacles(what_if.nodes, (yield from what_if.refusals(pod_request)))
+    for device_pool in dict.fromkeys(request.vendor.device_pool for request in pod_request.requests):
+        if device_pool not in ledger.tables or not ledger.tables[device_pool].listed.any():
+            found.notes.append(f"No node offers {device_pool} cards. Is their device plugin running?")
+    limited = pod_request.scope.namespace in ledger.quotas.specs
+    but_for_quota = (yield from what_if.place(pod_request, ignore_quota=True)) if limited else None
+    found.quota = room.quota_lines(pod_request, ledger, but_for_quota)
     if but_for_quota and room.exceeded(found.quota):
         found.summary = "There is room for it, but not in its namespace's quota."
-        found.remedies.append(room.raise_quota(found.quota, but_for_quota.node, trials.world.vendors))
-    found.remedies += yield from Changes(trials, pod, demand).remedies()
-    yield from _look_nearby(found, demand, trials, show=but_for_quota is None)
+        found.remedies.append(room.raise_quota(found.quota, but_for_quota.node, what_if.context.vendors))
+    found.remedies += yield from PodChanges(what_if, pod, pod_request).remedies()
+    yield from _add_nearest_cards(found, pod_request, what_if, show=but_for_quota is None)
     found.remedies.sort(key=lambda remedy: remedy.cost)
-    if len(trials.nodes) < len(ledger.nodes):
-        others = sorted(ledger.nodes.keys() - set(trials.nodes))
-        if elsewhere := (yield from Trials(trials.world, others).place(demand)):
+    if len(what_if.nodes) < len(ledger.nodes):
+        others = sorted(ledger.nodes.keys() - set(what_if.nodes))
+        if elsewhere := (yield from WhatIf(what_if.context, others).place(pod_request)):
             found.notes.append(f"{elsewhere.node} has the cards for it, but kube-scheduler ruled that node out.")
 
 
-def _look_nearby(found: Explanation, demand: Demand, trials: Trials, *, show: bool) -> Steps[None]:
-    """A pod's own cards and its pooled ones are on different nodes, so only one kind can be waited for."""
-    kinds = [[r for r in demand.requests if r.vendor.pooled is pooled] for pooled in (False, True)]
-    blocked = list(filter(None, kinds))
-    for requests in kinds if all(kinds) else ():
-        if (yield from trials.place(replace(demand, requests=tuple(requests)))):
-            blocked.remove(requests)
-    if not (blocked and trials.nodes):
+def _add_nearest_cards(found: Explanation, pod_request: PodRequest, what_if: WhatIf, *, show: bool) -> Steps[None]:
+    """A pod's own cards and its remote ones are on different nodes, so only one kind can be waited for."""
+    local = [request for request in pod_request.requests if not request.vendor.is_remote]
+    remote = [request for request in pod_request.requests if request.vendor.is_remote]
+    blocked = [requests for requests in (local, remote) if requests]
+    if local and remote:
+        for requests in (local, remote):
+            if (yield from what_if.place(replace(pod_request, requests=tuple(requests)))):
+                blocked.remove(requests)
+    if not (blocked and what_if.nodes):
         return
-    ledger, requests = trials.ledger, blocked[0]
-    asks = asks_of(trials.ledger, demand, requests)
-    nodes = yield from nearest_nodes(asks, list(ledger.nodes) if requests is kinds[1] else trials.nodes, ledger)
-    found.nearest = near_cards(asks, nodes, ledger) if show else []
-    for line in found.quota if nodes else ():  # a whole card, or a part of one, has no size until it is a certain card
-        line.asked = line.asked or memory_billed(asks, nodes[0], line.resource)
+    ledger, requests = what_if.ledger, blocked[0]
+    fits = fit_contexts(what_if.ledger, pod_request, requests)
+    nodes = yield from nearest_nodes(fits, list(ledger.nodes) if requests is remote else what_if.nodes, ledger)
+    found.nearest = near_cards(fits, nodes, ledger) if show else []
+    if nodes:
+        # A request for a card, or for a percentage of one, has a size only on a particular card.
+        for line in found.quota:
+            line.asked = line.asked or quota_memory_on(fits, nodes[0], line.resource)
     over = room.exceeded(found.quota)
-    for_quota = (yield from room.namespaces_largest(demand, ledger, by_memory=over[0].is_memory)) if over else []
+    for_quota = (yield from room.namespaces_largest(pod_request, ledger, by_memory=over[0].is_memory)) if over else []
     if len(blocked) == 1 and (
-        remedy := (yield from room.Departures(trials, demand, requests, for_quota).remedy(nodes))
+        remedy := (yield from room.BlockingPods(what_if, pod_request, requests, for_quota).remedy(nodes))
     ):
         found.remedies.append(remedy)
 
 
 def _obstacles(nodes: Sequence[str], refusals: Sequence[Refusal | None]) -> list[Obstacle]:
-    alike: defaultdict[Refusal | None, list[str]] = defaultdict(list)
-    for name, refusal in zip(nodes, refusals, strict=True):
-        alike[refusal].append(name)
     groups: defaultdict[tuple[Reason, str], list[str]] = defaultdict(list)
-    for refusal, names in alike.items():
-        for reason in refusal.reasons if refusal else ():
-            detail = refusal.text.partition(f"{reason}: ")[2] if refusal else ""
-            groups[reason, detail or words.meaning(reason)] += names
+    for refusal, names in nodes_by_refusal(nodes, refusals).items():
+        for reason in refusal.reasons:
+            groups[reason, refusal.detail or words.meaning(reason)] += names
     found = [Obstacle(*key, len(names), sorted(names)[:_EXAMPLES]) for key, names in groups.items()]
     return sorted(found, key=lambda each: (each.reason in (Reason.UNREGISTERED, Reason.TOO_FEW_CARDS), -each.nodes))

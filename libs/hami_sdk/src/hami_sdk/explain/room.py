@@ -4,38 +4,45 @@ import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from hami_sdk.engine.charge import Charge, loads_by_card
-from hami_sdk.engine.ledger import Ledger, NodeBooks
+from hami_sdk.engine.ledger.charge import Charge, usage_by_card
+from hami_sdk.engine.ledger.ledger import Ledger, NodeInfo
+from hami_sdk.engine.ledger.quota import QuotaLimit, min_quota_usage
 from hami_sdk.engine.placement import Placement
-from hami_sdk.engine.quota import least_bill
-from hami_sdk.explain.findings import Edit, QuotaLine, Remedy, Tenant
-from hami_sdk.explain.nearest import Near
-from hami_sdk.explain.trials import Trials
+from hami_sdk.explain.findings import Edit, PodUsage, QuotaLine, Remedy
+from hami_sdk.explain.nearest import NearNode
+from hami_sdk.explain.what_if import WhatIf
 from hami_sdk.explain.words import about_pods, listed
-from hami_sdk.model.demand import Demand
-from hami_sdk.model.request import Request
 from hami_sdk.model.steps import Steps
+from hami_sdk.vendors.pod_request import ContainerRequest, PodRequest
 from hami_sdk.vendors.registry import Vendors
 
-_COST_OF_WAITING, _COST_OF_QUOTA = 0.6, 0.55  # so an amount is suggested first only if it keeps about half
-_MOST_PODS = 32  # to wait for, for a quota's sake
-_CHARGES_A_STEP = 2000
+# With these costs, a lower amount is suggested first only if about half of it is kept.
+_COST_OF_WAITING, _COST_OF_QUOTA = 0.6, 0.55
+_MAX_PODS = 32  # A remedy waits for at most this many pods to free up a quota.
+_CHARGES_PER_STEP = 2000
 
 
-def quota_lines(demand: Demand, ledger: Ledger, placement: Placement | None) -> list[QuotaLine]:
-    """With a placement, what the pod asks is what it would count there."""
-    lines, loads = [], loads_by_card(placement.picks) if placement else {}
-    for vendor in dict.fromkeys(request.vendor for request in demand.requests):
-        own, least = [load for seat, load in loads.items() if seat.vendor is vendor], least_bill(demand, vendor)
-        memory = sum(load.memory for load in own) or least.memory
-        cores = sum(load.quota_cores for load in own) or least.cores
-        for limit in ledger.quotas.limits(demand.scope.namespace, vendor, demand.scope):
+def quota_lines(pod_request: PodRequest, ledger: Ledger, placement: Placement | None) -> list[QuotaLine]:
+    """Returns the limits that cover the pod. With a placement, `asked` is what the pod would count there."""
+    lines, usages = [], usage_by_card(placement.allocations) if placement else {}
+    for vendor in dict.fromkeys(request.vendor for request in pod_request.requests):
+        own, least = (
+            [usage for key, usage in usages.items() if key.vendor is vendor],
+            min_quota_usage(pod_request, vendor),
+        )
+        memory = sum(usage.memory for usage in own) or least.memory
+        cores = sum(usage.quota_cores for usage in own) or least.cores
+        for limit in ledger.quotas.limits(pod_request.scope.namespace, vendor, pod_request.scope):
             lines.append(QuotaLine(*limit, asked=memory if limit.is_memory else cores))
     return lines
 
 
 def exceeded(lines: Iterable[QuotaLine]) -> list[QuotaLine]:
-    return [line for line in lines if line.used + line.asked > line.hard]
+    return [
+        line
+        for line in lines
+        if QuotaLimit(line.quota, line.resource, line.is_memory, line.hard, line.used).is_exceeded_by(line.asked)
+    ]
 
 
 def raise_quota(lines: Iterable[QuotaLine], node: str, vendors: Vendors) -> Remedy:
@@ -48,30 +55,34 @@ def raise_quota(lines: Iterable[QuotaLine], node: str, vendors: Vendors) -> Reme
     return Remedy("quota", f"raise {text}", node, _COST_OF_QUOTA, edits)
 
 
-def namespaces_largest(demand: Demand, ledger: Ledger, *, by_memory: bool) -> Steps[list[str]]:
+def namespaces_largest(pod_request: PodRequest, ledger: Ledger, *, by_memory: bool) -> Steps[list[str]]:
     """The UIDs of the pods whose end would do most for the pod's quota."""
-    namespace, vendors = demand.scope.namespace, {request.vendor for request in demand.requests}
+    namespace, vendors = pod_request.scope.namespace, {request.vendor for request in pod_request.requests}
 
     def size(charge: Charge) -> int:
-        return sum(p.load.memory if by_memory else p.load.quota_cores for p in charge.picks if p.vendor in vendors)
+        return sum(
+            p.usage.memory if by_memory else p.usage.quota_cores for p in charge.allocations if p.vendor in vendors
+        )
 
     sizes: list[tuple[int, str]] = []
     uids, charges = list(ledger.charges), list(ledger.charges.values())
-    for start in range(0, len(uids), _CHARGES_A_STEP):
-        batch = zip(uids[start : start + _CHARGES_A_STEP], charges[start : start + _CHARGES_A_STEP], strict=True)
+    for start in range(0, len(uids), _CHARGES_PER_STEP):
+        batch = zip(uids[start : start + _CHARGES_PER_STEP], charges[start : start + _CHARGES_PER_STEP], strict=True)
         sizes += ((size(charge), uid) for uid, charge in batch if charge.scope.namespace == namespace)
-        sizes = heapq.nlargest(_MOST_PODS, sizes)
+        sizes = heapq.nlargest(_MAX_PODS, sizes)
         yield
     return [uid for amount, uid in sizes if amount]
 
 
-class Departures:
-    """Finds pods whose end would be enough, none of which can be spared."""
+class BlockingPods:
+    """Finds a set of pods whose end would let the pod in, and in which every pod is needed."""
 
-    def __init__(self, trials: Trials, demand: Demand, requests: Sequence[Request], for_quota: Sequence[str]) -> None:
-        self._trials, self._demand, self._requests, self._for_quota = trials, demand, requests, for_quota
+    def __init__(
+        self, what_if: WhatIf, pod_request: PodRequest, requests: Sequence[ContainerRequest], for_quota: Sequence[str]
+    ) -> None:
+        self._what_if, self._pod_request, self._requests, self._for_quota = what_if, pod_request, requests, for_quota
 
-    def remedy(self, nodes: Iterable[Near]) -> Steps[Remedy | None]:
+    def remedy(self, nodes: Iterable[NearNode]) -> Steps[Remedy | None]:
         best: tuple[list[str], str] | None = None
         for near in nodes:
             gone = yield from self._fewest_on(near)
@@ -79,13 +90,13 @@ class Departures:
                 best = gone, near.node.name
             if best and len(best[0]) == 1:
                 break
-        charges = list(filter(None, map(self._trials.ledger.charges.get, best[0]))) if best else []
+        charges = list(filter(None, map(self._what_if.ledger.charges.get, best[0]))) if best else []
         if not (best and charges):
             return None
-        pods = [Tenant(charge.scope.namespace, charge.name) for charge in charges]
+        pods = [PodUsage(charge.scope.namespace, charge.name) for charge in charges]
         return Remedy("wait", about_pods("wait", pods), best[1], _COST_OF_WAITING, pods=pods)
 
-    def _fewest_on(self, near: Near) -> Steps[list[str] | None]:
+    def _fewest_on(self, near: NearNode) -> Steps[list[str] | None]:
         gone: list[str] = []
         for more in self._candidates(near):
             gone += (uid for uid in more if uid not in gone)
@@ -99,13 +110,13 @@ class Departures:
                 gone = rest
         return gone
 
-    def _candidates(self, near: Near) -> Iterator[list[str]]:
-        """Those wanted most come first, and are the last to be spared."""
+    def _candidates(self, near: NearNode) -> Iterator[list[str]]:
+        """Yields groups of UIDs. The pods that help most come first, and are the last to be dropped from the set."""
         yield list(self._for_quota)
         for card in chain.from_iterable(near.cards):
-            loads = card.tenants
-            yield sorted(loads, key=lambda uid: (loads[uid].memory, loads[uid].cores), reverse=True)
+            usages = card.usage_by_owner
+            yield sorted(usages, key=lambda uid: (usages[uid].memory, usages[uid].cores), reverse=True)
 
-    def _fits(self, node: NodeBooks, gone: Sequence[str]) -> Steps[bool]:
+    def _fits(self, node: NodeInfo, gone: Sequence[str]) -> Steps[bool]:
         yield
-        return self._trials.fits_without(self._demand, self._requests, node, gone)
+        return self._what_if.fits_without(self._pod_request, self._requests, node, gone)

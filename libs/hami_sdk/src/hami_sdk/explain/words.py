@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from hami_sdk.engine.reasons import Reason
-from hami_sdk.explain.findings import Explanation, State, Tenant, Wanted
+from hami_sdk.explain.findings import Explanation, PodUsage, State, Wanted
 from hami_sdk.model.objects import Pod
-from hami_sdk.model.request import Request
+from hami_sdk.vendors.pod_request import ContainerRequest
 
 _PODS_NAMED = 3
 MEANINGS = {
@@ -37,29 +37,31 @@ def meaning(reason: Reason) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def wanted(pod: Pod, request: Request) -> Wanted:
-    vendor, amounts, container = request.vendor, request.amounts, pod.containers[request.position]
+def wanted(pod: Pod, request: ContainerRequest) -> Wanted:
+    vendor, quantities, container = request.vendor, request.quantities, pod.containers[request.position]
     written = ((resource.name, container.amount(resource.name)) for resource in vendor.resources)
     limits = {name: str(amount) for name, amount in written if amount is not None}
-    if not (amounts.memory or amounts.percent):  # slots, cores or profiles: only the vendor's own terms say it
+    # A request for slots, cores or profiles can only be put in the vendor's own terms.
+    if not (quantities.memory or quantities.percent):
         return Wanted(request.container, vendor.word, ", ".join(map(": ".join, limits.items())), limits)
-    parts = [f"{amounts.memory:,} MiB" if amounts.memory else f"{amounts.percent}% of the memory"]
-    if amounts.cores:
-        parts.append(f"{amounts.cores}{'' if getattr(vendor, 'card_cores', 100) != 100 else '% of the'} cores")
-    cards = counted(amounts.count, f"{vendor.word} card")
-    whole = amounts.whole_cards and vendor.is_exclusive(amounts.cores)
-    text = f"{cards}, whole" if whole else f"{cards}, {'each ' * (amounts.count > 1)}with {listed(parts)}"
+    parts = [f"{quantities.memory:,} MiB" if quantities.memory else f"{quantities.percent}% of the memory"]
+    if quantities.cores:
+        parts.append(f"{quantities.cores}{'' if getattr(vendor, 'card_cores', 100) != 100 else '% of the'} cores")
+    cards = counted(quantities.count, f"{vendor.word} card")
+    whole = quantities.whole_cards and vendor.is_exclusive(quantities.cores)
+    each = "each " if quantities.count > 1 else ""
+    text = f"{cards}, whole" if whole else f"{cards}, {each}with {listed(parts)}"
     return Wanted(request.container, vendor.word, text, limits)
 
 
-def about_pods(kind: str, pods: Sequence[Tenant]) -> str:
+def about_pods(kind: str, pods: Sequence[PodUsage]) -> str:
     """The text of a remedy that needs other pods to end."""
     names = [str(pod) for pod in pods if pod.name][:_PODS_NAMED]
     if not names:
@@ -71,15 +73,15 @@ def about_pods(kind: str, pods: Sequence[Tenant]) -> str:
     return f"wait until {listed(names)} {'ends' if len(pods) == 1 else 'end'}"
 
 
-def hide(tenants: Iterable[Tenant], visible: Collection[str]) -> None:
-    for tenant in tenants:
-        if tenant.namespace not in visible:
-            tenant.namespace = tenant.name = ""
+def hide(pods: Iterable[PodUsage], visible: Collection[str]) -> None:
+    for pod in pods:
+        if pod.namespace not in visible:
+            pod.namespace = pod.name = ""
 
 
 def redact(explanation: Explanation, visible: Collection[str]) -> None:
     """Leaves no trace of which pods run outside those namespaces, only of how much they hold."""
-    hide(explanation.tenants, visible)
+    hide(explanation.other_pods, visible)
     for remedy in explanation.remedies:
         if remedy.pods:
             remedy.text = about_pods(remedy.kind, remedy.pods)

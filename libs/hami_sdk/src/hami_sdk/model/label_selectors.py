@@ -6,6 +6,8 @@ from hami_sdk.model.objects import Model
 
 
 class Requirement(Model):
+    """One entry of `matchExpressions` or `matchFields`."""
+
     key: str
     operator: str
     values: list[str] = []
@@ -24,6 +26,8 @@ class Requirement(Model):
 
 
 class LabelSelector(Model):
+    """A selector with `matchLabels` and `matchExpressions`."""
+
     match_labels: dict[str, str] = {}
     match_expressions: list[Requirement] = []
 

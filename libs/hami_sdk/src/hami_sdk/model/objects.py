@@ -15,6 +15,8 @@ class Model(Struct, rename="camel", omit_defaults=True, gc=False):
 
 
 class Metadata(Model):
+    """Kubernetes' ObjectMeta."""
+
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
@@ -27,6 +29,8 @@ class Metadata(Model):
 
 
 class Object(Model):
+    """Any object that has metadata."""
+
     metadata: Metadata = field(default_factory=Metadata)
 
     @property
@@ -37,12 +41,16 @@ class Object(Model):
 
 
 class EnvVar(Model):
+    """One entry of a container's `env`."""
+
     name: str
     value: str = ""
     value_from: dict[str, Any] | None = None
 
 
 class Named(Model):
+    """A volume, mount or claim, of which only the name is read."""
+
     name: str = ""
 
 
@@ -51,20 +59,28 @@ class EnvFromSource(Model):
 
 
 class Resources(Model):
+    """Kubernetes' ResourceRequirements."""
+
     limits: dict[str, Quantity] = {}
     requests: dict[str, Quantity] = {}
     claims: tuple[Named, ...] = ()
 
 
 class SecurityContext(Model):
+    """A container's `securityContext`."""
+
     privileged: bool | None = None
 
 
 class RestartRule(Model):
+    """One entry of a container's `restartPolicyRules`."""
+
     action: str = ""
 
 
 class Container(Model):
+    """An init container or an app container."""
+
     name: str = ""
     resources: Resources = field(default_factory=Resources)
     env: tuple[EnvVar, ...] = ()
@@ -88,6 +104,8 @@ class Container(Model):
 
 
 class Toleration(Model):
+    """One entry of a pod's `tolerations`."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -95,6 +113,8 @@ class Toleration(Model):
 
 
 class PodSpec(Model):
+    """A pod's `spec`."""
+
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     volumes: tuple[Named, ...] = ()
@@ -113,25 +133,35 @@ class PodSpec(Model):
 
 
 class Terminated(Model):
+    """The state of a container that has exited."""
+
     exit_code: int = 0
 
 
 class ContainerState(Model):
+    """A container's `state`, of which only `terminated` is read."""
+
     terminated: Terminated | None = None
 
 
 class ContainerStatus(Model):
+    """One entry of a pod's `initContainerStatuses`."""
+
     name: str = ""
     state: ContainerState = field(default_factory=ContainerState)
 
 
 class PodStatus(Model):
+    """A pod's `status`."""
+
     phase: str = ""
     start_time: str | None = None
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(Object):
+    """A Kubernetes Pod."""
+
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
 
@@ -147,25 +177,42 @@ class Pod(Object):
         return self.spec.restart_policy != "Never" or "RestartAllContainers" in actions
 
     @property
+    def inits_are_over(self) -> bool:
+        """True if its init containers, apart from sidecars, have succeeded and will never run again."""
+        if self.may_rerun_inits:
+            return False
+        statuses = self.status.init_container_statuses
+        succeeded = {each.name for each in statuses if each.state.terminated and each.state.terminated.exit_code == 0}
+        return all(init.name in succeeded or init.restart_policy == "Always" for init in self.spec.init_containers)
+
+    @property
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
 
 class NodeAddress(Model):
+    """One entry of a node's `addresses`."""
+
     type: str = ""
     address: str = ""
 
 
 class Condition(Model):
+    """One entry of a node's `conditions`."""
+
     type: str = ""
     status: str = ""
 
 
 class NodeSystemInfo(Model):
-    container_runtime_version: str = ""  # such as containerd://2.1.4
+    """A node's `nodeInfo`."""
+
+    container_runtime_version: str = ""  # An example is containerd://2.1.4.
 
 
 class NodeStatus(Model):
+    """A node's `status`."""
+
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     addresses: tuple[NodeAddress, ...] = ()
@@ -174,36 +221,50 @@ class NodeStatus(Model):
 
 
 class Taint(Model):
+    """One entry of a node's `taints`."""
+
     key: str = ""
     value: str = ""
     effect: str = ""
 
 
 class NodeSpec(Model):
+    """A node's `spec`."""
+
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
 
 
 class Node(Object):
+    """A Kubernetes Node."""
+
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
 class ScopeExpression(Model):
+    """One entry of a scope selector's `matchExpressions`."""
+
     scope_name: str
     operator: str = "Exists"
     values: tuple[str, ...] = ()
 
 
 class ScopeSelector(Model):
+    """A ResourceQuota's `scopeSelector`."""
+
     match_expressions: tuple[ScopeExpression, ...] = ()
 
 
 class QuotaSpec(Model):
+    """A ResourceQuota's `spec`."""
+
     hard: dict[str, Quantity] = {}
     scopes: tuple[str, ...] = ()
     scope_selector: ScopeSelector | None = None
 
 
 class ResourceQuota(Object):
+    """A Kubernetes ResourceQuota."""
+
     spec: QuotaSpec = field(default_factory=QuotaSpec)

@@ -15,6 +15,8 @@ def _escape(key: str) -> str:
 
 
 class PodEdit:
+    """Changes a pod in place, and collects the JSON Patch that makes the same changes."""
+
     def __init__(self, pod: Pod) -> None:
         self.pod = pod
         self.patch: list[dict[str, Any]] = []
@@ -50,7 +52,7 @@ class PodEdit:
         present = [i for i, variable in enumerate(container.env) if variable.name == name]
         if not present:
             container.env = self._appended(path, container.env, wanted, msgspec.to_builtins(wanted))
-        elif container.env[last := present[-1]] != wanted:  # of several with one name, the last counts
+        elif container.env[last := present[-1]] != wanted:  # Of several variables with one name, the last counts.
             container.env = (*container.env[:last], wanted, *container.env[last + 1 :])
             self.patch.append({"op": "replace", "path": f"{path}/{last}", "value": msgspec.to_builtins(wanted)})
 
@@ -69,7 +71,10 @@ class PodEdit:
     def add_first_init_container(self, container: dict[str, Any]) -> None:
         inits = self.pod.spec.init_containers
         if all(other.name != container["name"] for other in inits):
-            self._add(*(("/spec/initContainers/0", container) if inits else ("/spec/initContainers", [container])))
+            if inits:
+                self._add("/spec/initContainers/0", container)
+            else:
+                self._add("/spec/initContainers", [container])
             self.pod.spec.init_containers = (msgspec.convert(container, Container), *inits)
 
     def _path(self, container: Container) -> str:
@@ -84,11 +89,17 @@ class PodEdit:
 
     def _put(self, path: str, entries: dict[str, Any], key: str, value: str) -> None:
         if entries.get(key) != value:
-            self._add(*((f"{path}/{_escape(key)}", value) if entries else (path, {key: value})))
+            if entries:
+                self._add(f"{path}/{_escape(key)}", value)
+            else:
+                self._add(path, {key: value})
             entries[key] = value
 
     def _appended(self, path: str, members: tuple[T, ...], member: T, as_json: object) -> tuple[T, ...]:
-        self._add(*((f"{path}/-", as_json) if members else (path, [as_json])))
+        if members:
+            self._add(f"{path}/-", as_json)
+        else:
+            self._add(path, [as_json])
         return (*members, member)
 
     def _appended_once(self, path: str, members: tuple[Named, ...], as_json: dict[str, Any]) -> tuple[Named, ...]:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from hami_sdk.model.errors import WireError
 
-Quantity = str | int | float  # the API server sends text; manifests also hold bare numbers
+Quantity = str | int | float  # The API server sends text, but manifests also hold bare numbers.
 INT32_MAX = 2**31 - 1
 
 _SUFFIXES = {

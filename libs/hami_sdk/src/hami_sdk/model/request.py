@@ -1,18 +1,15 @@
-"""What one container asks of one vendor. It is *none* (`None`), *valid* (`Amounts`) or *invalid* (an exception)."""
+"""What one container requests of one vendor. A request is none, valid (`DeviceQuantities`) or invalid (an error)."""
 
 from collections.abc import Hashable
 from enum import Enum
 from fractions import Fraction
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.objects import Container, Pod
 from hami_sdk.model.quantity import INT32_MAX, parse_quantity
-
-if TYPE_CHECKING:
-    from hami_sdk.vendors.base import Vendor
 
 MIB = 2**20
 
@@ -36,11 +33,11 @@ class Resource(NamedTuple):
     """An extended resource and the values it accepts. With an empty name, no container has it."""
 
     name: str
-    least: int = 0
-    most: int = INT32_MAX
+    minimum: int = 0
+    maximum: int = INT32_MAX
     unit: int = 0  # MiB per unit, for memory
     managed: bool = True  # False if the kubelet really has it, so that kube-scheduler must go on checking it
-    takes_bytes: bool = False  # so that `16Gi` is no mistake
+    takes_bytes: bool = False  # If true, a value such as `16Gi` is no mistake.
     sizes_share: bool = True  # False if it alone asks for no device
 
     @classmethod
@@ -49,8 +46,8 @@ class Resource(NamedTuple):
         return cls(name, 0, INT32_MAX // unit, unit, managed)
 
     @classmethod
-    def percent(cls, name: str, *, least: int = 0, managed: bool = True) -> "Resource":
-        return cls(name, least, 100, 0, managed)
+    def percent(cls, name: str, *, minimum: int = 0, managed: bool = True) -> "Resource":
+        return cls(name, minimum, 100, 0, managed)
 
     def value(self, container: Container) -> int | Fraction | None:
         """The exact number that the container wrote, whatever its range."""
@@ -64,19 +61,19 @@ class Resource(NamedTuple):
     def read(self, container: Container) -> int | None:
         """The number that the container wrote, or None if it wrote none. Raises if it is out of range."""
         value = self.value(container)
-        if value is None or (isinstance(value, int) and self.least <= value <= self.most):
+        if value is None or (isinstance(value, int) and self.minimum <= value <= self.maximum):
             return value
         raise self.out_of_range(container)
 
     def read_per_card(self, container: Container, cards: int) -> int | None:
         """For a resource that is written as the total over all cards."""
-        total = self._replace(most=min(self.most * cards, INT32_MAX // (self.unit or 1))).read(container)
+        total = self._replace(maximum=min(self.maximum * cards, INT32_MAX // (self.unit or 1))).read(container)
         if total is not None and total % cards:
             raise self.invalid(container, f"is a total, and does not divide evenly among {cards} cards")
         return total and total // cards
 
     def out_of_range(self, container: Container) -> ErrInvalidDeviceRequest:
-        rule = f"must be a whole number from {self.least} to {self.most}"
+        rule = f"must be a whole number from {self.minimum} to {self.maximum}"
         return self.invalid(container, f"{rule}; {hint}" if (hint := self.unit_hint(container)) else rule)
 
     def invalid(self, container: Container, rule: str) -> ErrInvalidDeviceRequest:
@@ -98,21 +95,15 @@ class Resource(NamedTuple):
 NO_RESOURCE = Resource("")
 
 
-class Amounts(Struct, frozen=True, gc=False):
+class DeviceQuantities(Struct, frozen=True, gc=False):
+    """How many cards one container requests, and how much of each."""
+
     count: int
     memory: int = 0  # MiB on each card; if 0, `percent` of each card
     percent: int = 100
-    cores: int = 0  # on each card, on the vendor's scale
-    detail: Hashable = None  # whatever else the vendor needs
+    cores: int = 0  # This is for each card, on the vendor's scale.
+    detail: Hashable = None  # This holds anything else that the vendor needs.
 
     @property
     def whole_cards(self) -> bool:
         return not self.memory and self.percent == 100
-
-
-class Request(Struct, frozen=True, gc=False):
-    vendor: "Vendor"
-    position: int
-    container: str
-    role: Role
-    amounts: Amounts

@@ -4,11 +4,11 @@ from collections.abc import Generator
 from typing import TypeVar
 
 T = TypeVar("T")
-Steps = Generator[None, None, T]  # the books may change at each yield
+Steps = Generator[None, None, T]  # The ledger may change at each yield.
 
 
 def finish(steps: Steps[T]) -> T:
-    """All the steps at once."""
+    """Runs all the steps at once, and returns their result."""
     try:
         while True:
             next(steps)

@@ -5,7 +5,6 @@ A pod is charged for its peak, not its sum, so an init container's units are use
 
 from collections.abc import Callable, Iterable
 
-from hami_sdk.engine.grants import inits_are_over
 from hami_sdk.model.request import Role
 from hami_sdk.plugin.driver import Tenant
 from hami_sdk.wire.slots import Share
@@ -24,4 +23,4 @@ def spans(tenants: Iterable[Tenant], card: str, size: Callable[[Share], int]) ->
 
 def has_ended(tenant: Tenant) -> bool:
     """Whether it will never run again, so that the scheduler has given its share to others."""
-    return Role.at(tenant.pod, tenant.position) is Role.INIT and inits_are_over(tenant.pod)
+    return Role.at(tenant.pod, tenant.position) is Role.INIT and tenant.pod.inits_are_over

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from hami_sdk.engine.ledger.transaction import Transaction
 from hami_sdk.engine.placement import Placement, Placer
-from hami_sdk.engine.preferences import Liking
-from hami_sdk.model.demand import Demand
+from hami_sdk.engine.score.preferences import PreferenceScores
+from hami_sdk.model.hosts import NO_HOST, HostResources
+from hami_sdk.vendors.pod_request import PodRequest
 
 
 class Applicant(NamedTuple):
@@ -13,24 +15,24 @@ class Applicant(NamedTuple):
 
     uid: str
     name: str
-    demand: Demand
+    pod_request: PodRequest
     nodes: Sequence[str]
-    liking: Liking | None = None
+    preference_scores: PreferenceScores | None = None
+    host: HostResources = NO_HOST  # Later members of its gang see this much of its node taken.
 
 
 def place_together(placer: Placer, members: Iterable[Applicant], needed: int) -> dict[str, Placement]:
-    """Places for the first `needed` members that fit beside each other, by UID; fewer if there are not that many.
+    """Returns placements, by UID, for the first `needed` members that fit together, or for as many as do.
 
     The members must hold nothing, and the ledger is left as it was. Since a caller books all of a gang in one step,
     two gangs never hold a part each.
     """
     placed: dict[str, Placement] = {}
-    try:
-        for uid, name, demand, nodes, liking in members:
-            if len(placed) < needed and (placement := placer.offer(demand, nodes).best(liking)):
-                placed[uid] = placement
-                placer.ledger.book(uid, placement.charge(name))
-    finally:
-        for uid in placed:
-            placer.ledger.book(uid, None)
+    with Transaction(placer.ledger) as transaction:
+        for member in members:
+            if len(placed) >= needed:
+                continue
+            if placement := placer.start_cycle(member.pod_request, member.nodes).best(member.preference_scores):
+                placed[member.uid] = placement
+                transaction.book(member.uid, placement.booking(member.name, member.host))
     return placed

@@ -15,7 +15,7 @@ from hami_sdk.service.status_codes import NO_ANSWER, grpc_code_of, http_status_o
 
 GROUP, VERSION = "insight.hami.io", "v1"
 API_ROOT = f"/apis/{GROUP}/{VERSION}"
-MOST_NODES_MEASURED = 64  # This is the limit for one GetUsage call.
+MAX_USAGE_NODES = 64  # This is the limit for one GetUsage call.
 _TIMEOUT = 50  # The API server gives up after 60 s.
 
 

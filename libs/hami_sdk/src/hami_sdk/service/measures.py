@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Histogram
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 
 
-class CallTimes:
+class CallLatency:
     """The histogram of how long a service takes to answer each kind of call."""
 
     def __init__(self, registry: CollectorRegistry) -> None:

@@ -15,7 +15,7 @@ from hami_sdk.config.defaults import DEFAULT_CONFIG
 from hami_sdk.config.reader import MAX_CONFIG_BYTES, parse_device_config
 from hami_sdk.config.sections import DeviceConfig
 from hami_sdk.model.errors import ConfigError
-from hami_sdk.wire.keys import comma_list
+from hami_sdk.model.text import comma_list
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DEFAULT_KUBE_TIMEOUT = 30
@@ -61,7 +61,7 @@ def _split_commas(value: Any) -> Any:
 Duration = Annotated[float, BeforeValidator(_parse_duration), Field(ge=0, allow_inf_nan=False)]
 # An address is HOST:PORT, unix:PATH, or empty for no listener.
 Address = Annotated[str, AfterValidator(_check_address)]
-Words = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
+CommaList = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
 
 
 class ServiceSettings(BaseSettings):
@@ -122,21 +122,21 @@ class AdmissionSettings(DeviceConfigSettings):
     """Handle requests for Ascend devices."""
     enable_iluvatar: bool = False
     """Handle requests for Iluvatar devices."""
-    trusted_namespaces: Words = []
+    trusted_namespaces: CommaList = []
     """Namespaces, comma separated, whose pods may set any variable and see cards that they did not ask for."""
     force_overwrite_default_scheduler: bool = True
     """Take over device pods that name default-scheduler, as every pod does that names none."""
-    take_over_schedulers: Words = []
+    take_over_schedulers: CommaList = []
     """Other schedulers, comma separated, whose device pods are handed to ours at admission."""
-    privileged_helper_namespaces: Words = []
+    privileged_helper_namespaces: CommaList = []
     """Namespaces, comma separated, where a device pod may have privileged containers that ask for no device."""
-    other_plugin_resources: Words = []
+    other_plugin_resources: CommaList = []
     """More resources, comma separated, through which other device plugins hand out cards. Those are not hidden."""
     lib_path: str = AdmissionConfig().limiter_folder
     """The NVIDIA plugin's --lib-path. The limiter's paths are pinned below it for a slice that has `envFrom`."""
 
     @property
-    def rules(self) -> AdmissionConfig:
+    def admission_config(self) -> AdmissionConfig:
         return AdmissionConfig(
             scheduler_name=self.scheduler_name,
             take_over_default_scheduler=self.force_overwrite_default_scheduler,

@@ -1,1 +1,1 @@
-"""One short description for each kind of accelerator. `base.Vendor` is the contract and `registry` the list."""
+"""One short description for each kind of accelerator. `contract` says what it holds, and `registry` lists them."""

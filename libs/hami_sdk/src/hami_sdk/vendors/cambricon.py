@@ -4,16 +4,19 @@ from collections.abc import Iterator, Mapping
 
 from hami_sdk.config.sections import CambriconSection
 from hami_sdk.model.objects import Container
-from hami_sdk.model.request import Amounts, Resource
-from hami_sdk.vendors.base import Grant, grant_keys, uuid_keys
+from hami_sdk.model.request import DeviceQuantities, Resource
 from hami_sdk.vendors.capacity import SlicedCapacityVendor
+from hami_sdk.vendors.contract.admission import uuid_keys
+from hami_sdk.vendors.contract.encoding import Grant, grant_keys
 from hami_sdk.wire import keys
 
 _PROFILE = "CAMBRICON_DSMLU_PROFILE"
-_ASSIGNED = ("CAMBRICON_DSMLU_ASSIGNED", "CAMBRICON_DSMLU_ASSIGHED")  # the vendor's plugin reads the misspelt one
+_ASSIGNED = ("CAMBRICON_DSMLU_ASSIGNED", "CAMBRICON_DSMLU_ASSIGHED")  # The vendor's plugin reads the misspelt one.
 
 
 class Cambricon(SlicedCapacityVendor):
+    """Cambricon MLUs."""
+
     word = "MLU"
     id_infix = "cambricon-mlu"
     lock = keys.CAMBRICON_LOCK
@@ -26,11 +29,11 @@ class Cambricon(SlicedCapacityVendor):
         self.memory = Resource.memory(config.resource_memory_name, 256, managed=False)
         self.cores = Resource.percent(config.resource_core_name, managed=False)
 
-    def amounts(self, container: Container, count: int, annotations: Mapping[str, str]) -> Amounts:
-        written = super().amounts(container, count, annotations)
-        return written if count == 1 else Amounts(count, cores=100)
+    def read_quantities(self, container: Container, count: int, annotations: Mapping[str, str]) -> DeviceQuantities:
+        written = super().read_quantities(container, count, annotations)
+        return written if count == 1 else DeviceQuantities(count, cores=100)
 
     def annotations(self, grant: Grant) -> Iterator[tuple[str, str]]:
-        _, card, load = grant.shares[0]
-        yield _PROFILE, f"{card.index}_{load.cores}_{load.memory // self.memory.unit}"
+        _, _, card, usage = grant.shares[0]
+        yield _PROFILE, f"{card.index}_{usage.cores}_{usage.memory // self.memory.unit}"
         yield from ((key, "false") for key in _ASSIGNED)

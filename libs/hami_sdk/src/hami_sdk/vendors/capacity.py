@@ -3,7 +3,9 @@
 from hami_sdk.model.errors import WireError
 from hami_sdk.model.objects import Node
 from hami_sdk.model.quantity import INT32_MAX
-from hami_sdk.vendors.base import MAX_CARDS, Vendor, whole
+from hami_sdk.vendors.base import MAX_CARDS
+from hami_sdk.vendors.contract.inventory import whole_quantity
+from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.wire.inventory import CardRecord
 
 
@@ -11,13 +13,13 @@ class CapacityVendor(Vendor):
     """Capacity counts whole cards."""
 
     lock = ""
-    id_infix: str  # a card is `<node>-<infix>-<index>`
+    id_infix: str  # A card's id is `<node>-<infix>-<index>`.
     card_slots = 1
     card_memory = 0
     card_cores = 100
 
     def inventory(self, node: Node) -> list[CardRecord]:
-        return self.made_up(node, whole(node.status.capacity, self.count.name), self.card_memory)
+        return self.made_up(node, whole_quantity(node.status.capacity, self.count.name), self.card_memory)
 
     def made_up(self, node: Node, cards: int, memory: int) -> list[CardRecord]:
         if cards > MAX_CARDS or memory > INT32_MAX:
@@ -35,10 +37,10 @@ class SlicedCapacityVendor(CapacityVendor):
     card_slots = 100
 
     def inventory(self, node: Node) -> list[CardRecord]:
-        if (cores := whole(node.status.capacity, self.cores.name)) <= 0:
+        if (cores := whole_quantity(node.status.capacity, self.cores.name)) <= 0:
             return []
-        memory = whole(node.status.capacity, self.memory.name) * self.memory.unit * self.card_cores // cores
+        memory = whole_quantity(node.status.capacity, self.memory.name) * self.memory.unit * self.card_cores // cores
         return self.made_up(node, -(-cores // self.card_cores), memory)
 
     def is_serving(self, node: Node) -> bool:
-        return whole(node.status.allocatable, self.cores.name) > 0
+        return whole_quantity(node.status.allocatable, self.cores.name) > 0

@@ -8,17 +8,15 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from hami_sdk.config.sections import EnflameSection
-from hami_sdk.engine import checks
-from hami_sdk.engine.ask import Ask
-from hami_sdk.engine.cards import Card, Load
-from hami_sdk.engine.columns import Cards, Column, each
-from hami_sdk.engine.reasons import Reason
 from hami_sdk.model.errors import WireError
 from hami_sdk.model.objects import Container, Node
 from hami_sdk.model.pod_edit import PodEdit
-from hami_sdk.model.request import Amounts, Resource
-from hami_sdk.vendors.base import Grant, Origin, Vendor, grant_keys, uuid_keys
+from hami_sdk.model.request import DeviceQuantities, Resource
 from hami_sdk.vendors.capacity import CapacityVendor
+from hami_sdk.vendors.cards import Card, DeviceUsage
+from hami_sdk.vendors.contract.admission import uuid_keys
+from hami_sdk.vendors.contract.encoding import Grant, ShareLocation, grant_keys
+from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.wire.inventory import CardRecord, Count, decode_json, encode_json
 from hami_sdk.wire.slots import Share, read_count
 
@@ -27,10 +25,11 @@ _PROFILE_NAME = re.compile(r"([1-9]\d{0,3})g\.([1-9]\d{0,5})gb", re.IGNORECASE |
 
 
 class Gcu(CapacityVendor):
+    """Whole Enflame cards."""
+
     word = id_infix = "GCU"
-    card_memory = 100  # nominal
+    card_memory = 100  # The real size is not known.
     allocated_key, pending_key = grant_keys("enflame-gcu")
-    checks = (*checks.USABLE, checks.occupied)
 
     def __init__(self, config: EnflameSection) -> None:
         self.count = Resource(config.gcu)
@@ -51,28 +50,32 @@ class _Assigned(Struct):
     request: Count = 1
 
 
-@lru_cache(maxsize=1)  # read once for all the shares of a pod
+@lru_cache(maxsize=1)  # It is read once for all the shares of a pod.
 def _read_assigned(text: str) -> dict[str, _Assigned]:
     return decode_json(text or "{}", dict[str, _Assigned])
 
 
-class Profile(NamedTuple):
+class DrsProfile(NamedTuple):
+    """One size of slice that a card offers."""
+
     slices: int
     gigabytes: int
     name: str = ""
     id: str = ""
-    cores: int = 0  # rounded down, so that a full card's slices never sum above 100
+    cores: int = 0  # This is rounded down, so that a full card's slices never sum to over 100.
 
 
-_NO_PROFILE = Profile(0, 0)
+_NO_PROFILE = DrsProfile(0, 0)
 
 
-class Wish(NamedTuple):
+class DrsRequest(NamedTuple):
+    """What a container wrote, which becomes a profile only on a particular card."""
+
     slices: int
     memory: int  # GB if small, else MiB
     cores: int
 
-    def profile(self, profiles: tuple[Profile, ...]) -> Profile:
+    def profile(self, profiles: tuple[DrsProfile, ...]) -> DrsProfile:
         if self.slices:
             return next((p for p in profiles if p.slices == self.slices), _NO_PROFILE)
         in_mib = self.memory > 2 * max(p.gigabytes for p in profiles)
@@ -81,45 +84,26 @@ class Wish(NamedTuple):
         return next(enough, _NO_PROFILE)
 
 
-class Traits(NamedTuple):
+class DrsTraits(NamedTuple):
+    """A card's minor number and its profiles."""
+
     minor: str
-    profiles: tuple[Profile, ...]
+    profiles: tuple[DrsProfile, ...]
 
 
 @lru_cache(maxsize=64)
-def _read_profiles(listed: tuple[tuple[str, str | int], ...]) -> tuple[Profile, ...]:
+def _read_profiles(listed: tuple[tuple[str, str | int], ...]) -> tuple[DrsProfile, ...]:
     found = sorted(
         (int(m[1]), int(m[2]), name, str(id_)) for name, id_ in listed if (m := _PROFILE_NAME.fullmatch(name))
     )
     if not found:
         raise WireError("it has no profile named like 1g.6gb")
-    return tuple(Profile(*profile, cores=100 * profile[0] // found[-1][0]) for profile in found)
-
-
-@checks.check(Reason.MODE)
-def no_such_profile(cards: Cards, ask: "DrsAsk") -> Column:
-    return ask.slots_on(cards) == 0
-
-
-class DrsAsk(Ask):
-    def prepare(self) -> None:
-        assert isinstance(self.amounts.detail, Wish)
-        self.profile = lru_cache(self.amounts.detail.profile)
-
-    def slots_on(self, cards: Cards) -> Column:
-        return each(cards.state, lambda profiles: self.profile(profiles).slices)
-
-    def memory_on(self, cards: Cards) -> Column:
-        return each(cards.state, lambda profiles: self.profile(profiles).gigabytes * 1024)
-
-    def cores_on(self, cards: Cards) -> Column:
-        return each(cards.state, lambda profiles: self.profile(profiles).cores)
-
-    def load_on(self, card: Card) -> Load:
-        return Load(self.slots_on(card), self.memory_on(card), self.cores_on(card), self.cores_on(card))
+    return tuple(DrsProfile(*profile, cores=100 * profile[0] // found[-1][0]) for profile in found)
 
 
 class Drs(Vendor):
+    """Hardware slices of Enflame cards."""
+
     word = "Enflame"
     cores_are_percent = False
     inventory_key = "enflame.com/gcu-drs-capacity"
@@ -131,19 +115,17 @@ class Drs(Vendor):
         *(f"enflame.com/gcu-assigned{suffix}" for suffix in ("", "-time", "-index", "-id", "-minor")),
     )
     id_selectors = uuid_keys("enflame.com")
-    checks = (no_such_profile, *checks.USABLE, *checks.AVAILABLE, *checks.ENOUGH, checks.not_the_pods_card)
-    ask_type = DrsAsk
 
     def __init__(self, config: EnflameSection) -> None:
         self.count = Resource(config.drs or config.vgcu or "enflame.com/drs-gcu")
         self.memory = Resource.memory(config.memory or "enflame.com/gcu-memory")
         self.cores = Resource.percent(config.cores or "enflame.com/gcu-core")
 
-    def read_request(self, container: Container, annotations: Mapping[str, str]) -> Amounts | None:
+    def read_request(self, container: Container, annotations: Mapping[str, str]) -> DeviceQuantities | None:
         if self.count.read(container) == 0:
             return None
-        wish = Wish(*(resource.read(container) or 0 for resource in (self.count, self.memory, self.cores)))
-        return Amounts(1, percent=0, detail=wish) if any(wish) else None
+        wish = DrsRequest(*(resource.read(container) or 0 for resource in (self.count, self.memory, self.cores)))
+        return DeviceQuantities(1, percent=0, detail=wish) if any(wish) else None
 
     def mutate(self, edit: PodEdit, container: Container) -> None:
         for resource in self.resources:
@@ -162,7 +144,7 @@ class Drs(Vendor):
                 raise WireError(f"device {index} has no capacity")
             card_id, traits = (
                 f"{node.metadata.name}-enflame-drs-{index}",
-                Traits(str(device.minor) or str(index), profiles),
+                DrsTraits(str(device.minor) or str(index), profiles),
             )
             records.append(CardRecord(card_id, index, slots, memory, 100, self.word, healthy=True, custom={"": traits}))
         return records
@@ -170,21 +152,31 @@ class Drs(Vendor):
     def traits(self, record: CardRecord, node: Node) -> object:
         return record.info("")
 
-    def state(self, card: Card) -> tuple[Profile, ...]:
-        traits: Traits = card.traits
+    def state(self, card: Card) -> tuple[DrsProfile, ...]:
+        traits: DrsTraits = card.traits
         return traits.profiles
 
-    def read_load(self, share: Share, origin: Origin) -> Load:
-        assigned = _read_assigned(origin.pod.metadata.annotations.get(_CONTAINERS, ""))
-        return Load(assigned.get(origin.container.name, _Assigned()).request, share.memory, share.cores, share.cores)
+    def read_usage(self, share: Share, location: ShareLocation) -> DeviceUsage:
+        assigned = _read_assigned(location.pod.metadata.annotations.get(_CONTAINERS, ""))
+        return DeviceUsage(
+            assigned.get(location.container.name, _Assigned()).request, share.memory, share.cores, share.cores
+        )
 
     def annotations(self, grant: Grant) -> Iterator[tuple[str, str]]:
         containers = {}
-        for request, card, _ in grant.shares:
-            assert isinstance(request.amounts.detail, Wish)
-            slices, _, name, profile_id, _ = request.amounts.detail.profile(card.state)
+        for container, quantities, card, _ in grant.shares:
+            assert isinstance(quantities.detail, DrsRequest)
+            slices, _, name, profile_id, _ = quantities.detail.profile(card.state)
             entry = {"allocated": False, "request": slices, "profileID": profile_id, "profileName": name}
-            containers[request.container] = entry
-        _, card, load = grant.shares[0]
-        values = (encode_json(containers), load.slots, "false", grant.now_ns, card.index, card.index, card.traits.minor)
+            containers[container] = entry
+        _, _, card, usage = grant.shares[0]
+        values = (
+            encode_json(containers),
+            usage.slots,
+            "false",
+            grant.now_ns,
+            card.index,
+            card.index,
+            card.traits.minor,
+        )
         yield from zip(self.more_grant_keys, map(str, values), strict=True)

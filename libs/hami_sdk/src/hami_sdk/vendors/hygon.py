@@ -2,11 +2,15 @@
 
 from hami_sdk.config.sections import HygonSection
 from hami_sdk.model.request import Resource
-from hami_sdk.vendors.base import Vendor, grant_keys, uuid_keys
+from hami_sdk.vendors.contract.admission import uuid_keys
+from hami_sdk.vendors.contract.encoding import grant_keys
+from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.wire.inventory import decode_text_inventory
 
 
 class Hygon(Vendor):
+    """Hygon DCUs."""
+
     word = "DCU"
     inventory_key = "hami.io/node-dcu-register"
     decode_inventory = staticmethod(decode_text_inventory)

@@ -1,23 +1,30 @@
-"""The vendors that a configuration turns on, and reading a pod's demand with them."""
+"""The vendors that a configuration turns on, and how they read a pod's request."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from hami_sdk.config.sections import DeviceConfig
-from hami_sdk.engine.preferences import read_preferences
-from hami_sdk.model.demand import Demand, Scope
-from hami_sdk.model.errors import ConfigError
+from hami_sdk.model import pod_keys
+from hami_sdk.model.errors import ConfigError, ErrInvalidDeviceRequest
 from hami_sdk.model.hosts import NO_HOST, host_request
-from hami_sdk.model.limits import check_requests
+from hami_sdk.model.limits import (
+    MAX_CARDS_ASKED,
+    MAX_IDS_SELECTED,
+    MAX_MODELS_SELECTED,
+    MAX_REQUESTS,
+    at_most,
+    check_containers,
+)
+from hami_sdk.model.node_affinity import read_preferences
 from hami_sdk.model.objects import Container, Pod
 from hami_sdk.model.pod_group import stated_size
 from hami_sdk.model.policy import DefaultPolicy
-from hami_sdk.model.request import Request, Role
+from hami_sdk.model.request import Role
 from hami_sdk.vendors.amd import Amd
 from hami_sdk.vendors.ascend import Ascend
-from hami_sdk.vendors.base import Vendor
 from hami_sdk.vendors.biren import Biren
 from hami_sdk.vendors.cambricon import Cambricon
+from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.enflame import Drs, Gcu
 from hami_sdk.vendors.hygon import Hygon
 from hami_sdk.vendors.iluvatar import Iluvatar
@@ -28,35 +35,42 @@ from hami_sdk.vendors.mthreads import Mthreads
 from hami_sdk.vendors.neuron import Neuron
 from hami_sdk.vendors.nvidia.remote import Remote
 from hami_sdk.vendors.nvidia.vendor import Nvidia
+from hami_sdk.vendors.pod_request import ContainerRequest, PodRequest, QuotaScope
 from hami_sdk.vendors.vastai import Vastai
 from hami_sdk.wire import keys
 
-# The backends that each section of the configuration makes.
-_BACKENDS = {
-    "nvidia": (Nvidia,),
-    "amd": (Amd,),
-    "awsneuron": (Neuron,),
-    "biren": (Biren,),
-    "cambricon": (Cambricon,),
-    "enflame": (Gcu, Drs),
-    "hygon": (Hygon,),
-    "kunlun": (Xpu, Vxpu),
-    "metax": (MetaxGpu, Sgpu),
-    "mthreads": (Mthreads,),
-    "vastai": (Vastai,),
-    "remotegpu": (Remote,),
-}
+# Each vendor, with the section of the device config that turns it on and is passed to its constructor.
+# A vendor with no section takes no argument, and is always on.
+_VENDORS: tuple[tuple[Callable[..., Vendor], str | None], ...] = (
+    (Nvidia, "nvidia"),
+    (Amd, "amd"),
+    (Neuron, "awsneuron"),
+    (Biren, "biren"),
+    (Cambricon, "cambricon"),
+    (Gcu, "enflame"),
+    (Drs, "enflame"),
+    (Hygon, "hygon"),
+    (Xpu, "kunlun"),
+    (Vxpu, "kunlun"),
+    (MetaxGpu, "metax"),
+    (Sgpu, "metax"),
+    (Mthreads, "mthreads"),
+    (Vastai, "vastai"),
+    (Remote, "remotegpu"),
+)
 _COMMON_GRANT_KEYS = (keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_TIME, keys.BIND_PHASE, keys.FENCE)
 
 
 class Vendors:
+    """The vendors that are turned on, indexed by their words, resources and annotations."""
+
     def __init__(self, config: DeviceConfig, *, ascend: bool = False, iluvatar: bool = False) -> None:
-        vendors: list[Vendor] = [
-            backend(section)
-            for name, backends in _BACKENDS.items()
-            if (section := getattr(config, name)) is not None
-            for backend in backends
-        ]
+        vendors: list[Vendor] = []
+        for make_vendor, section_name in _VENDORS:
+            if section_name is None:
+                vendors.append(make_vendor())
+            elif (section := getattr(config, section_name)) is not None:
+                vendors.append(make_vendor(section))
         if ascend and config.vnpus:
             vendors += (Ascend(chip, config.vnpus) for chip in config.vnpus.configs)
         if iluvatar and config.iluvatars:
@@ -67,7 +81,7 @@ class Vendors:
         self.by_resource = {resource.name: vendor for vendor in vendors for resource in vendor.resources}
         self.by_allocated_key = {vendor.allocated_key: vendor for vendor in vendors}
         own_keys = (key for v in vendors for key in (v.allocated_key, v.pending_key, *v.more_grant_keys) if key)
-        self.grant_keys = frozenset([*_COMMON_GRANT_KEYS, *own_keys])  # what only a scheduler may write on a pod
+        self.grant_keys = frozenset([*_COMMON_GRANT_KEYS, *own_keys])  # Only a scheduler may write these on a pod.
         selectors = (key for v in vendors for pair in (*v.id_selectors, *v.model_selectors) for key in pair)
         self.option_keys = frozenset([*selectors, *(key for vendor in vendors for key in vendor.more_options)])
         # For each variable that hides cards, one of the vendors that use it.
@@ -86,24 +100,28 @@ class Vendors:
         names = sorted(self.by_resource.keys() & container.resource_names)
         return list(dict.fromkeys(map(self.by_resource.__getitem__, names)))
 
-    def demand(self, pod: Pod, default: DefaultPolicy = DefaultPolicy()) -> Demand:  # noqa: B008
+    def read_pod_request(self, pod: Pod, default: DefaultPolicy = DefaultPolicy()) -> PodRequest:  # noqa: B008
         """Raises ErrInvalidDeviceRequest."""
         annotations, containers = pod.metadata.annotations, pod.containers
         requests = [
-            Request(vendor, position, container.name, Role.at(pod, position), amounts)
+            ContainerRequest(vendor, position, container.name, Role.at(pod, position), quantities)
             for position, container in enumerate(containers)
             for vendor in self.named_by(container)
-            if (amounts := vendor.read_request(container, annotations)) is not None
+            if (quantities := vendor.read_request(container, annotations)) is not None
         ]
         if requests:
-            check_requests(pod, requests)
-            stated_size(pod)  # which must be valid too, as must the next
+            _check_size(pod, requests)
+            # These two are called only to validate. They raise on a bad gang size or node affinity.
+            stated_size(pod)
             read_preferences(pod)
         requests.sort(key=lambda request: request.role.value)
         options = tuple((key, annotations[key]) for key in sorted(self.option_keys.intersection(annotations)))
-        policy = default.for_pod(annotations if requests else {keys.NODE_POLICY: annotations.get(keys.NODE_POLICY, "")})
+        if requests:
+            policy = default.for_pod(annotations)
+        else:  # A pod without devices is not refused for a bad card policy or bad weights.
+            policy = default.for_pod({pod_keys.NODE_POLICY: annotations.get(pod_keys.NODE_POLICY, "")})
         host = host_request(pod) if policy.least_waste else NO_HOST
-        return Demand(tuple(requests), len(containers), Scope.of(pod), policy, options, host)
+        return PodRequest(tuple(requests), len(containers), QuotaScope.of(pod), policy, options, host)
 
 
 def _check_consistent(vendors: list[Vendor]) -> None:
@@ -111,5 +129,19 @@ def _check_consistent(vendors: list[Vendor]) -> None:
     for name, uses in Counter(words + [resource.name for vendor in vendors for resource in vendor.resources]).items():
         if uses > 1:
             raise ConfigError(f"the device config uses the name {name} twice")
-    if any(vendor.family not in words for vendor in vendors):
+    if any(vendor.device_pool not in words for vendor in vendors):
         raise ConfigError("the device config has `remotegpu` without `nvidia`, whose cards it hands out")
+
+
+def _check_size(pod: Pod, requests: Sequence[ContainerRequest]) -> None:
+    """Raises ErrInvalidDeviceRequest."""
+    check_containers(pod)
+    if len(requests) > MAX_REQUESTS:
+        raise ErrInvalidDeviceRequest(f"{len(requests)} containers ask for devices; the limit is {MAX_REQUESTS}")
+    if len(requests) > 1:  # Several containers can share cards, whereas one gets no more than a node has.
+        at_most(MAX_CARDS_ASKED, sum(request.quantities.count for request in requests), "cards in its requests")
+    annotations = pod.metadata.annotations
+    for vendor in dict.fromkeys(request.vendor for request in requests):
+        for limit, pairs in (MAX_IDS_SELECTED, vendor.id_selectors), (MAX_MODELS_SELECTED, vendor.model_selectors):
+            for key in (key for pair in pairs for key in pair if key in annotations):
+                at_most(limit, annotations[key].count(",") + 1, f"names in annotation {key}")

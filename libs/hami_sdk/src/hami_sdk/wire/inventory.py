@@ -14,14 +14,16 @@ from hami_sdk.wire.slots import read_count
 
 T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0, le=INT32_MAX)]
-MAX_ANNOTATION = 256 * 1024  # the API server's limit too, but a simulation's nodes have not been through it
+MAX_ANNOTATION = 256 * 1024  # The API server has this limit too, but a simulation's nodes have not been through it.
 
 # Keys of `custominfo` that our own plugins write.
-LOCK_FREE = "lockFree"  # true: the node finds the pod being admitted without HAMi's node lock
-MEMORY_CHUNK = "memoryFactor"  # the MiB in whole multiples of which the node hands out memory
+LOCK_FREE = "lockFree"  # If true, the node finds the pod being admitted without HAMi's node lock.
+MEMORY_CHUNK = "memoryFactor"  # The node hands out memory in whole multiples of this many MiB.
 
 
 class MigPlacement(Struct, frozen=True):
+    """The slices of a card that one MIG instance covers."""
+
     start: Annotated[int, Meta(ge=0, le=31)]
     size: Annotated[int, Meta(ge=1, le=31)]
 
@@ -31,6 +33,8 @@ class MigPlacement(Struct, frozen=True):
 
 
 class MigProfile(Struct, rename="camel", frozen=True):
+    """One size of MIG instance, and where on the card it can go."""
+
     name: str
     memory: Count = field(name="memoryMB", default=0)
     core: Count = 0
@@ -43,7 +47,7 @@ class CardRecord(Model):
 
     id: str
     index: Count = 0
-    slots: Count = field(name="count", default=0)  # the most shares it takes
+    slots: Count = field(name="count", default=0)  # The card takes at most this many shares.
     memory: Count = field(name="devmem", default=0)  # MiB
     cores: Count = field(name="devcore", default=0)
     model: str = field(name="type", default="")

@@ -15,6 +15,8 @@ def rfc3339(unix_seconds: float) -> str:
 
 
 class NodeLock(Struct, frozen=True):
+    """When a node's lock was taken, and for which pod."""
+
     taken_at: float  # Unix seconds
     namespace: str = ""
     pod: str = ""

@@ -12,8 +12,10 @@ _Text = Annotated[str, Meta(min_length=1)]
 
 
 class MigAllocation(Struct, frozen=True, omit_defaults=True):
+    """One MIG instance of one container."""
+
     position: Count = field(name="containerIndex")
-    index: Count = field(name="deviceIndex")  # within the container's slot
+    index: Count = field(name="deviceIndex")  # This counts within the container's shares.
     card: _Text = field(name="gpuUUID")
     profile: _Text
     placement: MigPlacement

@@ -10,10 +10,12 @@ from msgspec import Struct
 from hami_sdk.model.errors import WireError
 from hami_sdk.model.quantity import INT32_MAX
 
-MAX_SHARES = 8192  # of one vendor in one pod: the most containers, each with the most cards
+MAX_SHARES = 8192  # This is for one vendor in one pod. It allows the most containers, each with the most cards.
 
 
 class Share(Struct, frozen=True, gc=False):
+    """One container's part of one card, as a grant records it."""
+
     card: str
     word: str
     memory: int  # MiB

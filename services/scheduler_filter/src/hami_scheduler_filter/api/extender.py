@@ -11,14 +11,14 @@ import msgspec
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.scheduler import Scheduler
 from hami_scheduler_filter.telemetry.events import EventRecorder
-from hami_sdk.engine.ledger import Ledger
-from hami_sdk.engine.placement import Offer, Placer
+from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.engine.placement import Placer, SchedulingCycle
 from hami_sdk.engine.reasons import Refusal
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Node, Pod
 from hami_sdk.service import tracing
 from hami_sdk.service.http import decode_pod, extender_fields
-from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.measures import CallLatency
 from hami_sdk.wire import keys
 
 log = logging.getLogger(__name__)
@@ -27,16 +27,22 @@ MAX_NODES = 100_000  # in one call; Kubernetes supports 5,000
 
 
 class NodeList(msgspec.Struct):
+    """Whole Node objects, kept as they were sent."""
+
     items: Annotated[list[msgspec.Raw], msgspec.Meta(max_length=MAX_NODES)] | None = None
 
 
 class Arguments(NamedTuple):
+    """kube-scheduler's ExtenderArgs."""
+
     pod: Pod
     names: Sequence[str]
     nodes: list[tuple[Node, msgspec.Raw]] | None  # whole objects are sent only for a simulation
 
 
 class Result(msgspec.Struct, rename="pascal"):
+    """kube-scheduler's ExtenderFilterResult."""
+
     nodes: NodeList | None = None
     node_names: Sequence[str] | None = None
     failed_nodes: dict[str, str] | None = None
@@ -63,9 +69,11 @@ def _failed_nodes(names: Sequence[str], refusals: Sequence[Refusal | None]) -> d
 
 
 class Extender:
-    def __init__(self, scheduler: Scheduler, cache: ClusterCache, reports: EventRecorder, times: CallTimes) -> None:
+    """Turns the scheduler's decisions into the extender's replies, events and metrics."""
+
+    def __init__(self, scheduler: Scheduler, cache: ClusterCache, reports: EventRecorder, times: CallLatency) -> None:
         self._scheduler, self._cache, self._reports, self._times = scheduler, cache, reports, times
-        self.on_offer: list[Callable[[Pod, Offer, str], None]] = []  # after the reply, with the node or ""
+        self.on_offer: list[Callable[[Pod, SchedulingCycle, str], None]] = []  # after the reply, with the node or ""
         self._lowest_priority = 0  # of the pods that have been seen bound
         cache.on_bound.append(self._note_priority)
 
@@ -77,16 +85,16 @@ class Extender:
         span = tracing.span("filter", pod.metadata.annotations.get(keys.TRACE_CONTEXT), pod=pod.key, nodes=len(names))
         with span, self._times.measure("filter") as measure:
             try:
-                nodes, refusals, offer = self._scheduler.filter(pod, names)
+                nodes, refusals, cycle = self._scheduler.filter(pod, names)
             except HamiError as error:
                 measure.outcome = "refused"
                 self._reports.failed(pod, str(error))
                 return Result(error=str(error))
             log.debug("%s: of %d nodes, it gets %s", pod.key, len(names), nodes[:3])
-            if offer is not None:
+            if cycle is not None:
                 for listener in self.on_offer:
-                    after_reply(partial(listener, pod, offer, nodes[0] if nodes else ""))
-            if not nodes and (refusals or offer):
+                    after_reply(partial(listener, pod, cycle, nodes[0] if nodes else ""))
+            if not nodes and (refusals or cycle):
                 measure.outcome = "no_room"
                 after_reply(self._reports.unplaced, pod, names, refusals)
                 failed = _failed_nodes(names, refusals)
@@ -94,19 +102,19 @@ class Extender:
                 # is worded differently each time, and each new wording in the pod's status has it tried again at once.
                 may_preempt = pod.spec.priority > self._lowest_priority
                 return Result(failed_nodes=failed, failed_and_unresolvable_nodes=failed if may_preempt else None)
-            if offer is not None:
-                after_reply(self._reports.placed, pod, nodes[0], len(names), offer)
+            if cycle is not None:
+                after_reply(self._reports.placed, pod, nodes[0], len(names), cycle)
             return Result(node_names=nodes)
 
     def simulate(self, pod: Pod, nodes: list[tuple[Node, msgspec.Raw]]) -> Result:
         """Which of these nodes would take the pod if they were empty. Only the quotas are the cluster's."""
         with self._times.measure("simulate"):
             try:
-                demand = self._scheduler.demand(pod)
+                pod_request = self._scheduler.read_pod_request(pod)
             except HamiError as error:
                 return Result(error=str(error))
             ledger = Ledger(self._cache.vendors, self._cache.ledger.quotas)
             names = [ledger.put_node(node, trust_inventory=True).name for node, _ in nodes]
-            failed = _failed_nodes(names, Placer(ledger).offer(demand, names).refusals())
+            failed = _failed_nodes(names, Placer(ledger).start_cycle(pod_request, names).refusals())
             fitting = [raw for node, raw in nodes if node.metadata.name not in failed]
             return Result(nodes=NodeList(fitting), failed_nodes=failed)

@@ -30,7 +30,7 @@ class FilterVerb:
     async def answer(self, call: FilterCall) -> Result | msgspec.Raw:
         arguments = call.arguments
         if arguments.nodes is not None:
-            await self._cache.filled.wait()
+            await self._cache.synced.wait()
             return self._extender.simulate(arguments.pod, arguments.nodes)
         CALLERS.require(RESERVE)
         return await self._leader_proxy.filter(arguments.pod, arguments.names, call.body)

@@ -21,6 +21,8 @@ class _Victims(msgspec.Struct):
 
 
 class Proposal(NamedTuple):
+    """The victims that kube-scheduler proposes for a pod."""
+
     pod: Pod
     victims: dict[str, _Victims]  # by node
 
@@ -35,8 +37,8 @@ async def answer_proposal(scheduler: Scheduler, preemption: Preemption, proposal
     pod, victims = proposal
     chosen = {node: {victim.uid for victim in each.pods or ()} for node, each in victims.items()}
     try:
-        if (demand := scheduler.demand(pod)).requests:
-            chosen = preemption.amend(pod, demand, chosen)
+        if (pod_request := scheduler.read_pod_request(pod)).requests:
+            chosen = preemption.amend(pod, pod_request, chosen)
     except HamiError:  # no eviction would get it placed
         chosen = {}
     answer = {

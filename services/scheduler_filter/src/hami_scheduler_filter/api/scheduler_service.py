@@ -14,7 +14,7 @@ from hami_sdk.proto import scheduler_pb2 as pb
 from hami_sdk.proto.scheduler_pb2_grpc import SchedulerServicer
 from hami_sdk.service import rpc
 from hami_sdk.service.http import MALFORMED, decode_pod
-from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.measures import CallLatency
 from hami_sdk.service.scheduler_client import SchedulerError
 from hami_sdk.service.status_codes import grpc_code_of
 from hami_sdk.wire import keys
@@ -23,7 +23,7 @@ from hami_sdk.wire import keys
 class SchedulerService(SchedulerServicer):
     """Decodes, traces and times each call, and turns an error into its status code."""
 
-    def __init__(self, cache: ClusterCache, leader_proxy: LeaderProxy, times: CallTimes) -> None:
+    def __init__(self, cache: ClusterCache, leader_proxy: LeaderProxy, times: CallLatency) -> None:
         self._cache, self._leader_proxy, self._times = cache, leader_proxy, times
 
     async def Filter(self, request: pb.FilterRequest, context: rpc.Context) -> pb.FilterReply:
@@ -34,11 +34,11 @@ class SchedulerService(SchedulerServicer):
     async def CheckQuota(self, request: pb.CheckQuotaRequest, context: rpc.Context) -> pb.CheckQuotaReply:
         # This check is advisory, so a standby may answer without the leader's reservations.
         async with self._handling("CheckQuota", context):
-            await self._cache.filled.wait()
+            await self._cache.synced.wait()
             pod, quotas = decode_pod(request.pod), self._cache.ledger.quotas
             if pod.metadata.namespace not in quotas.specs:
                 return pb.CheckQuotaReply()
-            return pb.CheckQuotaReply(excess=quotas.excess(self._cache.vendors.demand(pod)))
+            return pb.CheckQuotaReply(excess=quotas.excess(self._cache.vendors.read_pod_request(pod)))
 
     async def Claim(self, request: pb.ClaimRequest, context: rpc.Context) -> pb.ClaimReply:
         pod = self._cache.unbound.get(request.pod.uid)

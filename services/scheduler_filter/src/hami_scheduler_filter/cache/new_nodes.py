@@ -1,6 +1,6 @@
 """Wakes waiting pods when a node comes or opens, for the releases whose kube-scheduler does not.
 
-Before 1.32, it requeuer a pod for a node's sake only if the node advertises all that the pod asks for. None advertises
+Before 1.32, it requeues a pod for a node's sake only if the node advertises all that the pod asks for. None advertises
 `nvidia.com/gpumem`, so such a pod would wait five minutes beside the node that the autoscaler made for it.
 """
 
@@ -24,6 +24,8 @@ class _Version(Model):
 
 
 class NewNodes:
+    """Requeues the waiting pods shortly after a node changes in a way that kube-scheduler filters by."""
+
     def __init__(self, api: Api, cache: ClusterCache, requeue_all: Callable[[], None]) -> None:
         self._api, self._cache, self._recall = api, cache, requeue_all
         self._seen: dict[str, int] = {}  # for each node, a digest of what kube-scheduler judges it by

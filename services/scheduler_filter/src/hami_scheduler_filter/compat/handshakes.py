@@ -14,6 +14,8 @@ from hami_sdk.model.objects import Node
 
 
 class Handshakes:
+    """Writes a new request whenever a plugin has answered the last one."""
+
     def __init__(
         self, api: Api, cache: ClusterCache, outbox: Outbox, is_placing: Callable[[], bool], now: Callable[[], float]
     ) -> None:
@@ -24,8 +26,8 @@ class Handshakes:
 
     def _ask_if_answered(self, node: Node) -> None:
         name, annotations = node.metadata.name, node.metadata.annotations
-        for family, cards in self._ledger.nodes[name].cards.items():
-            key = self._keys.get(family)
+        for device_pool, cards in self._ledger.nodes[name].cards.items():
+            key = self._keys.get(device_pool)
             if key and not cards[0].lock_free and "Requesting" not in annotations.get(key, ""):
                 self._outbox.post((name, key), partial(self._ask, name, key))
 

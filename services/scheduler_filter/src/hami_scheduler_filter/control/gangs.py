@@ -19,18 +19,18 @@ from hami_scheduler_filter.control.unschedulable import UnschedulablePods
 from hami_sdk.engine.placement import Placer
 from hami_sdk.kube.api import Api, path_of
 from hami_sdk.kube.watch import Ref, Watch
-from hami_sdk.model.demand import Demand
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import PodGroup, gang_of, stated_size
 from hami_sdk.scheduling.gangs import Applicant, place_together
 from hami_sdk.service.scheduler_client import Refused
+from hami_sdk.vendors.pod_request import PodRequest
 
 log = logging.getLogger(__name__)
 
 _POD_GROUPS = "/apis/scheduling.x-k8s.io/v1alpha1"
 _SECONDS_WITHOUT_PROGRESS = 15  # more than kube-scheduler's longest back-off
-_LONGEST_TIME_OUT = 300
+_MAX_BACKOFF_SECONDS = 300
 _SECONDS_PER_WAIT = 2
 
 
@@ -46,7 +46,7 @@ class _Assembly:
 @dataclass
 class _Gang:
     key: str
-    unbound: dict[str, tuple[Pod, Demand]] = field(default_factory=dict)  # those that ask for devices
+    unbound: dict[str, tuple[Pod, PodRequest]] = field(default_factory=dict)  # those that ask for devices
     others: dict[str, bool] = field(default_factory=dict)  # bound, or without devices: True for those that hold cards
     assembly: _Assembly | None = None
     looked_up: bool = False  # its PodGroup has been asked for, not just watched for
@@ -56,6 +56,8 @@ class _Gang:
 
 
 class Gangs:
+    """Tracks each gang's members, and reserves cards for all of them together."""
+
     def __init__(
         self,
         api: Api,
@@ -63,10 +65,10 @@ class Gangs:
         reservations: Reservations,
         waiting: UnschedulablePods,
         placer: Placer,
-        demand_of: Callable[[Pod], Demand],
+        request_of: Callable[[Pod], PodRequest],
     ) -> None:
         self._api, self._cache, self._reservations, self._waiting = api, cache, reservations, waiting
-        self._placer, self._demand_of = placer, demand_of
+        self._placer, self._request_of = placer, request_of
         self._gangs: dict[str, _Gang] = {}
         self._gang_of_uid: dict[str, _Gang] = {}
         self._minimums: dict[str, int] = {}
@@ -98,7 +100,7 @@ class Gangs:
         if any(map(self._reservations.awaits_victims, gang.unbound)):
             return f"gang {gang.key} waits for preempted pods to end"
         offers = (waiter and id(waiter.nodes) for waiter in map(self._waiting.by_uid.get, gang.unbound))
-        if gang.last_refusal[0] != (inputs := (self._cache.changes, needed, *offers)):
+        if gang.last_refusal[0] != (inputs := (self._cache.generation, needed, *offers)):
             if (fitting := self._assemble(gang, pod)) == needed:
                 return None
             gang.last_refusal = inputs, f"only {fitting} of the {needed} pods that gang {gang.key} needs would fit"
@@ -158,12 +160,12 @@ class Gangs:
             if gang.assembly and gang.assembly.deadline <= now:
                 if not gang.assembly.decided.is_set():
                     gang.stalls += 1
-                    pause = min(_SECONDS_WITHOUT_PROGRESS * 2 ** min(gang.stalls - 1, 8), _LONGEST_TIME_OUT)
+                    pause = min(_SECONDS_WITHOUT_PROGRESS * 2 ** min(gang.stalls - 1, 8), _MAX_BACKOFF_SECONDS)
                     gang.sits_out_until = now + pause * random.uniform(0.5, 1)  # so that rivals do not stall in step
                 self._call_off(gang)
             elif -math.inf < gang.sits_out_until <= now:
                 gang.sits_out_until = -math.inf
-                self._cache.changes += 1
+                self._cache.reconsider_waiting_pods()
 
     def _needed(self, gang: _Gang, pod: Pod) -> int:
         missing = (self._minimums.get(gang.key) or stated_size(pod) or 0) - len(gang.others)
@@ -197,7 +199,7 @@ class Gangs:
         if not key and before is None:
             return
         try:
-            demand = None if pod.spec.node_name else self._demand_of(pod)
+            pod_request = None if pod.spec.node_name else self._request_of(pod)
         except HamiError:
             key = ""  # it can never be placed
         if pod.metadata.deletion_timestamp or not key or (before and before.key != key):
@@ -207,12 +209,12 @@ class Gangs:
         gang = self._gang_of_uid[uid] = self._gangs.setdefault(key, _Gang(key))
         if before is not gang:
             gang.stalls, gang.sits_out_until = 0, -math.inf
-            self._cache.changes += 1
-        if demand and demand.requests:
-            gang.unbound[uid] = pod, demand
+            self._cache.reconsider_waiting_pods()
+        if pod_request and pod_request.requests:
+            gang.unbound[uid] = pod, pod_request
             return
         gang.unbound.pop(uid, None)
-        gang.others[uid] = demand is None and uid in self._cache.ledger.charges
+        gang.others[uid] = pod_request is None and uid in self._cache.ledger.charges
         if (assembly := gang.assembly) and assembly.decided.is_set():
             assembly.deadline = asyncio.get_running_loop().time() + _SECONDS_WITHOUT_PROGRESS
             if assembly.confirmed.isdisjoint(gang.unbound):
@@ -230,8 +232,8 @@ class Gangs:
 
     def _put_group(self, group: PodGroup) -> None:
         self._minimums[group.key] = group.spec.min_member
-        self._cache.changes += 1
+        self._cache.reconsider_waiting_pods()
 
     def _drop_group(self, group: Ref) -> None:
         self._minimums.pop(f"{group.namespace}/{group.name}", None)
-        self._cache.changes += 1
+        self._cache.reconsider_waiting_pods()

@@ -12,13 +12,13 @@ from hami_scheduler_filter.control.unschedulable import Waiter, digest_of
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.watch import Ref, Watch
-from hami_sdk.model.demand import Demand
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps
 from hami_sdk.scheduling.gangs import Applicant
 from hami_sdk.scheduling.preemption.occupants import DisruptionBudget, Exemptions, Occupant, Occupants
 from hami_sdk.scheduling.preemption.planner import Plan, Planner
+from hami_sdk.vendors.pod_request import PodRequest
 
 Mode = Literal["off", "report", "evict"]
 log = logging.getLogger(__name__)
@@ -29,6 +29,8 @@ _SECONDS_BETWEEN_STEPS = 0.005
 
 
 class Preemption:
+    """Plans evictions for waiting pods, and reports the plans or carries them out."""
+
     def __init__(
         self,
         api: Api,
@@ -60,7 +62,7 @@ class Preemption:
     def is_due(self, waiter: Waiter) -> bool:
         """Whether a search for victims could find anything new."""
         return (
-            waiter.planned_for != self._cache.changes
+            waiter.planned_for != self._cache.generation
             and self._may_preempt(waiter.pod)
             and waiter.plan_after <= asyncio.get_running_loop().time()
             and waiter.pod.metadata.uid not in self._reservations.by_uid
@@ -74,7 +76,7 @@ class Preemption:
         members = [m._replace(nodes=shortlists.get(m.uid, m.nodes)) for m in self._preemptors(waiter)]
         plan = self._planner.plan(members, pod.spec.priority, self._now()) if members else None
         for each in filter(None, [waiter, *map(self._waiting.by_uid.get, plan.placements if plan else ())]):
-            each.plan, each.planned_for = plan, self._cache.changes
+            each.plan, each.planned_for = plan, self._cache.generation
             each.plan_after = clock() + _SECONDS_BETWEEN_PLANS[self.mode]
         if plan is None or not plan.awaited:
             return
@@ -94,13 +96,13 @@ class Preemption:
             log.warning("evicting for %s: %s", pod.key, error)
             self._events.warning(pod.metadata, "PreemptionFailed", f"an eviction was refused (HTTP {error.status})")
 
-    def amend(self, pod: Pod, demand: Demand, proposed: dict[str, set[str]]) -> dict[str, set[str]]:
+    def amend(self, pod: Pod, pod_request: PodRequest, proposed: dict[str, set[str]]) -> dict[str, set[str]]:
         """Of the victims that kube-scheduler proposes on each node for its own reasons, those that free cards too."""
-        if fitting := self._planner.fitting_without(demand, proposed):
+        if fitting := self._planner.fitting_without(pod_request, proposed):
             return {node: proposed[node] for node in fitting}
         if self.mode != "evict" or not self._may_preempt(pod):
             return {}
-        applicant = Applicant(pod.metadata.uid, pod.metadata.name, demand, list(proposed))
+        applicant = Applicant(pod.metadata.uid, pod.metadata.name, pod_request, list(proposed))
         if applicant.uid in self._cache.ledger.charges:
             return {}
         plan = self._planner.plan([applicant], pod.spec.priority, self._now(), set[str]().union(*proposed.values()))
@@ -113,7 +115,7 @@ class Preemption:
 
     def _preemptors(self, waiter: Waiter) -> list[Applicant]:
         """The pod and as much of its gang as must start with it; none if they are too few, or hold something."""
-        alone = [self._waiting.applicant(waiter.pod, waiter.demand)], 1
+        alone = [self._waiting.applicant(waiter.pod, waiter.pod_request)], 1
         members, needed = self._gangs.members_to_place(waiter.pod) or alone
         ready = len(members) >= needed and not any(member.uid in self._cache.ledger.charges for member in members)
         return members[:needed] if ready else []
@@ -121,9 +123,9 @@ class Preemption:
     async def _shortlists(self, waiter: Waiter) -> dict[str, list[str]]:
         """By UID. On a large cluster this is most of the work, so filter calls are answered in between."""
         members, alike, by_uid = self._preemptors(waiter), dict[Hashable, list[str]](), {}
-        for uid, _, demand, nodes, _ in members:
-            if (key := (demand, digest_of(nodes))) not in alike:
-                steps = self._planner.shortlist(demand, nodes, waiter.pod.spec.priority, self._now(), len(members))
+        for uid, _, pod_request, nodes, *_ in members:
+            if (key := (pod_request, digest_of(nodes))) not in alike:
+                steps = self._planner.shortlist(pod_request, nodes, waiter.pod.spec.priority, self._now(), len(members))
                 alike[key] = await _with_pauses(steps)
             by_uid[uid] = alike[key]
         return by_uid
@@ -167,13 +169,13 @@ class Preemption:
 
     def _put_budget(self, budget: DisruptionBudget) -> None:
         self._occupants.budgets.setdefault(budget.metadata.namespace, {})[budget.metadata.name] = budget
-        self._cache.changes += 1
+        self._cache.reconsider_waiting_pods()
 
     def _drop_budget(self, budget: Ref) -> None:
         del self._occupants.budgets[budget.namespace][budget.name]
         if not self._occupants.budgets[budget.namespace]:
             del self._occupants.budgets[budget.namespace]
-        self._cache.changes += 1
+        self._cache.reconsider_waiting_pods()
 
 
 async def _with_pauses(steps: Steps[list[str]]) -> list[str]:

@@ -1,7 +1,7 @@
 """Looks after the waiting pods, off the request path.
 
-kube-scheduler requeuer a refused pod only when it sees a change. It does not see a raised quota or an expired
-reservation, and it may see a deletion before our books do. So when a waiting pod would fit, we change one of its
+kube-scheduler requeues a refused pod only when it sees a change. It does not see a raised quota or an expired
+reservation, and it may see a deletion before our ledger does. So when a waiting pod would fit, we change one of its
 annotations, which makes kube-scheduler try it again.
 """
 
@@ -32,6 +32,8 @@ _PLANS_PER_ROUND = {"off": 0, "report": 1, "evict": 4}
 
 
 class Requeuer:
+    """In rounds, wakes the waiting pods that would now fit, and starts preemption for the others."""
+
     def __init__(
         self,
         api: Api,
@@ -60,7 +62,7 @@ class Requeuer:
     async def run(self) -> None:
         while True:
             # What changes during the pause is left for the next round: kube-scheduler may have seen it too.
-            settled = self._cache.changes
+            settled = self._cache.generation
             await asyncio.sleep(_SECONDS_BETWEEN_ROUNDS)
             self._gangs.expire()
             if self._recalled:
@@ -89,7 +91,7 @@ class Requeuer:
                 continue
             if self._would_be_placed(waiter, fits):
                 woken.add(uid)
-            waiter.tried_at = self._cache.changes
+            waiter.tried_at = self._cache.generation
             await asyncio.sleep(0)
         called, self._gangs.called = self._gangs.called, set()
         await asyncio.gather(*map(self._wake_waiter, sorted(woken | called)))
@@ -103,8 +105,8 @@ class Requeuer:
             return False
         if uid in self._reservations.by_uid and not self._reservations.awaits_victims(uid):
             return True
-        if (alike := (waiter.demand, id(waiter.nodes))) not in fits:
-            fits[alike] = self._placer.offer(waiter.demand, waiter.nodes).best() is not None
+        if (alike := (waiter.pod_request, id(waiter.nodes))) not in fits:
+            fits[alike] = self._placer.start_cycle(waiter.pod_request, waiter.nodes).best() is not None
         return fits[alike]
 
     async def _wake_waiter(self, uid: str) -> None:
@@ -121,7 +123,9 @@ class Requeuer:
 
     async def _preempt_for(self, waiters: list[Waiter]) -> None:
         plans_left = _PLANS_PER_ROUND[self._preemption.mode]
-        for waiter in waiters if plans_left else ():
+        if not plans_left:
+            return
+        for waiter in waiters:
             uid = waiter.pod.metadata.uid
             if self._preemption.is_due(waiter) and uid in self._waiting.by_uid and uid in self._cache.unbound:
                 if not (plans_left and self._is_placing()):

@@ -20,6 +20,8 @@ _SECONDS_BETWEEN_SWEEPS = 1
 
 @dataclass(slots=True)
 class Reservation:
+    """The placement that is held for one unbound pod."""
+
     pod: Ref
     placement: Placement
     due: float  # on the event loop's clock: when it expires or, if claimed, is fenced
@@ -28,6 +30,8 @@ class Reservation:
 
 
 class Reservations:
+    """Books reservations in the ledger, and ends them."""
+
     def __init__(self, api: Api, cache: ClusterCache, timeout: float) -> None:
         self._api, self._cache, self._ledger, self._timeout = api, cache, cache.ledger, timeout
         self.by_uid: dict[str, Reservation] = {}
@@ -37,8 +41,8 @@ class Reservations:
 
     def hold(self, pod: Ref, placement: Placement) -> Reservation:
         """For a pod that is neither bound nor claimed."""
-        self._ledger.book(pod.uid, placement.charge(pod.name))
-        self._cache.census.expect(pod.uid, placement.demand, placement.node)
+        self._ledger.book(pod.uid, placement.booking(pod.name, placement.pod_request.host))
+        self._cache.workload.expect(pod.uid, placement.pod_request)
         reservation = self.by_uid[pod.uid] = Reservation(pod, placement, self._due())
         return reservation
 
@@ -48,9 +52,7 @@ class Reservations:
     def release(self, uid: str) -> None:
         """Only for a reservation that no Binding can follow any more."""
         if self.by_uid.pop(uid, None):
-            self._ledger.book(uid, None)
-            self._cache.census.hosts.book(uid, "")
-            self._cache.changes += 1
+            self._ledger.release(uid)
 
     def release_unclaimed(self, uid: str) -> bool:
         """False if it is claimed, and so stands."""
@@ -74,9 +76,10 @@ class Reservations:
             return pod.spec.node_name  # it stands until the watch brings the pod's own charge
         # A claim made meanwhile may carry the version that the fence wrote.
         if self.by_uid.get(uid) is reservation and reservation.claims == claims:
-            self.release(uid)
             if keep_room:
                 self.hold(reservation.pod, reservation.placement).victims = reservation.victims
+            else:
+                self.release(uid)
         return ""
 
     async def revoke_soon(self, reservation: Reservation) -> None:

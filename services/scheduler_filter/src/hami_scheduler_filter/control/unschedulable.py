@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
-from hami_sdk.model.demand import Demand
 from hami_sdk.model.objects import Pod
 from hami_sdk.scheduling.gangs import Applicant
 from hami_sdk.scheduling.preemption.planner import Plan
+from hami_sdk.vendors.pod_request import PodRequest
 
 
 class _Names(list[str]):
@@ -23,16 +23,20 @@ def digest_of(nodes: Sequence[str]) -> int:
 
 @dataclass(slots=True)
 class Waiter:
+    """One pod that found no room."""
+
     pod: Pod
-    demand: Demand
+    pod_request: PodRequest
     nodes: Sequence[str]
-    tried_at: int  # the cache's `changes` when it last did not fit
+    tried_at: int  # the cache's `generation` when it last did not fit
     planned_for: int = -1  # the same, for its last search for victims
     plan_after: float = -math.inf  # on the event loop's clock
     plan: Plan | None = None
 
 
 class UnschedulablePods:
+    """The pods that found no room, until they are placed or gone."""
+
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
         self.by_uid: dict[str, Waiter] = {}
@@ -40,16 +44,16 @@ class UnschedulablePods:
         cache.on_bound.append(lambda pod: self.forget(pod.metadata.uid))
         cache.on_gone.append(lambda pod: self.forget(pod.uid))
 
-    def note(self, pod: Pod, demand: Demand, nodes: Sequence[str]) -> None:
+    def note(self, pod: Pod, pod_request: PodRequest, nodes: Sequence[str]) -> None:
         nodes = self._offers.get(digest := digest_of(nodes)) or self._offers.setdefault(digest, _Names(nodes))
-        waiter = self.by_uid.setdefault(pod.metadata.uid, Waiter(pod, demand, nodes, 0))
-        waiter.pod, waiter.demand, waiter.nodes, waiter.tried_at = pod, demand, nodes, self._cache.changes
+        waiter = self.by_uid.setdefault(pod.metadata.uid, Waiter(pod, pod_request, nodes, 0))
+        waiter.pod, waiter.pod_request, waiter.nodes, waiter.tried_at = pod, pod_request, nodes, self._cache.generation
 
     def forget(self, uid: str) -> None:
         self.by_uid.pop(uid, None)
 
-    def applicant(self, pod: Pod, demand: Demand) -> Applicant:
+    def applicant(self, pod: Pod, pod_request: PodRequest) -> Applicant:
         """A pod that has not been filtered yet is given the benefit of the doubt: every node."""
         waiter, meta = self.by_uid.get(pod.metadata.uid), pod.metadata
         nodes = waiter.nodes if waiter else list(self._cache.ledger.nodes)
-        return Applicant(meta.uid, meta.name, demand, nodes, self._cache.preferences.of(pod))
+        return Applicant(meta.uid, meta.name, pod_request, nodes, self._cache.preferences.of(pod))

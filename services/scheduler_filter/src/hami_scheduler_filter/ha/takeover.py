@@ -33,11 +33,11 @@ class Takeover:
     @property
     def is_possible(self) -> bool:
         """False until the cache has synced. Such a replica must not take the Lease from one that could lead at once."""
-        return self._cache.filled.is_set()
+        return self._cache.synced.is_set()
 
     async def after_start(self) -> None:
         """Without an election there is no other leader, so the first lists are recent enough."""
-        await self._cache.filled.wait()
+        await self._cache.synced.wait()
         await self._fence_unbound_pods()
 
     async def after_election(self, drained_at: int | None) -> None:

@@ -11,8 +11,8 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
+from hami_scheduler_filter.insight.authorizer import Authorizer
 from hami_scheduler_filter.insight.front_proxy import FrontProxyAuthenticator
-from hami_scheduler_filter.insight.rights import Rights
 from hami_scheduler_filter.insight.router import InsightRouter
 from hami_sdk.kube.api import ApiError
 from hami_sdk.proto import insight_pb2 as pb
@@ -45,7 +45,7 @@ class _Body(msgspec.Struct):
 class Gateway:
     """Authenticates, authorises and decodes each HTTP request, and hands it to the router."""
 
-    def __init__(self, router: InsightRouter, rights: Rights, authenticator: FrontProxyAuthenticator) -> None:
+    def __init__(self, router: InsightRouter, rights: Authorizer, authenticator: FrontProxyAuthenticator) -> None:
         self._router, self._rights, self._authenticator = router, rights, authenticator
         self.app = web.Application(handler_args={"max_line_size": _MAX_REQUEST_LINE})
         self.app.router.add_get(API_ROOT, self._discovery)

@@ -30,6 +30,8 @@ class _Pod(Model):
 
 
 class Ruling(NamedTuple):
+    """What kube-scheduler wrote in a pod's status about why it waits."""
+
     reasons: list[str]
     left_no_node: bool
     gang: str = ""  # why the filter last held the pod back for its gang

@@ -7,23 +7,25 @@ from time import monotonic
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.unschedulable import UnschedulablePods
-from hami_scheduler_filter.insight.pace import Pace
+from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_sdk.explain import words
 from hami_sdk.explain.pods import explain
-from hami_sdk.explain.trials import World
+from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.kube.events import Events
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_EVENTS = 30  # for one pod
-_SECONDS_OF_PATIENCE = 0.2  # for the watch to bring a pod whose filter call came first
+_SECONDS_FOR_THE_WATCH = 0.2  # for the watch to bring a pod whose filter call came first
 _SECONDS_SHARED = 5  # for which pods that are alike, such as a Deployment's, get the same line
 
 
 class Remedies:
+    """Explains waiting pods in the background, and posts each one's remedy as an event."""
+
     def __init__(
-        self, world: World, cache: ClusterCache, waiting: UnschedulablePods, pace: Pace, events: Events
+        self, context: ExplainContext, cache: ClusterCache, waiting: UnschedulablePods, pace: TimeSlicer, events: Events
     ) -> None:
-        self._world, self._cache, self._waiting, self._pace, self._events = world, cache, waiting, pace, events
+        self._context, self._cache, self._waiting, self._pace, self._events = context, cache, waiting, pace, events
         self.lines: dict[str, str] = {}  # by UID
         self._due: dict[str, None] = {}  # UIDs, oldest first
         self._resting: dict[str, bool] = {}  # by UID: whether it was turned down again since its event
@@ -49,7 +51,7 @@ class Remedies:
 
     async def run(self) -> None:
         while await self._wanted.wait():
-            await asyncio.sleep(_SECONDS_OF_PATIENCE)
+            await asyncio.sleep(_SECONDS_FOR_THE_WATCH)
             while self._due:
                 del self._due[uid := next(iter(self._due))]
                 self._resting[uid] = False
@@ -68,10 +70,10 @@ class Remedies:
         if (waiter := self._waiting.by_uid.get(uid)) is None or uid not in self._cache.unbound:
             return
         pod, meta, offered = waiter.pod, waiter.pod.metadata, waiter.nodes
-        alike = waiter.demand, hash(tuple(offered))
+        alike = waiter.pod_request, hash(tuple(offered))
         found_at, line = self._shared.get(alike, (float("-inf"), ""))
         if monotonic() - found_at > _SECONDS_SHARED:
-            found = await self._pace.run(explain(pod, self._world, offered), awaited=False)
+            found = await self._pace.run(explain(pod, self._context, offered), awaited=False)
             words.redact(found, [meta.namespace])
             if line := words.one_line(found):
                 self._shared[alike] = monotonic(), line

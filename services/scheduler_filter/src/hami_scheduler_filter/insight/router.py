@@ -6,10 +6,10 @@ from typing import Any
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.ha.leadership import Leadership
-from hami_scheduler_filter.insight.answers import Answers
+from hami_scheduler_filter.insight.service import InsightService
 from hami_sdk.kube.api import ApiError
 from hami_sdk.service.insight_client import Unreachable
-from hami_sdk.service.measures import CallTimes
+from hami_sdk.service.measures import CallLatency
 
 _MAX_CALLS_PER_USER = 32
 _TIMEOUT = 45  # This is less than the clients' timeout, so that they get our message.
@@ -18,12 +18,14 @@ _TIMEOUT = 45  # This is less than the clients' timeout, so that they get our me
 class InsightRouter:
     """Sends a call to the leader, which alone knows the reservations. If no leader can answer, this replica does."""
 
-    def __init__(self, answers: Answers, cache: ClusterCache, leadership: Leadership, times: CallTimes) -> None:
+    def __init__(
+        self, answers: InsightService, cache: ClusterCache, leadership: Leadership, times: CallLatency
+    ) -> None:
         self._answers, self._cache, self._leadership, self._times = answers, cache, leadership, times
         self._calls_in_flight: Counter[str] = Counter()
 
     async def answer(self, method: str, request: Any) -> Any:
-        """`method` is the name in insight.proto, which `Answers` and the generated stub share. Raises ApiError."""
+        """`method` is its name in insight.proto, which `InsightService` and the stub share. Raises ApiError."""
         user = request.inquiry.viewer.user
         if self._calls_in_flight[user] >= _MAX_CALLS_PER_USER:
             raise ApiError(429, f"the filter is answering {_MAX_CALLS_PER_USER} calls of yours already; try again")
@@ -49,6 +51,6 @@ class InsightRouter:
             except ApiError as error:
                 if error.status < 500:  # The leader refused the request, as opposed to failing at it.
                     raise
-        if not self._cache.filled.is_set():
+        if not self._cache.synced.is_set():
             raise ApiError(503, "the filter is still reading the cluster")
         return await getattr(self._answers, method)(request)

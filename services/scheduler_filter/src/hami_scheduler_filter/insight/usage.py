@@ -10,7 +10,7 @@ import aiohttp
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
-from hami_scheduler_filter.insight.pace import Pace
+from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_sdk.kube.api import Api, path_of
 from hami_sdk.model.objects import Model
 from hami_sdk.model.request import MIB
@@ -62,8 +62,10 @@ class _Agents(Model):
     items: list[_Agent] = []
 
 
-class Meters:
-    def __init__(self, api: Api, session: aiohttp.ClientSession, pace: Pace, namespace: str, selector: str) -> None:
+class UsageReader:
+    def __init__(
+        self, api: Api, session: aiohttp.ClientSession, pace: TimeSlicer, namespace: str, selector: str
+    ) -> None:
         self._api, self._session, self._pace, self._namespace, self._selector = api, session, pace, namespace, selector
         self._urls: dict[str, str] = {}  # by node
         self._listed_at = float("-inf")

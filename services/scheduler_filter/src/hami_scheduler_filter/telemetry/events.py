@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
-from hami_sdk.engine.placement import Offer
-from hami_sdk.engine.reasons import Reason, Refusal
+from hami_sdk.engine.placement import SchedulingCycle
+from hami_sdk.engine.reasons import Reason, Refusal, nodes_by_refusal
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.errors import WireError
@@ -19,29 +19,28 @@ _NODES_NAMED = 10  # in one event
 
 
 class EventRecorder:
+    """Posts the filter's events on pods and nodes."""
+
     def __init__(self, events: Events, cache: ClusterCache) -> None:
         self._events, self._ledger = events, cache.ledger
         cache.on_node += self._unreadable_inventory, self._unreadable_link_scores
         cache.on_bound.append(self._unreadable_grant)
 
-    def placed(self, pod: Pod, node: str, offered: int, offer: Offer) -> None:
-        """The nodes that count as fitting are those that the screen let through."""
-        costs = -offer.ranks
+    def placed(self, pod: Pod, node: str, offered: int, cycle: SchedulingCycle) -> None:
+        """The nodes that count as fitting are the cycle's candidates."""
+        costs = -cycle.ranks
         among_best = np.flatnonzero(costs <= np.sort(costs)[:_NODES_NAMED].max(initial=-np.inf))
         best = among_best[np.argsort(costs[among_best], kind="stable")[:_NODES_NAMED]]
-        scores = {self._ledger.by_row[offer.hopeful[i]].name: offer.scores[i] for i in reversed(best)}
+        scores = {self._ledger.by_row[cycle.candidates[i]].name: cycle.scores[i] for i in reversed(best)}
         listed = ",".join(f"{name}:{scores[name]:.2f}" for name in sorted(scores, key=node.__eq__))
-        fit = len(offer.hopeful)
+        fit = len(cycle.candidates)
         message = f"find fit node({node}), {offered - fit} nodes not fit, {fit} nodes fit({listed})"
         self._events.normal(pod.metadata, "FilteringSucceed", message)
 
     def unplaced(self, pod: Pod, nodes: Sequence[str], refusals: Sequence[Refusal | None]) -> None:
-        alike: defaultdict[Refusal | None, list[str]] = defaultdict(list)
-        for name, refusal in zip(nodes, refusals, strict=True):
-            alike[refusal].append(name)
         by_reason: defaultdict[Reason, list[str]] = defaultdict(list)
-        for refusal, names in alike.items():
-            for reason in refusal.reasons if refusal else ():
+        for refusal, names in nodes_by_refusal(nodes, refusals).items():
+            for reason in refusal.reasons:
                 by_reason[reason] += names
         for reason, names in sorted(by_reason.items()):
             named = ",".join(heapq.nsmallest(_NODES_NAMED, names)) + (",..." if len(names) > _NODES_NAMED else "")

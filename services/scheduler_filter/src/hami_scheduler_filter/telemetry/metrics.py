@@ -1,4 +1,4 @@
-"""HAMi's scheduler metrics, read from the books.
+"""HAMi's scheduler metrics, read from the ledger.
 
 40,000 cards make half a million lines. So each node's are kept as text until the node changes, and a scrape gives way
 to other work after every node that it renders and every piece that it sends.
@@ -11,11 +11,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
-from hami_sdk.engine.cards import Card
-from hami_sdk.engine.ledger import NodeBooks
+from hami_sdk.engine.ledger.ledger import NodeInfo
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.errors import WireError
 from hami_sdk.model.objects import Pod
+from hami_sdk.vendors.cards import Card
 from hami_sdk.wire.mig import MIG_ALLOCATIONS, MigAllocation, decode_mig_allocations
 
 _MIB = 2**20
@@ -83,7 +83,7 @@ _FAMILIES = [value for value in list(globals().values()) if isinstance(value, _F
 
 
 class _Sample(NamedTuple):
-    family: _Family
+    device_pool: _Family
     labels: tuple[object, ...]
     value: float
     legacy: tuple[tuple[object, ...], float] | None = None  # its labels and value, if they differ
@@ -99,13 +99,15 @@ def _line_format(name: str, labels: str) -> str:
     return f'{name}{{{{{pairs}zone="vGPU"}}}} {{0}}\n'
 
 
-class BookMetrics:
+class LedgerMetrics:
+    """Exports the ledger as Prometheus metrics."""
+
     def __init__(self, cache: ClusterCache, is_leading: Callable[[], bool], *, legacy: bool) -> None:
         self._ledger, self._vendors, self._is_leading, self._legacy = cache.ledger, cache.vendors, is_leading, legacy
         self._formats = {f.name: _line_format(f.name, f.labels) for f in _FAMILIES}
         self._formats |= {f.legacy_name: _line_format(f.legacy_name, f.legacy_labels) for f in _FAMILIES}
         self._rendered: dict[str, tuple[int, dict[str, bytes]]] = {}  # by node: its stamp, and its lines by metric
-        self._instances: dict[str, list[MigAllocation]] = {}  # by pod UID; the books do not hold their ids
+        self._instances: dict[str, list[MigAllocation]] = {}  # by pod UID; the ledger do not hold their ids
         cache.on_bound.append(self._note_instances)
         cache.on_gone.append(self._forget_instances)
 
@@ -117,20 +119,20 @@ class BookMetrics:
             self._rendered.clear()
             return
         for number, name in enumerate(list(ledger.nodes)):
-            if (books := ledger.nodes.get(name)) is None:
+            if (node_info := ledger.nodes.get(name)) is None:
                 continue
-            stamp, kept = int(ledger.stamps[books.row]), self._rendered.get(name)
+            stamp, kept = int(ledger.node_generations[node_info.row]), self._rendered.get(name)
             if is_stale := kept is None or kept[0] != stamp:
-                self._rendered[name] = stamp, self._lines(self._of_node(books))
+                self._rendered[name] = stamp, self._lines(self._of_node(node_info))
             parts.append(self._rendered[name][1])
             if is_stale or number % _NODES_IN_A_PIECE == 0:
                 await asyncio.sleep(0)
         for namespace in ledger.quotas.specs.keys() | ledger.quotas.used.keys():
             parts.append(self._lines(self._of_quotas(namespace)))
             await asyncio.sleep(0)
-        for family in _FAMILIES:
-            for name in filter(None, (family.name, family.legacy_name if self._legacy else "")):
-                yield f"# HELP {name} {family.help}\n# TYPE {name} gauge\n".encode()
+        for device_pool in _FAMILIES:
+            for name in filter(None, (device_pool.name, device_pool.legacy_name if self._legacy else "")):
+                yield f"# HELP {name} {device_pool.help}\n# TYPE {name} gauge\n".encode()
                 for start in range(0, len(parts), _NODES_IN_A_PIECE):
                     if piece := b"".join(part.get(name, b"") for part in parts[start : start + _NODES_IN_A_PIECE]):
                         yield piece
@@ -138,27 +140,33 @@ class BookMetrics:
 
     def _lines(self, samples: Iterator[_Sample]) -> dict[str, bytes]:
         lines: dict[str, list[str]] = {}
-        for family, labels, value, legacy in samples:
-            lines.setdefault(family.name, []).append(self._formats[family.name].format(value, *labels))
-            if self._legacy and (name := family.legacy_name):
+        for device_pool, labels, value, legacy in samples:
+            lines.setdefault(device_pool.name, []).append(self._formats[device_pool.name].format(value, *labels))
+            if self._legacy and (name := device_pool.legacy_name):
                 labels, value = legacy or (labels, value)
                 lines.setdefault(name, []).append(self._formats[name].format(value, *labels))
         return {name: "".join(each).encode() for name, each in lines.items()}
 
-    def _of_node(self, books: NodeBooks) -> Iterator[_Sample]:
-        node = books.name
-        for vendor, cards in books.cards.items():
+    def _of_node(self, node_info: NodeInfo) -> Iterator[_Sample]:
+        node = node_info.name
+        for vendor, cards in node_info.cards.items():
             for card in cards:
                 yield from _of_card(node, card, counts_units=vendor == "AMD")
-        yield from (_Sample(CLOSED, (node, _text(vendor)), 1) for vendor in books.closed)
-        indexes = {card.id: card.index for cards in books.cards.values() for card in cards}
+        yield from (_Sample(CLOSED, (node, _text(vendor)), 1) for vendor in node_info.closed)
+        indexes = {card.id: card.index for cards in node_info.cards.values() for card in cards}
         memory, cores, percent = (Counter[tuple[str, str, str, int, str]]() for _ in range(3))
         for uid, charge in self._ledger.charges_on.get(node, {}).items():
-            for pick in (pick for pick in charge.picks if pick.node == node):
-                share = (_text(charge.scope.namespace), node, _text(charge.name), pick.position, _text(pick.card_id))
-                memory[share] += pick.load.memory * _MIB
-                cores[share] += pick.load.cores
-                percent[share] += pick.load.quota_cores
+            for allocation in (allocation for allocation in charge.allocations if allocation.node == node):
+                share = (
+                    _text(charge.scope.namespace),
+                    node,
+                    _text(charge.name),
+                    allocation.position,
+                    _text(allocation.card_id),
+                )
+                memory[share] += allocation.usage.memory * _MIB
+                cores[share] += allocation.usage.cores
+                percent[share] += allocation.usage.quota_cores
             made = {entry.mig_uuid: entry for entry in self._instances.get(uid, ()) if entry.card in indexes}
             yield from (_of_instance(node, indexes[entry.card], entry) for entry in made.values())
         for share in memory:
@@ -168,8 +176,8 @@ class BookMetrics:
     def _of_quotas(self, namespace: str) -> Iterator[_Sample]:
         quotas = self._ledger.quotas
         used, written = Counter[str](), dict[str, int]()
-        for (vendor, _), amounts in quotas.used.get(namespace, {}).items():
-            used.update(dict(zip((vendor.memory.name, vendor.cores.name), amounts, strict=True)))
+        for (vendor, _), quantities in quotas.used.get(namespace, {}).items():
+            used.update(dict(zip((vendor.memory.name, vendor.cores.name), quantities, strict=True)))
         for vendor in self._vendors if namespace in quotas.specs else ():
             for limit in quotas.limits(namespace, vendor):
                 hard = limit.hard // ((vendor.memory if limit.is_memory else vendor.cores).unit or 1)

@@ -6,7 +6,7 @@ from operator import attrgetter, itemgetter
 
 from hami_cli.insight.output import Json
 from hami_sdk.proto import insight_pb2 as pb
-from hami_sdk.service.insight_client import MOST_NODES_MEASURED, InsightClient
+from hami_sdk.service.insight_client import MAX_USAGE_NODES, InsightClient
 
 _CARD_FIELDS = [field.name for field in pb.CardUse.DESCRIPTOR.fields if field.name != "tenants"]
 _values_of, _BY_NAME = attrgetter(*_CARD_FIELDS), itemgetter("namespace", "name")
@@ -42,9 +42,9 @@ class Books:
 
         async def ask(start: int) -> pb.Usage:
             async with few_at_once:
-                return await self.client.get_usage(self.namespace, nodes[start : start + MOST_NODES_MEASURED])
+                return await self.client.get_usage(self.namespace, nodes[start : start + MAX_USAGE_NODES])
 
-        replies = await asyncio.gather(*map(ask, range(0, len(nodes), MOST_NODES_MEASURED)))
+        replies = await asyncio.gather(*map(ask, range(0, len(nodes), MAX_USAGE_NODES)))
         return [reading for reply in replies for reading in reply.readings]
 
 

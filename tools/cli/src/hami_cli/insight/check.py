@@ -14,10 +14,10 @@ from hami_cli.insight.commands import Format, Target
 from hami_cli.insight.connection import connect, kubeconfig_of, scope
 from hami_cli.insight.output import Json, console, emit, plain
 from hami_cli.manifests import ManifestError, Workload, read_manifests, workloads
-from hami_sdk.engine.ledger import Ledger
+from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.explain.findings import Explanation, State
 from hami_sdk.explain.pods import review
-from hami_sdk.explain.trials import World
+from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.explain.words import counted
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
@@ -32,7 +32,7 @@ _TALLY = {"valid": "valid", "fits": "would fit now", "waiting": "would not fit n
 
 class Checker:
     def __init__(self, vendors: Vendors, target: Target | None, namespace: str) -> None:
-        self._world, self._namespace = World(Ledger(vendors), vendors), namespace
+        self._world, self._namespace = ExplainContext(Ledger(vendors), vendors), namespace
         self._target = target if target and (any(target) or kubeconfig_of(target)) else None
 
     def run(self, paths: Sequence[str], output: Format, *, strict: bool) -> int:

@@ -22,7 +22,7 @@ from hami_cli.insight.output import Json, plain
 from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.proto import insight_pb2 as pb
 from hami_sdk.service.http import json_reply
-from hami_sdk.service.insight_client import MOST_NODES_MEASURED
+from hami_sdk.service.insight_client import MAX_USAGE_NODES
 
 _FILES = {"": "index.html", "page.css": "page.css", "page.js": "page.js", "cards.js": "cards.js", "dom.js": "dom.js"}
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -88,7 +88,7 @@ class Feed:
         self._refreshed_at = monotonic()
 
     async def usage(self, request: web.Request) -> web.Response:
-        readings = await self._books.usage(request.query.getall("node", [])[:MOST_NODES_MEASURED])
+        readings = await self._books.usage(request.query.getall("node", [])[:MAX_USAGE_NODES])
         return json_reply([{field.name: value for field, value in each.ListFields()} for each in readings])
 
     async def explanation(self, request: web.Request) -> web.Response:

@@ -14,7 +14,7 @@ from hami_cli.insight.output import Cell, Json, bar, colour_of, console, emit, g
 from hami_sdk.proto import insight_pb2 as pb
 from hami_sdk.service.insight_client import Unreachable
 
-_MOST_NODES_MEASURED = 256
+_MAX_NODES_MEASURED = 256
 _SECONDS_BETWEEN_REFRESHES = 2
 _OBJECTS_BETWEEN_COLLECTIONS = 2_000_000  # 40,000 cards make over a million, and hardly a cycle
 _SUMMED = ("cards", "booked_memory", "used_memory", "booked_cores", "used_cores")
@@ -49,7 +49,7 @@ class Top:
         await books.refresh()
         nodes = [books.nodes[name] for name in sorted(books.nodes)]
         names = [node.name for node in nodes if node.cards]
-        measured = len(names) <= _MOST_NODES_MEASURED if self._used is None else self._used
+        measured = len(names) <= _MAX_NODES_MEASURED if self._used is None else self._used
         cards = list(_cards(nodes, await books.usage(names) if measured else []))
         items = _ROWS[self._subject](cards)
         if books.namespace and self._subject in (Subject.PODS, Subject.NAMESPACES):

@@ -77,7 +77,7 @@ class Release:
             self.objects = self._render(chart)
             config = self._device_config()
         settings = self._admission_settings()
-        self.config, self.rules = config, settings.rules
+        self.config, self.rules = config, settings.admission_config
         self.vendors = Vendors(config, ascend=settings.enable_ascend, iluvatar=settings.enable_iluvatar)
 
     def value(self, path: str) -> Any:

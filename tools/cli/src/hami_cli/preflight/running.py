@@ -9,8 +9,10 @@ from hami_cli.manifests import Json, Manifest, ManifestError
 from hami_cli.preflight.findings import Effect, Finding
 from hami_cli.preflight.release import Release
 from hami_sdk.config.reader import convert_document, load_document, parse_device_config
+from hami_sdk.engine.fit.capacity import may_be_overbooked
 from hami_sdk.engine.grants import charge_of
-from hami_sdk.engine.ledger import Ledger
+from hami_sdk.engine.ledger.charge import Booking
+from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.model.objects import Node, Pod
 from hami_sdk.model.request import Role
@@ -32,13 +34,14 @@ def check_running(objects: Sequence[Manifest], release: Release) -> Iterator[Fin
             case "Pod" if not (pod := _read(manifest, Pod)).finished:
                 yield from _book(pod, ledger, release)
                 yield from _other_writers(pod, manifest.content, release)
-    for name, books in sorted(ledger.nodes.items()):
-        for fault in books.faults.values():
+    for name, node_info in sorted(ledger.nodes.items()):
+        for fault in node_info.faults.values():
             yield Finding(Effect.REFUSED, f"Node {name}", f"It would take no pods: {fault}.", "Mend its device plugin.")
-        for card in (card for cards in books.cards.values() for card in cards):
-            if card.overbooked and card.mode != "mig":
+        for card in (card for cards in node_info.cards.values() for card in cards):
+            if may_be_overbooked(card) and card.mode != "mig":
                 problem = (
-                    f"Card {card.id} is overbooked by our count: {len(card.tenants)} pods hold {card.used_memory} of "
+                    f"Card {card.id} is overbooked by our count: "
+                    f"{len(card.usage_by_owner)} pods hold {card.used_memory} of "
                     f"{card.memory} MiB and {card.used_cores} of {card.cores} cores."
                 )
                 yield Finding(Effect.CHANGED, f"Node {name}", problem, "They keep running; move one to make room.")
@@ -54,14 +57,14 @@ def _read(manifest: Manifest, shape: type[T]) -> T:
 def _book(pod: Pod, ledger: Ledger, release: Release) -> Iterator[Finding]:
     if (charge := charge_of(pod, release.vendors)) is None:
         return
-    ledger.book(pod.key, charge)
+    ledger.book(pod.key, Booking(pod.spec.node_name, charge=charge))
     subject = f"Pod {pod.key}"
     for vendor, why in charge.unreadable:
         problem = f"Its grant is unreadable ({why}), which closes {pod.spec.node_name} to {vendor.word} pods."
         yield Finding(Effect.REFUSED, subject, problem, "Delete the pod.")
-    grants = {pick.vendor.allocated_key for pick in charge.picks}
+    grants = {pick.vendor.allocated_key for pick in charge.allocations}
     short = any(len(decode_slots(pod.metadata.annotations[key])) < len(pod.containers) for key in grants)
-    if (short and pod.spec.init_containers) or any(pick.role is not Role.APP for pick in charge.picks):
+    if (short and pod.spec.init_containers) or any(pick.role is not Role.APP for pick in charge.allocations):
         problem = "It may be charged more: HAMi stops counting some shares once the init containers have ended."
         yield Finding(Effect.CHANGED, subject, problem, "Allow for it in quotas; the pod keeps running.")
 

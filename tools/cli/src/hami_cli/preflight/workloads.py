@@ -73,10 +73,10 @@ def _check(pod: Pod, workload: Workload, release: Release, exempt: bool) -> Iter
         if opted_out:
             if not exempt:  # A namespace can opt out of hiding the cards, but a pod cannot.
                 hide_cards(PodEdit(pod), vendors, rules)
-            if pod.spec.scheduler_name == rules.scheduler_name and (demand := vendors.demand(pod)).requests:
+            if pod.spec.scheduler_name == rules.scheduler_name and (demand := vendors.read_pod_request(pod)).requests:
                 protect_others(pod, demand, vendors, rules)
         else:
-            asks = admit(PodEdit(pod), vendors, rules).demand is not None
+            asks = admit(PodEdit(pod), vendors, rules).pod_request is not None
     except (ErrInvalidDeviceRequest, Forbidden) as error:
         remedy = next(remedy for cause, remedy in _REMEDIES.items() if cause in str(error))
         problem = re.split("; the operator|: remove the variable", str(error))[0]

@@ -8,17 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hami_cli.simulate.model import Fleet, Template
-from hami_sdk.engine.ask import Ask
-from hami_sdk.engine.least_waste.mix import shapes_of
+from hami_sdk.engine.fit.context import FitContext
+from hami_sdk.engine.ledger.charge import Booking
+from hami_sdk.engine.ledger.columns import Rows
+from hami_sdk.engine.ledger.transaction import Transaction
 from hami_sdk.engine.placement import Placement, Placer
-from hami_sdk.engine.preferences import Liking, Preferences
-from hami_sdk.engine.search import Rows
-from hami_sdk.model.demand import Demand
-from hami_sdk.model.hosts import Host, host_request, total
-from hami_sdk.model.policy import DefaultPolicy
+from hami_sdk.engine.score.least_waste.distribution import shapes_of
+from hami_sdk.engine.score.preferences import NodePreferences, PreferenceScores
+from hami_sdk.engine.steering import steer
+from hami_sdk.model.hosts import HostResources, host_request
+from hami_sdk.model.policy import LEAST_WASTE, DefaultPolicy
 from hami_sdk.scheduling.gangs import Applicant, place_together
 from hami_sdk.scheduling.preemption.occupants import Occupant, Occupants
 from hami_sdk.scheduling.preemption.planner import Planner
+from hami_sdk.vendors.pod_request import PodRequest
 from hami_sdk.vendors.registry import Vendors
 
 Place = tuple[str, list[int]]  # a node, and the indexes of the cards there
@@ -29,11 +32,11 @@ class _Pod:
     """What is worked out once for each template."""
 
     template: Template
-    demand: Demand
-    host: Host
+    pod_request: PodRequest
+    host: HostResources
     eligible: NDArray[np.bool_]  # by row
-    liking: Liking | None
-    asks: list[Ask] | None  # None if a departure from one node can make room for it on another
+    preference_scores: PreferenceScores | None
+    fits: list[FitContext] | None  # None if a departure from one node can make room for it on another
 
 
 class Cluster:
@@ -42,9 +45,9 @@ class Cluster:
     ) -> None:
         self._fleet, self._vendors, self._policy = fleet, vendors, policy
         self._steering, self._preemption = steering, preemption
-        self.ledger, self.census = fleet.open_books(vendors)
-        self._placer, self._planner = Placer(self.ledger, self.census.advise), Planner(self.ledger, Occupants())
-        self._preferences = Preferences(self.ledger)
+        self.ledger, self.workload = fleet.build_ledger(vendors)
+        self._placer, self._planner = Placer(self.ledger, self.workload), Planner(self.ledger, Occupants())
+        self._preferences = NodePreferences(self.ledger)
         for node in fleet.nodes:
             self._preferences.put_node(node)
         self._names = np.array([node.name for node in self.ledger.by_row], object)
@@ -67,68 +70,65 @@ class Cluster:
 
     def release(self, uid: str) -> None:
         self._vacate(uid)
-        self.census.forget(uid)
+        self.workload.forget(uid)
 
     def might_fit(self, template: Template, freed: str) -> bool:
         """A quick look at one node, which spares the engine most of the waiting pods."""
         pod, node = self._prepare(template), self.ledger.nodes[freed]
-        if pod.asks is None or self._may_preempt(pod):
+        if pod.fits is None or self._may_preempt(pod):
             return True
-        if not (pod.eligible[node.row] and self.census.hosts.fitting(pod.host, node.row)):
+        if not (pod.eligible[node.row] and self.ledger.hosts.fitting(pod.host, node.row)):
             return False
-        for ask in pod.asks:
-            passing = [card for card in node.cards.get(ask.vendor.family, ()) if ask.verdict(card) is None]
-            if all(len(passing) < ask.fewest_cards(card) for card in passing):
+        for fit in pod.fits:
+            passing = [card for card in node.cards.get(fit.vendor.device_pool, ()) if fit.failure_reason(card) is None]
+            if all(len(passing) < fit.min_cards(card) for card in passing):
                 return False
         return True
 
     def _offered(self, pod: _Pod, freed: str) -> Rows:
-        rows = np.flatnonzero(pod.eligible & self.census.hosts.fitting(pod.host))
-        return rows[rows == self.ledger.nodes[freed].row] if freed and pod.asks is not None else rows
+        rows = np.flatnonzero(pod.eligible & self.ledger.hosts.fitting(pod.host))
+        return rows[rows == self.ledger.nodes[freed].row] if freed and pod.fits is not None else rows
 
     def _applicants(self, pods: Mapping[str, _Pod]) -> Iterator[Applicant]:
         """Each is offered the nodes that have the CPU and memory for it, beside the members placed so far."""
         for uid, pod in pods.items():
-            self.census.mix.add(uid, pod.demand, pod.host)
-            yield Applicant(uid, uid, pod.demand, self._names[self._offered(pod, "")].tolist(), pod.liking)
-            if charge := self.ledger.charges.get(uid):
-                self.census.hosts.book(uid, charge.node, pod.host)
-        for uid in pods:
-            self.census.hosts.book(uid, "")
+            self.workload.distribution.add(uid, pod.pod_request, pod.host)
+            nodes = self._names[self._offered(pod, "")].tolist()
+            yield Applicant(uid, uid, pod.pod_request, nodes, pod.preference_scores, pod.host)
 
     def _place(self, uid: str, pod: _Pod, freed: str) -> Place | None:
         rows = self._offered(pod, freed)
         if not len(rows):  # kube-scheduler would not call the filter
             return None
-        if not pod.demand.requests:
+        if not pod.pod_request.requests:
             return self._place_without_devices(uid, pod, rows)
-        self.census.mix.add(uid, pod.demand, pod.host)
-        placement = self._placer.offer(pod.demand, self._names[rows].tolist()).best(pod.liking)
+        self.workload.distribution.add(uid, pod.pod_request, pod.host)
+        placement = self._placer.start_cycle(pod.pod_request, self._names[rows].tolist()).best(pod.preference_scores)
         return placement and self._book(uid, pod, placement)
 
     def _place_without_devices(self, uid: str, pod: _Pod, rows: Rows) -> Place:
-        if self._steering and pod.template.ours and pod.demand.policy.least_waste_nodes:
+        if self._steering and pod.template.ours and pod.pod_request.policy.node_scorer == LEAST_WASTE:
             names = self._names[rows].tolist()
-            rows = self.ledger.rows(self.census.steer(uid, pod.demand, names, self._placer, pod.liking))
-        if pod.liking is not None:
-            rows = rows[pod.liking[rows] == pod.liking[rows].max()]
+            rows = self.ledger.rows(steer(self._placer, uid, pod.pod_request, names, pod.preference_scores))
+        if pod.preference_scores is not None:
+            rows = rows[pod.preference_scores[rows] == pod.preference_scores[rows].max()]
         # kube-scheduler's default: the node with the largest parts of its CPU and memory left.
-        hosts = self.census.hosts
+        hosts = self.ledger.hosts
         left = (hosts.free[:2, rows] - [[pod.host.cpu], [pod.host.memory]]) / np.maximum(hosts.allocatable[:2, rows], 1)
         node = self._names[rows[left.sum(axis=0).argmax()]]
-        hosts.book(uid, node, pod.host)
+        self.ledger.book(uid, Booking(node, pod.host))
         return node, []
 
     def _may_preempt(self, pod: _Pod) -> bool:
         spec = pod.template.pod.spec
-        willing = self._preemption and bool(pod.demand.requests) and spec.preemption_policy != "Never"
+        willing = self._preemption and bool(pod.pod_request.requests) and spec.preemption_policy != "Never"
         return willing and self._planner.occupants.any_below(spec.priority)
 
     def _preempt(self, pods: Mapping[str, _Pod], freed: str) -> tuple[dict[str, Place], list[str]]:
         if not all(map(self._may_preempt, pods.values())):
             return {}, []
         offers = {uid: self._names[self._offered(pod, freed)].tolist() for uid, pod in pods.items()}
-        applicants = [Applicant(uid, uid, pod.demand, offers[uid]) for uid, pod in pods.items()]
+        applicants = [Applicant(uid, uid, pod.pod_request, offers[uid]) for uid, pod in pods.items()]
         plan = self._planner.plan(applicants, min(pod.template.pod.spec.priority for pod in pods.values()), now=0)
         if plan is None or not self._hosts_hold(pods, plan.placements):
             return {}, []
@@ -139,36 +139,42 @@ class Cluster:
 
     def _hosts_hold(self, pods: Mapping[str, _Pod], placements: Mapping[str, Placement]) -> bool:
         """Preemption looks at cards alone, so it may put more of a gang on a node than the host can run."""
-        together: dict[str, list[Host]] = {}
-        for uid, placement in placements.items():
-            together.setdefault(placement.node, []).append(pods[uid].host)
-        return all(self.census.hosts.fitting(total(each), self.ledger.nodes[n].row) for n, each in together.items())
+        with Transaction(self.ledger) as transaction:
+            for uid, placement in placements.items():
+                if not self.ledger.hosts.fitting(pods[uid].host, self.ledger.nodes[placement.node].row):
+                    return False
+                transaction.book(uid, Booking(placement.node, pods[uid].host))
+        return True
 
     def _book_all(self, pods: Mapping[str, _Pod], placements: Mapping[str, Placement], needed: int) -> dict[str, Place]:
         enough = placements if len(placements) == needed else {}
         return {uid: self._book(uid, pods[uid], placement) for uid, placement in enough.items()}
 
     def _book(self, uid: str, pod: _Pod, placement: Placement) -> Place:
-        self.ledger.book(uid, placement.charge(uid))
-        self.census.hosts.book(uid, placement.node, pod.host)
+        self.ledger.book(uid, placement.booking(uid, pod.host))
         if self._preemption:
-            namespace, priority = pod.demand.scope.namespace, pod.template.pod.spec.priority
+            namespace, priority = pod.pod_request.scope.namespace, pod.template.pod.spec.priority
             self._planner.occupants.put(Occupant(namespace, uid, uid, placement.node, priority, pod.template.gang))
         return placement.node, [card.index for card in placement.cards]
 
     def _vacate(self, uid: str) -> None:
-        self.ledger.book(uid, None)
-        self.census.hosts.book(uid, "")
+        self.ledger.release(uid)
         self._planner.occupants.drop(uid)
 
     def _prepare(self, template: Template) -> _Pod:
         if template not in self._pods:
-            demand, tables = self._vendors.demand(template.pod, self._policy), self.ledger.tables
-            asks = [each.ask(tables[each.vendor.family]) for each in shapes_of(demand) if each.vendor.family in tables]
-            shared = demand.scope.namespace in self.ledger.quotas.specs or any(r.vendor.pooled for r in demand.requests)
-            host, liking = host_request(template.pod), self._preferences.of(template.pod)
+            pod_request, tables = self._vendors.read_pod_request(template.pod, self._policy), self.ledger.tables
+            fits = [
+                each.fit_context(tables[each.vendor.device_pool])
+                for each in shapes_of(pod_request)
+                if each.vendor.device_pool in tables
+            ]
+            shared = pod_request.scope.namespace in self.ledger.quotas.specs or any(
+                r.vendor.is_remote for r in pod_request.requests
+            )
+            host, preference_scores = host_request(template.pod), self._preferences.of(template.pod)
             self._pods[template] = _Pod(
-                template, demand, host, self._rows_for(template), liking, None if shared else asks
+                template, pod_request, host, self._rows_for(template), preference_scores, None if shared else fits
             )
         return self._pods[template]
 

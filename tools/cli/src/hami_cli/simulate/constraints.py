@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from hami_sdk.engine.preferences import NodeTerm, tolerates
+from hami_sdk.model.node_affinity import NodeTerm, tolerates
 from hami_sdk.model.objects import Model, Node, Toleration
 
 

@@ -10,9 +10,9 @@ from hami_cli.manifests import Manifest, read_manifests
 from hami_cli.simulate import objects, openb
 from hami_cli.simulate.model import MAX_PODS, Fleet, Job, Template
 from hami_cli.simulate.sheet import InputError, is_sheet
-from hami_sdk.engine.least_waste.mix import shapes_of
-from hami_sdk.engine.least_waste.stranded import cards_asked, in_service
-from hami_sdk.engine.ledger import Ledger
+from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.engine.score.least_waste.distribution import shapes_of
+from hami_sdk.engine.score.least_waste.stranded import cards_asked, in_service
 from hami_sdk.vendors.registry import Vendors
 
 HOUR = 3600
@@ -33,7 +33,7 @@ def read_inputs(
             fleet = openb.read_fleet(path, vendors)
         else:
             fleet = objects.read_fleet(path, manifests(path), with_residents=Path(path).resolve() not in replayed)
-        ledger, _ = fleet.open_books(vendors)
+        ledger, _ = fleet.build_ledger(vendors)
         if not capacity(ledger):
             faults = (f"; on {node.name}, {fault}" for node in ledger.nodes.values() for fault in node.faults.values())
             raise InputError(f"{path}: none of its {len(ledger.nodes)} nodes has a usable card{next(faults, '')}")
@@ -65,9 +65,9 @@ def capacity(ledger: Ledger) -> int:
 
 def size_of(template: Template, ledger: Ledger, vendors: Vendors) -> float:
     """How many of that fleet's average cards the pod asks for."""
-    shapes = () if template.refusal else shapes_of(vendors.demand(template.pod))
-    tables = ((shape, ledger.tables.get(shape.vendor.family)) for shape in shapes)
-    return sum(cards_asked(shape.ask(table)) for shape, table in tables if table and table.listed.any())
+    shapes = () if template.refusal else shapes_of(vendors.read_pod_request(template.pod))
+    tables = ((shape, ledger.tables.get(shape.vendor.device_pool)) for shape in shapes)
+    return sum(cards_asked(shape.fit_context(table)) for shape, table in tables if table and table.listed.any())
 
 
 def resample(jobs: Sequence[Job], fleet: Fleet, vendors: Vendors, load: float, hours: float, seed: int) -> list[Job]:
@@ -76,7 +76,7 @@ def resample(jobs: Sequence[Job], fleet: Fleet, vendors: Vendors, load: float, h
     With `hours`, each then lives for a random time with a mean of one hour, and new ones keep arriving at the rate
     that holds the load steady. Lifetimes with no memory make the first batch a steady state from the start.
     """
-    ledger, rng = fleet.open_books(vendors)[0], random.Random(seed)
+    ledger, rng = fleet.build_ledger(vendors)[0], random.Random(seed)
     sizes = {template: size_of(template, ledger, vendors) for template in {job.template for job in jobs}}
     if not any(sizes.values()):
         raise InputError(f"--load needs pods that ask for the cards of {fleet.name}, and the workload has none")

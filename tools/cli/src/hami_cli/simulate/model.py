@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hami_cli.simulate.constraints import Constraints
-from hami_sdk.engine.grants import charge_of
-from hami_sdk.engine.least_waste.census import Census
-from hami_sdk.engine.ledger import Ledger
+from hami_sdk.engine.grants import book_bound_pod
+from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.engine.score.least_waste.workload import WorkloadStats
 from hami_sdk.model.objects import Node, Pod, ResourceQuota
 from hami_sdk.vendors.registry import Vendors
 
@@ -46,15 +46,15 @@ class Fleet:
     quotas: Sequence[ResourceQuota] = field(default_factory=list)
     from_sheet: bool = False
 
-    def open_books(self, vendors: Vendors) -> tuple[Ledger, Census]:
+    def build_ledger(self, vendors: Vendors) -> tuple[Ledger, WorkloadStats]:
         ledger = Ledger(vendors)
-        census = Census(ledger, vendors)
+        workload = WorkloadStats(ledger, vendors)
         for node in self.nodes:
             ledger.put_node(node)
-            census.put_node(node)
+
         for quota in self.quotas:
             ledger.quotas.put(quota)
         for pod in self.residents:
-            ledger.book(pod.metadata.uid, charge_of(pod, vendors))
-            census.observe(pod)
-        return ledger, census
+            book_bound_pod(ledger, pod, vendors)
+            workload.observe(pod)
+        return ledger, workload

@@ -109,7 +109,7 @@ def _template(workload: Workload, pod: Pod, vendors: Vendors, scheduler_name: st
     host_request(pod)  # so that a bad quantity is reported with its file
     try:
         # Its variables are not the question here, and those of a dump were set by the webhook.
-        if not admit(PodEdit(pod), vendors, AdmissionConfig(trusted_namespaces=[pod.metadata.namespace])).demand:
+        if not admit(PodEdit(pod), vendors, AdmissionConfig(trusted_namespaces=[pod.metadata.namespace])).pod_request:
             template.pinned_to = "" if template.ours else bound_to
     except (ErrInvalidDeviceRequest, Forbidden) as error:
         template.refusal = str(error)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hami_cli.simulate.cluster import Cluster, Place
 from hami_cli.simulate.inputs import capacity
 from hami_cli.simulate.model import Job, Template
-from hami_sdk.engine.least_waste.stranded import allocated, in_service
+from hami_sdk.engine.score.least_waste.stranded import allocated, in_service
 
 _SAMPLES = 50
 Queue = Template | str  # pods that are alike wait in line, and so do the members of a gang
@@ -174,7 +174,7 @@ class Replay:
 
     def _allocated_on(self, name: str) -> float:
         families = self._cluster.ledger.nodes[name].cards.values()
-        return sum(allocated(card) for cards in families for card in cards if card.tenants)
+        return sum(allocated(card) for cards in families for card in cards if card.usage_by_owner)
 
     def _recount(self, node: str) -> None:
         before, self._on_node[node] = self._on_node[node], self._allocated_on(node)
@@ -185,7 +185,7 @@ class Replay:
         return 100 * cards / self._outcome.cards
 
     def _sample(self, at: float) -> None:
-        stranded, waiting = sum(self._cluster.census.stranded().values()), sum(map(len, self._waiting.values()))
+        stranded, waiting = sum(self._cluster.workload.stranded().values()), sum(map(len, self._waiting.values()))
         self._outcome.samples.append(Sample(at, self._percent(self._allocated), self._percent(stranded), waiting))
 
     def _note_models(self) -> None:

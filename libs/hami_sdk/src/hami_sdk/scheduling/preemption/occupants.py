@@ -14,7 +14,7 @@ from hami_sdk.model.pod_group import gang_of
 
 LEAVING, SPARED = -math.inf, math.inf  # levels beyond any priority
 _KUEUE = "kueue.x-k8s.io/"
-_SECONDS_OF_PATIENCE = 60  # past a terminating pod's deadline, after which it counts as stuck
+_SECONDS_UNTIL_STUCK = 60  # past a terminating pod's deadline, after which it counts as stuck
 
 
 class _BudgetSpec(Model):
@@ -26,11 +26,15 @@ class _BudgetStatus(Model):
 
 
 class DisruptionBudget(Object):
+    """A PodDisruptionBudget."""
+
     spec: _BudgetSpec = field(default_factory=_BudgetSpec)
     status: _BudgetStatus = field(default_factory=_BudgetStatus)
 
 
 class Exemptions(NamedTuple):
+    """Which pods are never evicted."""
+
     scheduler_name: str = ""  # only its pods are evicted; empty for any
     namespaces: Collection[str] = ()
     priority_classes: Collection[str] = ()
@@ -46,6 +50,8 @@ class Exemptions(NamedTuple):
 
 
 class Occupant(Struct, gc=False):
+    """A bound pod, with what preemption needs to know about it."""
+
     namespace: str
     name: str
     uid: str
@@ -65,6 +71,8 @@ class Occupant(Struct, gc=False):
 
 
 class Occupants:
+    """The bound pods that preemption may consider, with their gangs and disruption budgets."""
+
     def __init__(self) -> None:
         self.by_uid: dict[str, Occupant] = {}
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}  # by namespace, then name
@@ -102,7 +110,7 @@ class Occupants:
             if (occupant := self.by_uid.get(uid)) is None:  # a reservation
                 return SPARED
             if occupant.leaves_by is not None:
-                return LEAVING if now < occupant.leaves_by + _SECONDS_OF_PATIENCE else SPARED
+                return LEAVING if now < occupant.leaves_by + _SECONDS_UNTIL_STUCK else SPARED
             if not occupant.gang and occupant.namespace not in self.budgets:
                 return SPARED if occupant.spared else occupant.priority
             if (key := occupant.gang or uid) not in gangs:

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 
 from hami_sdk.config.sections import NvidiaSection
-from hami_sdk.engine.cards import Load
 from hami_sdk.model.objects import Container, EnvVar, Node
 from hami_sdk.model.pod_edit import PodEdit
-from hami_sdk.model.request import Amounts, Resource
-from hami_sdk.vendors.base import Grant, Origin, Vendor, grant_keys, uuid_keys
-from hami_sdk.vendors.nvidia import fit, mig
+from hami_sdk.model.request import DeviceQuantities, Resource
+from hami_sdk.vendors.cards import DeviceUsage
+from hami_sdk.vendors.contract.admission import uuid_keys
+from hami_sdk.vendors.contract.encoding import Grant, ShareLocation, grant_keys
+from hami_sdk.vendors.contract.vendor import Vendor
+from hami_sdk.vendors.nvidia import mig
+from hami_sdk.vendors.nvidia import state as card_state
 from hami_sdk.vendors.nvidia.links import LINK_SCORES
 from hami_sdk.wire import limiter
 from hami_sdk.wire.inventory import CardRecord
@@ -16,10 +19,12 @@ from hami_sdk.wire.keys import is_true
 from hami_sdk.wire.mig import MIG_ALLOCATIONS
 from hami_sdk.wire.slots import Share
 
-SERVER_LABEL = "hami.io/lupine-server"  # on a node that exports its cards; the value is its port
+SERVER_LABEL = "hami.io/lupine-server"  # A node that exports its cards has this label, with its port as the value.
 
 
 class Nvidia(Vendor):
+    """NVIDIA GPUs."""
+
     word = "NVIDIA"
     # No handshake: HAMi's plugin never answers it, and every write to a node wakes every waiting pod.
     inventory_key = "hami.io/node-nvidia-register"
@@ -27,13 +32,11 @@ class Nvidia(Vendor):
     more_grant_keys = (MIG_ALLOCATIONS,)
     id_selectors = uuid_keys("nvidia.com")
     model_selectors = (("nvidia.com/use-gputype", "nvidia.com/nouse-gputype"),)
-    more_options = (fit.NUMA_BIND, fit.MODE)
-    checks = fit.CHECKS
-    ask_type = fit.NvidiaAsk
-    state = staticmethod(fit.state_of)
+    more_options = (card_state.NUMA_BIND, card_state.MODE)
+    state = staticmethod(card_state.state_of)
     visibility_variable = "NVIDIA_VISIBLE_DEVICES"
     limit_variables = ("CUDA_DEVICE_MEMORY_", "CUDA_DEVICE_SM_LIMIT", limiter.LIBRARY_VARIABLE)
-    resource_keywords = ("gpu", "cuda")  # as in aliyun.com/gpu-mem and tencent.com/vcuda-core
+    resource_keywords = ("gpu", "cuda")  # Examples are aliyun.com/gpu-mem and tencent.com/vcuda-core.
 
     def __init__(self, config: NvidiaSection) -> None:
         self.config = config
@@ -47,21 +50,21 @@ class Nvidia(Vendor):
         # It is not `none`: GPU Operator's runtime refuses that, and toolkit 1.18.0 and 1.18.1 read it as every card.
         self.hide_with = "void" if config.overwrite_env else None
 
-    def amounts(self, container: Container, count: int, annotations: Mapping[str, str]) -> Amounts:
-        plain, percent = super().amounts(container, count, annotations), self.percent.read(container)
-        self.priority.read(container)  # it has no part in placement, but must be valid all the same
+    def read_quantities(self, container: Container, count: int, annotations: Mapping[str, str]) -> DeviceQuantities:
+        plain, percent = super().read_quantities(container, count, annotations), self.percent.read(container)
+        self.priority.read(container)  # The priority has no part in placement, but it must be valid.
         memory = plain.memory or (0 if percent else self.config.default_memory)
-        return Amounts(count, memory, 100 if memory else percent or 100, plain.cores)
+        return DeviceQuantities(count, memory, 100 if memory else percent or 100, plain.cores)
 
     def mutate(self, edit: PodEdit, container: Container) -> None:
         memory, percent, cores = (resource.read(container) for resource in (self.memory, self.percent, self.cores))
         if (priority := self.priority.read(container)) is not None:
             edit.set_env(container, limiter.PRIORITY_VARIABLE, str(priority))
         if self.count.read(container) is None:
-            if not self.config.default_gpu_num or memory is percent is cores is None:
+            if not self.config.default_gpu_num or (memory, percent, cores) == (None, None, None):
                 return
             edit.set_resource(container, self.count.name, self.config.default_gpu_num)
-        if cores is None and self.cores.name and (percent == 100 or memory is percent is None):
+        if cores is None and self.cores.name and (percent == 100 or (memory is None and percent is None)):
             edit.set_resource(container, self.cores.name, 100)
         if self.config.gpu_core_policy not in ("", "default"):
             edit.set_env(container, limiter.CORE_POLICY_VARIABLE, self.config.gpu_core_policy)
@@ -82,23 +85,23 @@ class Nvidia(Vendor):
         }
 
     def is_serving(self, node: Node) -> bool:
-        if SERVER_LABEL in node.metadata.labels:  # its plugin serves no kubelet
+        if SERVER_LABEL in node.metadata.labels:  # A server's plugin does not register with the kubelet.
             return any((each.type, each.status) == ("Ready", "True") for each in node.status.conditions)
         return super().is_serving(node)
 
-    def traits(self, record: CardRecord, node: Node) -> fit.Traits:
+    def traits(self, record: CardRecord, node: Node) -> card_state.NvidiaTraits:
         meta, server = node.metadata, None
         if SERVER_LABEL in meta.labels:
             address = next((each.address for each in node.status.addresses if each.type == "InternalIP"), "")
-            server = fit.Server(meta.name, address, frozenset(meta.labels.items()))
+            server = card_state.Server(meta.name, address, frozenset(meta.labels.items()))
         profiles = mig.profiles_of(record.mig_profiles or ()) if record.mode == "mig" else None
-        return fit.Traits(meta.annotations.get(LINK_SCORES, ""), profiles, server)
+        return card_state.NvidiaTraits(meta.annotations.get(LINK_SCORES, ""), profiles, server)
 
-    def read_load(self, share: Share, origin: Origin) -> Load:
-        return mig.read_instance(share, origin) or super().read_load(share, origin)
+    def read_usage(self, share: Share, location: ShareLocation) -> DeviceUsage:
+        return mig.read_instance(share, location) or super().read_usage(share, location)
 
-    def outlasts_init(self, load: Load) -> bool:
-        return load.mask != 0  # a MIG instance is destroyed only with its pod
+    def outlasts_init(self, usage: DeviceUsage) -> bool:
+        return usage.mask != 0  # A MIG instance is destroyed only with its pod.
 
     def annotations(self, grant: Grant) -> Iterator[tuple[str, str]]:
         return mig.write_instances(grant)

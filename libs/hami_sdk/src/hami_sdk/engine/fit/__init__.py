@@ -1,0 +1,1 @@
+"""Whether a request fits a node, and which cards it gets there."""

@@ -1,0 +1,81 @@
+"""What a pod takes from cards and from its namespace's quota."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from hami_sdk.model.hosts import NO_HOST, HostResources
+from hami_sdk.model.request import Role
+from hami_sdk.vendors.cards import NO_USAGE, DeviceUsage
+from hami_sdk.vendors.contract.vendor import Vendor
+from hami_sdk.vendors.pod_request import QuotaScope
+
+
+class DeviceAllocation(Struct, frozen=True, gc=False):
+    """One container's share of one card."""
+
+    vendor: Vendor
+    position: int
+    role: Role
+    node: str  # The card is on this node. For a remote GPU that is not the pod's node.
+    card_id: str
+    usage: DeviceUsage
+
+
+class DeviceKey(NamedTuple):
+    """Names one card in the cluster."""
+
+    vendor: Vendor
+    node: str
+    card_id: str
+
+
+def peak_usage(usages: Iterable[tuple[Role, DeviceUsage]]) -> DeviceUsage:
+    """Returns the most in use at one time: the sidecars, with the largest init container or all app containers."""
+    sidecars = inits = apps = NO_USAGE
+    for role, usage in usages:
+        if role is Role.APP:
+            apps += usage
+        elif role is Role.INIT:
+            inits |= usage
+        else:
+            sidecars += usage
+    return sidecars + (inits | apps)
+
+
+def usage_by_card(allocations: Iterable[DeviceAllocation]) -> dict[DeviceKey, DeviceUsage]:
+    """Returns one pod's peak usage of each of its cards."""
+    # A container may have several shares of one card (MIG instances), which it uses at once.
+    containers: dict[DeviceKey, dict[int, tuple[Role, DeviceUsage]]] = {}
+    for allocation in allocations:
+        on_card = containers.setdefault(DeviceKey(allocation.vendor, allocation.node, allocation.card_id), {})
+        _, so_far = on_card.get(allocation.position, (allocation.role, NO_USAGE))
+        on_card[allocation.position] = (allocation.role, so_far + allocation.usage)
+    return {key: peak_usage(on_card.values()) for key, on_card in containers.items()}
+
+
+class Charge(Struct, frozen=True, gc=False):
+    """The shares of cards that one owner holds, which also count against its namespace's quotas."""
+
+    name: str
+    scope: QuotaScope
+    node: str
+    allocations: tuple[DeviceAllocation, ...]
+    # These vendors' grants could not be read. Each comes with the cause.
+    unreadable: tuple[tuple[Vendor, str], ...] = ()
+
+    @property
+    def nodes(self) -> set[str]:
+        return {self.node, *(allocation.node for allocation in self.allocations)}
+
+
+class Booking(NamedTuple):
+    """Everything that one owner holds."""
+
+    node: str = ""
+    host: HostResources = NO_HOST  # This is its CPU and memory on that node.
+    charge: Charge | None = None  # It is None for an owner without devices.
+
+
+NO_BOOKING = Booking()

@@ -1,0 +1,153 @@
+"""A vendor's cards as NumPy columns, named like the attributes of `Card`.
+
+One expression can therefore judge either a single `Card` or a whole `CardTable`. Operators work on both by themselves,
+and the functions at the end of this file cover the rest.
+"""
+
+import copy
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hami_sdk.vendors.cards import Card
+
+Column = Any  # This is one card's value, or the values of all the cards in a table.
+Rows = NDArray[np.intp]  # A row is a node's place in every column.
+Floats = NDArray[np.float64]
+
+
+class InternedColumn:
+    """A column of Python values, interned: a function of them runs once for each distinct value."""
+
+    def __init__(self) -> None:
+        self.codes: NDArray[np.intp] = np.zeros((0, 0), np.intp)
+        self.values: list[Any] = []
+        self._code_of: dict[Hashable, int] = {}
+        self._crowded_at = 16
+
+    def __setitem__(self, cell: tuple[int, int], value: Hashable) -> None:
+        if (code := self._code_of.get(value)) is None:
+            if len(self.values) >= self._crowded_at:
+                self._forget_unused()
+            code = self._code_of[value] = len(self.values)
+            self.values.append(value)
+        self.codes[cell] = code
+
+    def map(self, function: Callable[[Any], Any]) -> Column:
+        results = [function(value) for value in self.values]
+        if results and results.count(results[0]) == len(results):
+            return results[0]  # A plain value is cheaper for the caller than a column full of it.
+        return np.array(results or [False]).take(self.codes)
+
+    def among(self, values: Collection[Hashable]) -> Column:
+        wanted = np.zeros(len(self.values), bool)
+        wanted[[self._code_of[value] for value in values if value in self._code_of]] = True
+        return wanted.take(self.codes)
+
+    def _forget_unused(self) -> None:
+        used, codes = np.unique(self.codes, return_inverse=True)
+        self.codes, self.values = codes.reshape(self.codes.shape), [self.values[code] for code in used]
+        self._code_of = {value: code for code, value in enumerate(self.values)}
+        self._crowded_at = 2 * len(self.values) + 16
+
+
+_FLAGS = ("listed", "healthy", "cordoned", "exclusive")
+_NUMBERS = ("index", "numa", "chunk", "slots", "memory", "cores", "used_slots", "used_memory", "used_cores")
+_SYMBOLS = ("id", "model", "mode", "state")
+_FIXED = ("id", "model", "mode", "index", "numa", "healthy", "cordoned", "chunk", "slots", "memory", "cores")
+
+
+class CardTable:
+    """One device pool's cards. Columns are shaped (card, node), so counting a node's cards is a short sum."""
+
+    id: Column
+    model: Column
+    mode: Column
+    state: Column
+    index: Column
+    numa: Column
+    healthy: Column
+    cordoned: Column
+    exclusive: Column
+    chunk: Column
+    slots: Column
+    memory: Column
+    cores: Column
+    used_slots: Column
+    used_memory: Column
+    used_cores: Column
+    listed: NDArray[np.bool_]  # It is True where the cell holds a card that takes placements.
+
+    def __init__(self, nodes: int) -> None:
+        for name in _FLAGS + _NUMBERS:
+            setattr(self, name, np.zeros((0, 0), bool if name in _FLAGS else np.int64))
+        for name in _SYMBOLS:
+            setattr(self, name, InternedColumn())
+        self.chunked = False  # It is True once any node has handed out memory in chunks.
+        self.grow(0, nodes)
+
+    def grow(self, cards: int, nodes: int) -> None:
+        shape = max(cards, self.listed.shape[0]), max(nodes, self.listed.shape[1])
+        if shape != self.listed.shape:
+            for name in _FLAGS + _NUMBERS:
+                setattr(self, name, _grown(getattr(self, name), shape, name == "chunk"))
+            for name in _SYMBOLS:
+                getattr(self, name).codes = _grown(getattr(self, name).codes, shape, 0)
+
+    def with_less_usage(self, slots: Column, memory: Column, cores: Column) -> "CardTable":
+        """Returns a table for reading only, in which those amounts are free again. It shares the other columns."""
+        table = copy.copy(self)
+        table.used_slots = self.used_slots - slots
+        table.used_memory = self.used_memory - memory
+        table.used_cores = self.used_cores - cores
+        return table
+
+    def store_node(self, row: int, cards: Sequence[Card]) -> None:
+        self.grow(len(cards), 0)
+        self.listed[:, row] = np.arange(len(self.listed)) < len(cards)
+        for name in _FIXED:
+            column = getattr(self, name)
+            for position, card in enumerate(cards):
+                column[position, row] = getattr(card, name)
+        for position, card in enumerate(cards):
+            self.store_usage(position, row, card)
+            self.chunked |= card.chunk > 1
+
+    def store_usage(self, position: int, row: int, card: Card) -> None:
+        cell = (position, row)
+        self.used_slots[cell], self.used_memory[cell] = card.used_slots, card.used_memory
+        self.used_cores[cell], self.exclusive[cell], self.state[cell] = card.used_cores, card.exclusive, card.state
+
+
+def _grown(column: NDArray[Any], shape: tuple[int, int], filler: int) -> NDArray[Any]:
+    grown = np.full(shape, filler, column.dtype)
+    grown[: column.shape[0], : column.shape[1]] = column
+    return grown
+
+
+Cards = Card | CardTable
+
+
+def each(column: Column, function: Callable[[Any], Any]) -> Column:
+    """Applies `function` to each card's id, model, mode or state."""
+    return column.map(function) if isinstance(column, InternedColumn) else function(column)
+
+
+def among(column: Column, values: Collection[Hashable]) -> Column:
+    return column.among(values) if isinstance(column, InternedColumn) else column in values
+
+
+def where(condition: Column, then: Column, otherwise: Column) -> Column:
+    if isinstance(condition, np.ndarray):
+        return np.where(condition, then, otherwise)
+    return then if condition else otherwise
+
+
+def at_least(column: Column, floor: int) -> Column:
+    return np.maximum(column, floor) if isinstance(column, np.ndarray) else max(column, floor)
+
+
+def negated(condition: Column) -> Column:
+    return condition ^ True  # `not` fails on a column, and `~` gives a number for a plain bool.

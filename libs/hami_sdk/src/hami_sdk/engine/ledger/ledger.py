@@ -1,0 +1,240 @@
+"""Every node's cards, what each owner holds, and the quotas. All of it is updated in place.
+
+An owner is any string that names who holds something. Today each is a pod's UID. Nodes and owners may arrive in any
+order: a booking on a node or card that is not known yet applies once it is.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hami_sdk.engine.ledger.charge import NO_BOOKING, Booking, Charge, DeviceKey, usage_by_card
+from hami_sdk.engine.ledger.columns import CardTable, Floats, Rows
+from hami_sdk.engine.ledger.hosts import HostTable
+from hami_sdk.engine.ledger.quota import Quotas
+from hami_sdk.engine.reasons import Reason, Refusal, node_refusal
+from hami_sdk.model.errors import WireError
+from hami_sdk.model.hosts import HostResources, host_or_nothing
+from hami_sdk.model.objects import Node
+from hami_sdk.vendors.cards import Card, DeviceUsage
+from hami_sdk.vendors.contract.vendor import Vendor
+
+NO_ROW = 0  # This row stands for every node that is not known.
+MAX_FULLNESS = 30  # As in HAMi, slots, cores and memory each add up to 10.
+
+
+@dataclass(slots=True)
+class NodeInfo:
+    """One node's cards. The keys of its maps are device pools."""
+
+    name: str
+    row: int
+    cards: dict[str, list[Card]] = field(default_factory=dict)  # The highest index comes first.
+    faults: dict[str, str] = field(default_factory=dict)  # A fault says why an inventory is not used.
+    closed: dict[str, Refusal] = field(default_factory=dict)  # A fault or an unreadable grant closes a pool.
+    source_hash: int = 0  # This is a hash of the parts of the Node that were read.
+
+
+class Ledger:
+    """What is booked where. Use a `Transaction` to try a change that may have to be taken back."""
+
+    def __init__(self, vendors: Iterable[Vendor], quotas: Quotas | None = None) -> None:
+        self._local_vendors = [vendor for vendor in vendors if not vendor.is_remote]
+        self.quotas = quotas or Quotas()
+        self.hosts = HostTable()
+        self.nodes: dict[str, NodeInfo] = {}
+        self.charges: dict[str, Charge] = {}  # The key is the owner.
+        self.charges_on: dict[str, dict[str, Charge]] = {}  # The keys are the node and then the owner.
+        self.tables: dict[str, CardTable] = {}  # The key is the device pool.
+
+        # Each of these has an entry for every row.
+        self.by_row = [NodeInfo("", NO_ROW)]
+        self.fullness: Floats = np.zeros(1)
+        self.node_generations: NDArray[np.int64] = np.zeros(1, np.int64)  # Any change to a node gives it a new one.
+        self.node_status_hashes: NDArray[np.int64] = np.zeros(1, np.int64)  # They cover its open and closed pools.
+
+        self._row_of: dict[str, int] = {}
+        self._free_rows: list[int] = []
+        self._rows_by_name: Rows | None = None
+        self._next_node_generation = itertools.count(1)
+        self._generation = 0
+
+    @property
+    def generation(self) -> int:
+        """It grows with every change that may have made room: to a node, to a quota, or to an existing charge."""
+        return self._generation + self.quotas.generation
+
+    # Nodes
+
+    def put_node(self, node: Node, *, trust_inventory: bool = False) -> NodeInfo:
+        """`trust_inventory` is for a node that does not exist yet, whose device plugin cannot have started."""
+        info = self.nodes.get(node.metadata.name) or self._add_node(node.metadata.name)
+        if (source_hash := _source_hash(node)) == info.source_hash:
+            return info
+        info.source_hash, info.cards, info.faults = source_hash, {}, {}
+        for vendor in self._local_vendors:
+            try:
+                cards = vendor.read_cards(node)
+            except WireError as error:
+                info.faults[vendor.word] = f"its {vendor.word} inventory is unreadable: {error}"
+                continue
+            if cards and not (trust_inventory or vendor.is_serving(node)):
+                info.faults[vendor.word] = f"its {vendor.word} device plugin offers nothing to the kubelet"
+            elif cards:
+                info.cards[vendor.word] = sorted(cards, key=lambda card: card.index)[::-1]
+        for owner, charge in self.charges_on.get(info.name, {}).items():
+            _update_cards(info, owner, usage_by_card(charge.allocations), present=True)
+        self._store_node(info)
+        self.hosts.put_node(info.name, info.row, host_or_nothing(HostResources.of, node.status.allocatable))
+        self._generation += 1
+        return info
+
+    def drop_node(self, name: str) -> None:
+        if (info := self.nodes.pop(name, None)) is not None:
+            del self._row_of[name]
+            self.by_row[info.row] = NodeInfo("", info.row)
+            self._store_node(self.by_row[info.row])
+            self.hosts.drop_node(name)
+            self._free_rows.append(info.row)
+            self._rows_by_name = None
+
+    def rows(self, names: Sequence[str]) -> Rows:
+        """Returns each node's row, and NO_ROW for a name that is not known."""
+        return np.fromiter(map(self._row_of.get, names, itertools.repeat(NO_ROW)), np.intp, len(names))
+
+    @property
+    def rows_by_name(self) -> Rows:
+        """These are the rows of all nodes, in order of name."""
+        if self._rows_by_name is None:
+            self._rows_by_name = self.rows(sorted(self.nodes))
+        return self._rows_by_name
+
+    def _add_node(self, name: str) -> NodeInfo:
+        if not self._free_rows:
+            self._add_rows(len(self.by_row) // 8 + 7)  # Few rows are spare, because every prefilter reads them all.
+        row = self._row_of[name] = self._free_rows.pop()
+        info = self.nodes[name] = self.by_row[row] = NodeInfo(name, row)
+        self._rows_by_name = None
+        return info
+
+    def _add_rows(self, count: int) -> None:
+        added = range(len(self.by_row), len(self.by_row) + count)
+        self.by_row += (NodeInfo("", row) for row in added)
+        self._free_rows += reversed(added)
+        self.fullness = np.pad(self.fullness, (0, count))
+        self.node_generations = np.pad(self.node_generations, (0, count))
+        self.node_status_hashes = np.pad(self.node_status_hashes, (0, count))
+        self.hosts.grow(len(self.by_row))
+        for table in self.tables.values():
+            table.grow(0, len(self.by_row))
+
+    def _store_node(self, info: NodeInfo) -> None:
+        """Works out which of the node's pools are closed, and writes all of its columns."""
+        info.closed = {pool: node_refusal(Reason.UNREGISTERED, fault) for pool, fault in info.faults.items()}
+        for charge in self.charges_on.get(info.name, {}).values():
+            for vendor, _ in charge.unreadable:
+                detail = f"a pod there has an unreadable {vendor.word} grant"
+                info.closed.setdefault(vendor.device_pool, node_refusal(Reason.CLOSED, detail))
+        for pool in info.cards.keys() - self.tables.keys():
+            self.tables[pool] = CardTable(len(self.by_row))
+        for pool, table in self.tables.items():
+            table.store_node(info.row, [] if pool in info.closed else info.cards.get(pool, []))
+        closed = [(pool, refusal.text) for pool, refusal in info.closed.items()]
+        self.node_status_hashes[info.row] = hash((*info.cards, *closed))
+        self._note_change(info)
+
+    def _note_change(self, info: NodeInfo) -> None:
+        self.fullness[info.row] = _fullness(info)
+        self.node_generations[info.row] = next(self._next_node_generation)
+
+    # Owners
+
+    def booking_of(self, owner: str) -> Booking:
+        node, host = self.hosts.held_by(owner)
+        charge = self.charges.get(owner)
+        return Booking(charge.node if charge else node, host, charge)
+
+    def book(self, owner: str, booking: Booking) -> None:
+        """Replaces what the owner holds of cards, quotas and hosts. It is safe to repeat."""
+        if self.write(owner, booking):
+            self.advance_generation()
+
+    def release(self, owner: str) -> None:
+        """It is safe to repeat, and safe for an owner that holds nothing."""
+        self.book(owner, NO_BOOKING)
+
+    def write(self, owner: str, booking: Booking) -> bool:
+        """Only for `Transaction`: books without advancing the generation. Returns whether a charge was given up."""
+        self.hosts.set_held(owner, booking.node, booking.host)
+        before = self.charges.get(owner)
+        if before == booking.charge:
+            return False
+        if before is not None:
+            del self.charges[owner]
+            self._apply(owner, before, present=False)
+        if booking.charge is not None:
+            self.charges[owner] = booking.charge
+            self._apply(owner, booking.charge, present=True)
+        return before is not None
+
+    def advance_generation(self) -> None:
+        """Only for `Transaction`, when it commits."""
+        self._generation += 1
+
+    def _apply(self, owner: str, charge: Charge, *, present: bool) -> None:
+        usages = usage_by_card(charge.allocations)
+        self.quotas.count(charge.scope, usages, 1 if present else -1)
+        for name in charge.nodes:
+            on_node = self.charges_on.setdefault(name, {})
+            if present:
+                on_node[owner] = charge
+            else:
+                del on_node[owner]
+                if not on_node:
+                    del self.charges_on[name]
+            if (info := self.nodes.get(name)) is None:
+                continue
+            for pool, position, card in _update_cards(info, owner, usages, present=present):
+                self.tables[pool].store_usage(position, info.row, card)
+            if charge.unreadable:
+                self._store_node(info)
+            else:
+                self._note_change(info)
+
+
+def _update_cards(
+    info: NodeInfo, owner: str, usages: dict[DeviceKey, DeviceUsage], *, present: bool
+) -> list[tuple[str, int, Card]]:
+    """Sets or removes the owner's usage on one node. Returns the cards whose columns are now out of date."""
+    changed = []
+    for (vendor, node, card_id), usage in usages.items():
+        if node != info.name:
+            continue
+        pool = vendor.device_pool
+        for position, card in enumerate(info.cards.get(pool, ())):
+            if card.id == card_id:
+                card.set_usage(owner, usage if present else None)
+                if pool not in info.closed:
+                    changed.append((pool, position, card))
+    return changed
+
+
+def _fullness(info: NodeInfo) -> float:
+    slots = cores = memory = used_slots = used_cores = used_memory = 0
+    for card in itertools.chain.from_iterable(info.cards.values()):
+        slots, cores, memory = slots + card.slots, cores + card.cores, memory + card.memory
+        used_slots, used_cores = used_slots + card.used_slots, used_cores + card.used_cores
+        used_memory += card.used_memory
+    if not (slots and cores and memory):
+        return 0
+    # Rounding makes sums tie that differ only by floating-point error.
+    return round(MAX_FULLNESS / 3 * (used_slots / slots + used_cores / cores + used_memory / memory), 9)
+
+
+def _source_hash(node: Node) -> int:
+    meta, status = node.metadata, node.status
+    maps = (meta.annotations, meta.labels, status.capacity, status.allocatable)
+    return hash((*(tuple(entries.items()) for entries in maps), repr(status.addresses), repr(status.conditions)))

@@ -1,0 +1,95 @@
+"""The one way to try changes to the ledger and take them back.
+
+    with Transaction(ledger) as transaction:
+        transaction.release(victim)
+        transaction.book(pod, booking)
+        if it_is_worth_it:
+            transaction.commit()
+
+Each change takes effect at once, so the engine sees it. Leaving the block, also by an exception, rolls back whatever
+was not committed, and `Ledger.generation` is then as it was. Transactions may nest. One must not stay open across an
+`await` or a `yield`, because others would see its changes.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from typing import Self
+
+from hami_sdk.engine.ledger.charge import NO_BOOKING, Booking, usage_by_card
+from hami_sdk.engine.ledger.ledger import Ledger, NodeInfo
+from hami_sdk.vendors.cards import NO_USAGE, Card, DeviceUsage
+
+_POD_BEING_FITTED = "pod being fitted"  # No real owner has a space in its name.
+
+
+class Transaction:
+    """A log of changes to cards, quotas and hosts, like KAI-Scheduler's `Statement`."""
+
+    __slots__ = ("_can_commit", "_ledger", "_made_room", "_undo")
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._undo: list[Callable[[], object]] = []
+        self._made_room = False
+        self._can_commit = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+    def book(self, owner: str, booking: Booking) -> None:
+        """Replaces what the owner holds."""
+        self._undo.append(partial(self._ledger.write, owner, self._ledger.booking_of(owner)))
+        self._made_room |= self._ledger.write(owner, booking)
+
+    def release(self, owner: str) -> None:
+        self.book(owner, NO_BOOKING)
+
+    def commit(self) -> None:
+        """Keeps the changes made so far."""
+        if not self._can_commit:
+            raise RuntimeError("a transaction with partial changes can only be rolled back")
+        if self._made_room:
+            self._ledger.advance_generation()
+        self._undo.clear()
+        self._made_room = False
+
+    # The changes below are partial. They skip the NumPy columns, which makes them cheap enough to try hundreds of
+    # times in one call, but only `allocate_pod` and quota look-ups see them. They cannot be committed.
+
+    def add_to_card(self, card: Card, usage: DeviceUsage) -> None:
+        """Adds to what the pod being fitted uses of a card."""
+        self._set_usage(card, _POD_BEING_FITTED, card.usage_by_owner.get(_POD_BEING_FITTED, NO_USAGE) + usage)
+
+    def remove_from_cards(self, node: NodeInfo, owners: Collection[str]) -> None:
+        """Takes those owners off one node's cards."""
+        for cards in node.cards.values():
+            for card in cards:
+                for owner in [owner for owner in card.usage_by_owner if owner in owners]:
+                    self._set_usage(card, owner, None)
+
+    def remove_from_quotas(self, namespace: str, owners: Iterable[str]) -> None:
+        """Stops counting those owners against one namespace's quotas."""
+        quotas = self._ledger.quotas
+        for charge in map(self._ledger.charges.get, owners):
+            if charge is not None and charge.scope.namespace == namespace:
+                usages = usage_by_card(charge.allocations)
+                quotas.count(charge.scope, usages, -1)
+                self._log_partial(partial(quotas.count, charge.scope, usages, 1))
+
+    def lift_quotas(self, namespace: str) -> None:
+        """Lets the namespace take any amount."""
+        specs = self._ledger.quotas.specs
+        if namespace in specs:
+            self._log_partial(partial(specs.update, {namespace: specs.pop(namespace)}))
+
+    def _set_usage(self, card: Card, owner: str, usage: DeviceUsage | None) -> None:
+        before = card.set_usage(owner, usage)
+        self._log_partial(partial(card.set_usage, owner, before))
+
+    def _log_partial(self, undo: Callable[[], object]) -> None:
+        self._can_commit = False
+        self._undo.append(undo)

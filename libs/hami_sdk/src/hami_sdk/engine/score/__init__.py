@@ -1,0 +1,1 @@
+"""Which of the nodes and cards that fit a pod prefers. `table` lists the scorers."""

@@ -1,0 +1,140 @@
+"""What a pod's owner can lower or drop: each amount, in the vendor's own unit, and each annotation that narrows it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from hami_sdk.admission.admit import Forbidden, make_admissible
+from hami_sdk.explain.findings import Edit
+from hami_sdk.explain.what_if import ExplainContext
+from hami_sdk.model import pod_keys
+from hami_sdk.model.errors import ErrInvalidDeviceRequest
+from hami_sdk.model.objects import Pod
+from hami_sdk.model.pod_edit import PodEdit
+from hami_sdk.model.request import MIB, Resource
+from hami_sdk.model.text import comma_list
+from hami_sdk.vendors.pod_request import ContainerRequest, PodRequest
+
+
+class AdjustableField(NamedTuple):
+    """A limit or an annotation of a pod, seen as a whole number. For an annotation, 1 keeps it and 0 drops it."""
+
+    place: str
+    name: str
+    key: str
+    written: str
+    asked: int  # This is the value with which the pod does not fit.
+    request: ContainerRequest | None = None
+    spelling: str = "{}"
+
+    @property
+    def is_count(self) -> bool:
+        return self.request is not None and self.key == self.request.vendor.count.name
+
+    def edit(self, value: int) -> Edit:
+        after = self.spelling.format(value) if self.request else self.spelling
+        return Edit(self.place, self.name, self.key, self.written, after)
+
+
+FieldValues = Mapping[AdjustableField, int]
+
+
+def adjustable_fields(pod: Pod, pod_request: PodRequest, context: ExplainContext) -> list[AdjustableField]:
+    """Returns the fields, starting with those that an owner would least like to change."""
+    quantities = [
+        field
+        for request in pod_request.requests
+        for field in _quantity_fields(pod, request, context)
+        if field.asked > 1
+    ]
+    annotations = [AdjustableField("annotation", "", key, value, 1, spelling="") for key, value in pod_request.options]
+    if pod_request.policy.mutex:
+        written = pod.metadata.annotations.get(pod_keys.CARD_POLICY, "")
+        rest = ",".join(word for word in comma_list(written or context.policy.card) if word != "mutex")
+        annotations.append(
+            AdjustableField("annotation", "", pod_keys.CARD_POLICY, written, 1, spelling=rest or "spread")
+        )
+    return (
+        [field for field in quantities if field.is_count]
+        + annotations
+        + [field for field in quantities if not field.is_count]
+    )
+
+
+def _quantity_fields(pod: Pod, request: ContainerRequest, context: ExplainContext) -> Iterator[AdjustableField]:
+    vendor, container = request.vendor, pod.containers[request.position]
+
+    def field(resource: Resource, asked: int, spelling: str = "{}") -> AdjustableField:
+        written = container.amount(resource.name)
+        return AdjustableField(
+            "limit", container.name, resource.name, "" if written is None else str(written), asked, request, spelling
+        )
+
+    def value(resource: Resource) -> int:
+        # The vendor did not need to read this resource, so it may be malformed.
+        with suppress(ErrInvalidDeviceRequest):
+            return int(resource.value(container) or 0)
+        return 0
+
+    others = [resource for resource in vendor.more_resources if resource.sizes_share and value(resource)]
+    memory, table = vendor.memory, context.ledger.tables.get(vendor.device_pool)
+    yield field(vendor.count, value(vendor.count))
+    if memory.takes_bytes and value(memory) and not str(container.amount(memory.name)).isdecimal():
+        yield field(memory, value(memory) // MIB, "{}Mi")
+    elif value(memory):
+        yield field(memory, value(memory))
+    elif memory.name and table is not None and not others and (request.quantities.memory or request.quantities.percent):
+        yield field(memory, -(-(request.quantities.memory or int(table.memory.max(initial=0))) // memory.unit))
+    yield from (field(resource, value(resource)) for resource in others)
+    if vendor.cores.name:
+        yield field(vendor.cores, value(vendor.cores) or request.quantities.cores)
+
+
+class Variant(NamedTuple):
+    """A changed pod's request, and the edits that lead to it."""
+
+    edits: list[Edit]
+    pod_request: PodRequest
+
+
+def variant(pod: Pod, field_values: FieldValues, context: ExplainContext) -> Variant | None:
+    """Returns the pod as it would be admitted with those values, or None if it would be refused."""
+    edits = [field.edit(value) for field, value in field_values.items()]
+    # Some vendors write cores, or also memory, as a total over all cards, which must then shrink with their number.
+    for totals in ((), ("cores",), ("cores", "memory")):
+        companions = [
+            edit for field in field_values if field.is_count for edit in _scaled(pod, field, field_values, totals)
+        ]
+        if totals and not companions:
+            continue
+        changed = edited(pod, edits + companions)
+        with suppress(ErrInvalidDeviceRequest, Forbidden):
+            pod_request = make_admissible(PodEdit(changed), context.vendors, context.rules, context.policy)
+            return Variant(edits + companions, pod_request or context.vendors.read_pod_request(changed, context.policy))
+    return None
+
+
+def _scaled(pod: Pod, count: AdjustableField, field_values: FieldValues, totals: tuple[str, ...]) -> Iterator[Edit]:
+    assert count.request is not None
+    container = pod.containers[count.request.position]
+    for resource in (getattr(count.request.vendor, name) for name in totals):
+        turned = any((field.name, field.key) == (count.name, resource.name) for field in field_values)
+        if not turned and (total := resource.value(container)):
+            scaled = str(total * field_values[count] // count.asked)
+            yield Edit("limit", count.name, resource.name, str(container.amount(resource.name)), scaled)
+
+
+def edited(pod: Pod, edits: list[Edit]) -> Pod:
+    """Returns a copy of the pod with the edits made."""
+    pod = msgspec.json.decode(msgspec.json.encode(pod), type=Pod)
+    for edit in edits:
+        if edit.place == "limit":
+            container = next(container for container in pod.containers if container.name == edit.name)
+            PodEdit(pod).set_resource(container, edit.key, edit.after)
+        elif edit.after:
+            pod.metadata.annotations[edit.key] = edit.after
+        else:
+            pod.metadata.annotations.pop(edit.key, None)
+    return pod

@@ -1,0 +1,108 @@
+"""A card, and what is booked on it."""
+
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from msgspec import Struct
+
+from hami_sdk.model.quantity import INT32_MAX
+from hami_sdk.wire.inventory import LOCK_FREE, MEMORY_CHUNK, CardRecord
+
+
+class DeviceUsage(Struct, frozen=True, gc=False):
+    """An amount of one card."""
+
+    slots: int = 0
+    memory: int = 0
+    cores: int = 0
+    quota_cores: int = 0  # These are the cores in the unit of the request, which is what quotas count.
+    exclusive: bool = False  # It is True if a container holds all of the cores, so that nobody may join it.
+    mask: int = 0  # These are the particular cores or slices, where hardware is handed out by position.
+    tags: frozenset[Hashable] = frozenset()  # These hold what the vendor must know about the owner.
+
+    def __add__(self, other: "DeviceUsage") -> "DeviceUsage":
+        """Returns the usage of both at the same time."""
+        return self._merge(other, int.__add__)
+
+    def __or__(self, other: "DeviceUsage") -> "DeviceUsage":
+        """Returns the peak usage of one after the other."""
+        return self._merge(other, max)
+
+    def _merge(self, other: "DeviceUsage", combine: Callable[[int, int], int]) -> "DeviceUsage":
+        if self is NO_USAGE or other is NO_USAGE:
+            return other if self is NO_USAGE else self
+        return DeviceUsage(
+            combine(self.slots, other.slots),
+            combine(self.memory, other.memory),
+            combine(self.cores, other.cores),
+            combine(self.quota_cores, other.quota_cores),
+            self.exclusive or other.exclusive,
+            self.mask | other.mask,
+            self.tags | other.tags,
+        )
+
+
+NO_USAGE = DeviceUsage()
+
+
+class Card:
+    """One device. Its `used_*` figures and `state` are always derived from `usage_by_owner`."""
+
+    __slots__ = (
+        "chunk",
+        "cordoned",
+        "cores",
+        "describe",
+        "exclusive",
+        "healthy",
+        "id",
+        "index",
+        "lock_free",
+        "mask",
+        "memory",
+        "mode",
+        "model",
+        "numa",
+        "slots",
+        "state",
+        "traits",
+        "usage_by_owner",
+        "used_cores",
+        "used_memory",
+        "used_slots",
+    )  # fmt: skip
+
+    def __init__(self, record: CardRecord, traits: object, describe: Callable[["Card"], Hashable]) -> None:
+        self.id, self.index, self.numa, self.healthy = record.id, record.index, record.numa, record.healthy
+        self.model, self.mode = sys.intern(record.model), sys.intern(record.mode)
+        self.slots, self.memory, self.cores = record.slots, record.memory, record.cores
+        chunk = record.info(MEMORY_CHUNK)
+        self.chunk: int = chunk if type(chunk) is int and 1 <= chunk <= INT32_MAX else 1
+        self.lock_free = record.info(LOCK_FREE) is True
+        self.cordoned = False
+        self.traits: Any = traits  # This holds what else the vendor read from the node.
+        self.describe = describe
+        self.usage_by_owner: dict[str, DeviceUsage] = {}  # An owner is a pod's UID.
+        self._recompute()
+
+    def set_usage(self, owner: str, usage: DeviceUsage | None) -> DeviceUsage | None:
+        """Sets what an owner holds, or with None removes it. Returns what the owner held before."""
+        before = self.usage_by_owner.pop(owner, None)
+        if usage is not None:
+            self.usage_by_owner[owner] = usage
+        self._recompute()
+        return before
+
+    def _recompute(self) -> None:
+        slots = memory = cores = mask = 0
+        exclusive = False
+        for usage in self.usage_by_owner.values():
+            slots += usage.slots
+            memory += usage.memory
+            cores += usage.cores
+            mask |= usage.mask
+            exclusive |= usage.exclusive
+        self.used_slots, self.used_memory, self.used_cores = slots, memory, cores
+        self.mask, self.exclusive = mask, exclusive
+        self.state: Any = self.describe(self)
