@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
+from hami_device_plugin_nvidia.exposure import CDI_VENDOR, channel_node, imex_channels
 from hami_device_plugin_nvidia.host import NvidiaHost
 from hami_device_plugin_nvidia.settings import NvidiaSettings
 from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.files import make_folder, write_file
 
-CDI_VENDOR = "k8s.device-plugin.nvidia.com"
-_SECONDS = 15
+_TIMEOUT = 15
 
 
 class CdiSpecs:
@@ -28,7 +28,7 @@ class CdiSpecs:
         """Another driver has other files, and another instance at the same place may have other device nodes."""
         self._described = set()
 
-    def ensure(self, host: NvidiaHost, uuids: Collection[str], channels: Sequence[tuple[int, str]]) -> None:
+    def ensure(self, host: NvidiaHost, uuids: Collection[str]) -> None:
         """Writes the specs, unless they already cover those cards and MIG devices. Raises HamiError."""
         settings = self._settings
         if not settings.uses_cdi:
@@ -43,7 +43,7 @@ class CdiSpecs:
         naming = ("--device-name-strategy=uuid", "--device-name-strategy=index")
         specs = {"gpu": self._generate(host, "gpu", *naming)}
         specs |= {extra: self._generate(host, extra, f"--mode={extra}") for extra in settings.extras}
-        if channels:
+        if channels := imex_channels(settings, host):
             specs["imex-channel"] = _channel_spec(host, channels)
         try:
             make_folder(settings.cdi_folder)
@@ -64,7 +64,7 @@ class CdiSpecs:
         command += [f"--driver-root={here}", f"--dev-root={host.mounted_dev_root}"]
         command += [f"--nvidia-cdi-hook-path={settings.nvidia_cdi_hook_path}", *flags]
         try:
-            done = subprocess.run(command, capture_output=True, timeout=_SECONDS, check=False)
+            done = subprocess.run(command, capture_output=True, timeout=_TIMEOUT, check=False)
             if done.returncode:
                 raise HamiError(
                     f"`{settings.nvidia_ctk} cdi generate` failed: {done.stderr.decode(errors='replace')[-400:]}"
@@ -80,10 +80,11 @@ class CdiSpecs:
         return spec
 
 
-def _channel_spec(host: NvidiaHost, channels: Sequence[tuple[int, str]]) -> dict[str, Any]:
+def _channel_spec(host: NvidiaHost, channels: Sequence[int]) -> dict[str, Any]:
+    nodes = {channel: channel_node(channel) for channel in channels}
     devices = [
         {"name": str(channel), "containerEdits": {"deviceNodes": [{"path": node, "hostPath": host.device_path(node)}]}}
-        for channel, node in channels
+        for channel, node in nodes.items()
     ]
     return {"cdiVersion": "0.5.0", "kind": f"{CDI_VENDOR}/imex-channel", "devices": devices}
 

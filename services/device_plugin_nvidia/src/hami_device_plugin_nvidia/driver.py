@@ -1,4 +1,4 @@
-"""What the node's NVIDIA cards offer under its configuration, and what a container is given."""
+"""What the node's NVIDIA cards offer under its configuration."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -9,26 +9,24 @@ from msgspec.structs import replace
 from hami_device_plugin_nvidia import static_mig, volcano
 from hami_device_plugin_nvidia.cdi import CdiSpecs
 from hami_device_plugin_nvidia.dynamic_mig import DynamicMig
-from hami_device_plugin_nvidia.env_specs import EnvSpecs, allowed_variables
 from hami_device_plugin_nvidia.exposure import Target, channel_node, device_ids, expose, imex_channels
 from hami_device_plugin_nvidia.hardware import Gpu, Survey
 from hami_device_plugin_nvidia.host import NvidiaHost
 from hami_device_plugin_nvidia.limiter import Limiter
-from hami_device_plugin_nvidia.mig_devices import create_missing_nodes
 from hami_device_plugin_nvidia.node_config import read_entries, resolve
 from hami_device_plugin_nvidia.nvml.health import Health, XidPolicy
 from hami_device_plugin_nvidia.nvml.mig import MigCard, MigDevice
 from hami_device_plugin_nvidia.nvml.session import Nvml
+from hami_device_plugin_nvidia.replies import LastScan, ReplyBuilder
 from hami_device_plugin_nvidia.runtime_check import RuntimeCheck
 from hami_device_plugin_nvidia.settings import NvidiaSettings
-from hami_device_plugin_nvidia.simulated import Simulated
+from hami_device_plugin_nvidia.simulated import SimulatedCards
 from hami_sdk.config.sections import NvidiaSection
 from hami_sdk.model.errors import ConfigError, HamiError
-from hami_sdk.plugin.driver import Allocation, CardUsage, Driver, NodeView, Notice, Offer, Reply, Scan, Tenant, Units
+from hami_sdk.plugin.driver import Allocation, CardUsage, Driver, NodeView, Notice, Offer, Scan, Tenant, Units
 from hami_sdk.plugin.volcano import VolcanoGpu
 from hami_sdk.vendors.nvidia.links import LINK_SCORES, LinkScores
 from hami_sdk.wire.inventory import MEMORY_CHUNK, CardRecord, encode_json
-from hami_sdk.wire.mig import MIG_ALLOCATIONS, MigAllocation
 
 _UNKNOWN_LIMITER = (
     "this libvgpu.so has another layout of its shared region than HAMi v2.10's, so it takes its limits from the "
@@ -46,16 +44,15 @@ class NvidiaDriver(Driver):
         self._entries = read_entries(settings.node_config_file)
         self._config = resolve(nvidia, (), "", {})
         self._nvml = Nvml(Health(XidPolicy(settings.ignored_xids, settings.fatal_xids, settings.xid_recovery)))
-        self._simulated = Simulated(settings.simulated_cards) if settings.simulated_cards else None
+        self._simulated = SimulatedCards(settings.simulated_cards) if settings.simulated_cards else None
         self._limiter, self._cdi, self._mig = Limiter(settings), CdiSpecs(settings), DynamicMig(self._nvml.handle)
-        self._runtime, self._env_specs = RuntimeCheck(settings), EnvSpecs(settings)
+        self._runtime = RuntimeCheck(settings)
+        self._replies = ReplyBuilder(settings, self._limiter, self._cdi, self._mig)
         self._host: NvidiaHost  # Each scan sets it, and nothing is allocated before the first.
         self._gpus: dict[str, Gpu] = {}
 
     def close(self) -> None:
         self._nvml.close()
-
-    # What is offered
 
     def scan(self, node: NodeView) -> Scan:
         self._config = config = resolve(self._nvidia, self._entries, node.name, node.labels)
@@ -96,7 +93,7 @@ class NvidiaDriver(Driver):
         partitioned = [gpu for gpu in gpus if gpu.mig and strategy != "none"]
         found = [(gpu, d) for gpu in partitioned if not gpu.fault for d in self._mig_devices(gpu)]
         if partitioned:
-            self._describe_to_runtime([device.uuid for _, device in found])
+            self._cdi.ensure(self._host, [device.uuid for _, device in found])
         if strategy == "single" and partitioned:
             notices += (Notice("CardWithheld", f"{gpu.uuid} has MIG off") for gpu in gpus if not gpu.mig)
             return [static_mig.single_offer(resource, found, partial(expose, self._settings, self._host))]
@@ -112,7 +109,8 @@ class NvidiaDriver(Driver):
         for gpu in gpus:
             card, faults[gpu.uuid] = self._card(gpu, node)
             cards.append(card)
-        notices += (obstacles := list(self._obstacles([card.id for card in cards if card.healthy])))
+        obstacles = list(self._obstacles([card.id for card in cards if card.healthy]))
+        notices += obstacles
         if not self._limiter.can_write_regions:
             notices.append(Notice("LimiterUnknown", _UNKNOWN_LIMITER))
         hinted = {gpu.uuid for gpu in gpus if gpu.numa is not None and config.nvidia.enable_numa_topology}
@@ -129,7 +127,8 @@ class NvidiaDriver(Driver):
                 *volcano.counted_offers(cards),
             ]
         scores = [LinkScores(uuid, dict(score)) for uuid, score in survey.links.items() if uuid in self._gpus]
-        resource, links = config.nvidia.resource_count_name, {LINK_SCORES: encode_json(scores)} if scores else {}
+        links = {LINK_SCORES: encode_json(scores)} if scores else {}
+        resource = config.nvidia.resource_count_name
         return [offer(resource, static_mig.socket_of(resource), word="NVIDIA", cards=cards, annotations=links)]
 
     def _card(self, gpu: Gpu, node: NodeView) -> tuple[CardRecord, str]:
@@ -163,19 +162,15 @@ class NvidiaDriver(Driver):
         """What would leave a container without its limits or its cards."""
         try:
             if self._config.mode == "mig":
-                self._describe_to_runtime([])
+                self._cdi.ensure(self._host, [])
             else:
                 self._limiter.install(self._host)
-                self._describe_to_runtime(healthy)
+                self._cdi.ensure(self._host, healthy)
         except HamiError as error:
             yield Notice("CardsWithheld", f"no slices are offered: {error}")
         missing = set(self._settings.imex_channel_ids).difference(imex_channels(self._settings, self._host))
         if missing and self._settings.imex_required:
             yield Notice("CardsWithheld", f"no cards are offered: {channel_node(min(missing))} is missing")
-
-    def _describe_to_runtime(self, uuids: Sequence[str]) -> None:
-        channels = imex_channels(self._settings, self._host)
-        self._cdi.ensure(self._host, uuids, [(channel, channel_node(channel)) for channel in channels])
 
     @property
     def _unit(self) -> int:
@@ -184,65 +179,17 @@ class NvidiaDriver(Driver):
             return 1
         return self._config.chunk or self._settings.gpu_memory_factor or self._nvidia.memory_factor or 1
 
-    # What a container is given
-
     def allocate(self, tenant: Tenant, node: NodeView) -> Allocation:
-        if lost := [share.card for share in tenant.shares if share.card not in self._gpus]:
-            raise HamiError(f"the driver does not show {lost[0]}")
-        if (self._config.mode == "mig") != (MIG_ALLOCATIONS in tenant.pod.metadata.annotations):
-            raise HamiError(f"it was placed before the node changed to {self._config.mode} mode")
-        if self._config.mode == "mig":
-            self._mig.reclaim(node)
-            own, entries = self._mig.realise(tenant)
-            self._cdi.forget()
-            return Allocation(self._instance_reply(tenant, own), {MIG_ALLOCATIONS: encode_json(entries)})
-        self._limiter.install(self._host)
-        self._describe_to_runtime([share.card for share in tenant.shares])
-        return Allocation(self._slice_reply(tenant))
+        return self._replies.allocate(self._last_scan(), tenant, node)
 
     def restore(self, tenant: Tenant, node: NodeView) -> None:
-        annotations = tenant.pod.metadata.annotations
-        if MIG_ALLOCATIONS not in annotations:
-            self._slice_reply(tenant)
-            return
-        own, _ = self._mig.realise(tenant)
-        self._instance_reply(tenant, own)
-        if renamed := [entry.mig_uuid for entry in own if (entry.mig_uuid or "") not in annotations[MIG_ALLOCATIONS]]:
-            raise HamiError(f"its MIG instance came back as {renamed[0]}, so the pod must be created anew")
+        self._replies.restore(self._last_scan(), tenant)
 
     def tidy(self, node: NodeView) -> None:
-        self._mig.reclaim(node)
-        self._limiter.remove_orphans(node.live)
-        self._env_specs.remove_orphans(node.live)
+        self._replies.remove_orphans(node)
 
-    def _gpu(self, uuid: str) -> Gpu:
-        if uuid not in self._gpus:
-            raise HamiError(f"the driver does not show {uuid}")
-        return self._gpus[uuid]
-
-    def _slice_reply(self, tenant: Tenant) -> Reply:
-        """Also writes the files that the reply names."""
-        reply = expose(self._settings, self._host, [Target(self._gpu(share.card)) for share in tenant.shares])
-        in_index_order = sorted(tenant.shares, key=lambda share: self._gpu(share.card).index)
-        memory = [share.memory * self._unit for share in in_index_order]
-        self._limiter.confine(reply, tenant, memory, self._config, allowed_variables(self._settings, tenant))
-        if self._runtime.has_cdi:
-            self._env_specs.pin(reply, tenant)
-        return reply
-
-    def _instance_reply(self, tenant: Tenant, instances: Sequence[MigAllocation]) -> Reply:
-        """Also writes the files that the reply names."""
-        targets = [
-            Target(self._gpu(e.card), e.mig_uuid, e.gpu_instance or 0, e.compute_instance or 0) for e in instances
-        ]
-        if self._settings.host_root:
-            for target in targets:
-                create_missing_nodes(self._host, target.gpu.minor, target.gpu_instance, target.compute_instance)
-        self._describe_to_runtime([target.mig_uuid or "" for target in targets])
-        reply = expose(self._settings, self._host, targets)
-        if self._runtime.has_cdi:
-            self._env_specs.pin(reply, tenant)
-        return reply
+    def _last_scan(self) -> LastScan:
+        return LastScan(self._config, self._host, self._gpus, self._unit, self._runtime.has_cdi)
 
 
 def _withheld(offer: Offer) -> Offer:

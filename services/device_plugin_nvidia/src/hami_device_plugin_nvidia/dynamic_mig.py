@@ -42,10 +42,12 @@ def find_profile(name: str, profiles: dict[str, Profile]) -> Profile | None:
 
 
 class DynamicMig:
+    """Creates MIG instances for grants, and destroys those that no pod holds."""
+
     def __init__(self, handle: Callable[[str], Handle]) -> None:
         self._handle = handle
         self._cards: dict[str, _Card] = {}
-        self._stuck: dict[str, str] = {}  # by card: why an instance that nobody holds is still there
+        self._stuck: dict[str, str] = {}  # For each card, this says why an orphaned instance is still there.
 
     def forget(self) -> None:
         self._cards, self._stuck = {}, {}
@@ -89,10 +91,10 @@ class DynamicMig:
         self._stuck.pop(uuid, None)
         try:
             held = {key for pod in node.pods for key in _held(pod, uuid, card)}
-            strays = [each for each in card.mig.instances() if (each.profile, each.placement) not in held]
-        except HamiError:  # a record that cannot be read may name any of them
+            orphans = [each for each in card.mig.instances() if (each.profile, each.placement) not in held]
+        except HamiError:  # An annotation that cannot be read may name any of them, so none is destroyed.
             return
-        for instance in strays:
+        for instance in orphans:
             try:
                 card.mig.destroy(instance)
             except HamiError as error:
@@ -136,5 +138,5 @@ def _held(pod: Pod, uuid: str, card: _Card) -> Iterator[tuple[str, MigPlacement]
 
 
 def _try_destroying(mig: MigCard, instance: Instance) -> None:
-    with suppress(HamiError):  # it is reclaimed once its pod has failed
+    with suppress(HamiError):  # If this fails, `reclaim` tries again once the pod has failed.
         mig.destroy(instance)

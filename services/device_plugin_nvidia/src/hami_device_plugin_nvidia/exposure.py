@@ -4,13 +4,13 @@ import uuid
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hami_device_plugin_nvidia.cdi import CDI_VENDOR
 from hami_device_plugin_nvidia.hardware import Gpu
 from hami_device_plugin_nvidia.host import NvidiaHost
 from hami_device_plugin_nvidia.mig_devices import capability_nodes
 from hami_device_plugin_nvidia.settings import NvidiaSettings
 from hami_sdk.plugin.driver import Reply
 
+CDI_VENDOR = "k8s.device-plugin.nvidia.com"
 _MOUNT_ROOT = "/var/run/nvidia-container-devices"
 _CONTROL_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset")
 
@@ -50,7 +50,7 @@ def expose(settings: NvidiaSettings, host: NvidiaHost, targets: Sequence[Target]
             reply.mounts.add(host_path="/dev/null", container_path=f"{_MOUNT_ROOT}/{name}")
     _add_cdi(reply, settings, ids, channels)
     if {"envvar", "volume-mounts"}.isdisjoint(strategies):
-        reply.envs["NVIDIA_VISIBLE_DEVICES"] = "void"  # else an image's own `all` would show it every card
+        reply.envs["NVIDIA_VISIBLE_DEVICES"] = "void"  # Otherwise an image's own `all` would show it every card.
         return reply
     reply.envs.update({f"NVIDIA_{extra.upper()}": "enabled" for extra in settings.extras})
     if settings.pass_device_specs:

@@ -9,12 +9,16 @@ from hami_sdk.plugin.driver import Notice
 
 
 class Usage(NamedTuple):
+    """What the driver says is in use on a card. None means that it does not say."""
+
     memory_used_bytes: int | None = None
     busy_percent: int | None = None
     memory_busy_percent: int | None = None
 
 
 class Gpu(Struct, frozen=True):
+    """One card, as the driver shows it."""
+
     uuid: str
     index: int
     name: str
@@ -36,6 +40,8 @@ class Gpu(Struct, frozen=True):
 
 
 class Survey(NamedTuple):
+    """The result of one look at all of the node's cards."""
+
     gpus: list[Gpu]
     links: Mapping[str, Mapping[str, int]] = {}  # each pair's score, by UUID
     notices: tuple[Notice, ...] = ()

@@ -15,7 +15,7 @@ from hami_sdk.service.settings import read_config_file
 from hami_sdk.wire.inventory import Count
 
 _DEFAULT_FILE = "/config/config.json"
-_MOST_SLOTS = 10_000
+_MAX_SLOTS = 10_000
 
 
 class _Lower(Struct, rename=lambda name: name.replace("_", ""), forbid_unknown_fields=True, kw_only=True):
@@ -23,6 +23,8 @@ class _Lower(Struct, rename=lambda name: name.replace("_", ""), forbid_unknown_f
 
 
 class Filter(_Lower):
+    """The cards that the node does not offer."""
+
     uuid: tuple[str, ...] = ()
     index: tuple[int, ...] = ()
 
@@ -46,13 +48,15 @@ class _Selector(_Lower):
 
 
 class Entry(_Lower):
+    """One item of `nodeconfig` in HAMi's config.json."""
+
     name: str | None = None
     node_label_selector: _Selector | None = None
     operating_mode: Literal["", "hami-core", "mig", "mps"] | None = None
     filter_devices: Filter | None = None
     chunk: Count | None = field(name="memoryfactor", default=None)
     # These replace the device config's values of the same name.
-    device_split_count: Annotated[int, Meta(ge=1, le=_MOST_SLOTS)] | None = None
+    device_split_count: Annotated[int, Meta(ge=1, le=_MAX_SLOTS)] | None = None
     device_memory_scaling: Scaling | None = None
     device_core_scaling: Scaling | None = None
     pre_configured_device_memory: Count | None = None
@@ -68,6 +72,8 @@ class _File(_Lower):
 
 
 class NodeConfig(Struct):
+    """The device config's `nvidia` section, with this node's entries applied."""
+
     nvidia: NvidiaSection
     mode: str
     hidden: Filter
@@ -116,7 +122,7 @@ def resolve(nvidia: NvidiaSection, entries: tuple[Entry, ...], name: str, labels
     ]
     values = {key: value for entry in chosen for key, value in asdict(entry).items() if value is not None}
     nvidia = replace(nvidia, **{key: value for key, value in values.items() if key in nvidia.__struct_fields__})
-    if nvidia.device_split_count > _MOST_SLOTS:
-        raise ConfigError(f"deviceSplitCount is {nvidia.device_split_count}; the limit is {_MOST_SLOTS}")
+    if nvidia.device_split_count > _MAX_SLOTS:
+        raise ConfigError(f"deviceSplitCount is {nvidia.device_split_count}; the limit is {_MAX_SLOTS}")
     mode = values.get("operating_mode") or "hami-core"
     return NodeConfig(nvidia, mode, values.get("filter_devices", Filter()), values.get("chunk", 0))

@@ -27,7 +27,9 @@ class _File(Section):
     driver: bool = True
 
 
-class Simulated:
+class SimulatedCards:
+    """Stands in for the driver, and reads its file again at each scan."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self._content: bytes | None = None

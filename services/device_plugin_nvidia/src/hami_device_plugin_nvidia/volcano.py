@@ -18,7 +18,7 @@ from hami_sdk.plugin.volcano import VolcanoGpu
 from hami_sdk.service.settings import read_config_file
 from hami_sdk.wire.inventory import CardRecord
 
-_MOST_UNITS = LIST_LIMIT // entry_bytes("four")
+_MAX_UNITS = LIST_LIMIT // entry_bytes("four")
 
 
 class _File(Struct):
@@ -37,11 +37,11 @@ def in_units(cards: Sequence[CardRecord], factor: int) -> list[CardRecord]:
     """The cards as Volcano's inventory has them. Raises ConfigError."""
 
     def fits(unit: int) -> bool:
-        return sum(card.memory // unit for card in cards) <= _MOST_UNITS
+        return sum(card.memory // unit for card in cards) <= _MAX_UNITS
 
     if not fits(factor):
         total = sum(card.memory for card in cards)
-        smallest = next(filter(fits, count(max(total // (_MOST_UNITS + len(cards)), factor))))
+        smallest = next(filter(fits, count(max(total // (_MAX_UNITS + len(cards)), factor))))
         raise ConfigError(
             f"with a memory factor of {factor}, this node's {total} MiB are more devices than the kubelet can be told "
             f"of; the smallest that works is {smallest}: set `memoryfactor` in its nodeconfig, or --gpu-memory-factor"
@@ -66,7 +66,7 @@ def _ids(kind: str, amounts: tuple[tuple[str, int], ...]) -> list[Sequence[str]]
     """Those of Volcano's own plugin where they fit, as the kubelet remembers them for running pods. Else short ones."""
     if sum(amount * entry_bytes(f"{card}-{kind}-{amount}") for card, amount in amounts) <= LIST_LIMIT:
         return [[f"{card}-{kind}-{unit}" for unit in range(amount)] for card, amount in amounts]
-    if sum(amount for _, amount in amounts) > _MOST_UNITS:
-        raise ConfigError(f"the cards have more units of {kind} than the kubelet can be told of ({_MOST_UNITS})")
+    if sum(amount for _, amount in amounts) > _MAX_UNITS:
+        raise ConfigError(f"the cards have more units of {kind} than the kubelet can be told of ({_MAX_UNITS})")
     serial = (base64.urlsafe_b64encode(number.to_bytes(3)).decode() for number in count())
     return [[next(serial) for _ in range(amount)] for _, amount in amounts]

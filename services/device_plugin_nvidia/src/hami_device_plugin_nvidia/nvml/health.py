@@ -9,7 +9,7 @@ from hami_device_plugin_nvidia.nvml.calls import Handle, optional
 from hami_sdk.model.errors import ConfigError
 
 _APPLICATION_FAULTS = frozenset([13, 31, 43, 45, 68, 109])
-_MAX_EVENTS = 1000  # in one scan, as a card can raise them faster than they are read
+_MAX_EVENTS = 1000  # One scan reads no more, since a card can raise them faster than they are read.
 _WHOLE_CARD = 0xFFFFFFFF  # An event has this GPU instance id if it concerns no single MIG instance.
 
 

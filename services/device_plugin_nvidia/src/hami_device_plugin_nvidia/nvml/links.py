@@ -17,7 +17,7 @@ _PCI_TERM = {
     pynvml.NVML_TOPOLOGY_SINGLE: 50,
     pynvml.NVML_TOPOLOGY_INTERNAL: 60,
 }
-_MOST_LINKS = 18
+_MAX_LINKS = 18
 _SWITCH = "switch"
 
 
@@ -33,7 +33,7 @@ def link_scores(cards: Mapping[str, tuple[Handle, str]]) -> tuple[dict[str, dict
         if bool(there) != bool(back):
             score = 0
             notices.append(Notice("AsymmetricGPUP2PLink", f"only one of {a} and {b} reports an NVLink to the other"))
-        elif (links := min(there, back)) <= _MOST_LINKS:
+        elif (links := min(there, back)) <= _MAX_LINKS:
             score += 100 * links
         scores[a][b] = scores[b][a] = score
     return scores, notices

@@ -11,16 +11,20 @@ from hami_device_plugin_nvidia.nvml.calls import Handle, doing, optional
 from hami_sdk.model.errors import HamiError
 from hami_sdk.wire.inventory import MigPlacement, MigProfile
 
-_ROOM = 32  # for NVML's lists; no card has more than 8 slices
+_LIST_LENGTH = 32  # NVML fills lists of this length. No card has more than 8 slices.
 
 
 class Profile(NamedTuple):
+    """A size of GPU instance that a card supports."""
+
     id: int
     most: int  # instances on one card
     offered: MigProfile
 
 
 class Instance(NamedTuple):
+    """A GPU instance that exists on a card."""
+
     id: int
     profile: str
     placement: MigPlacement
@@ -37,12 +41,14 @@ class MigDevice(NamedTuple):
 
 
 def _listed(query: Callable[..., Any], owner: Handle, profile: int, item: Any) -> list[Any]:
-    items, count = (item * _ROOM)(), ctypes.c_uint(_ROOM)
+    items, count = (item * _LIST_LENGTH)(), ctypes.c_uint(_LIST_LENGTH)
     query(owner, profile, items, ctypes.byref(count))
     return list(items[: count.value])
 
 
 class MigCard:
+    """NVML's MIG calls for one card."""
+
     def __init__(self, uuid: str, handle: Handle) -> None:
         self._uuid, self._handle = uuid, handle
 

@@ -30,7 +30,7 @@ class Nvml:
         self._health, self._pci_devices = health, pci_devices
         self._open = self._has_worked = False
         self.is_from_host = False  # True if NVIDIA's runtime did not put the library into this container.
-        self._gpus: dict[int, Gpu] = {}  # by index; a lost card keeps what was known of it
+        self._gpus: dict[int, Gpu] = {}  # They are kept by index, so that a lost card can still be named.
         self._handles: dict[str, Handle] = {}
         self._linked: list[str] = []
         self._links: tuple[dict[str, dict[str, int]], list[Notice]] = {}, []
@@ -71,8 +71,11 @@ class Nvml:
 
     def close(self) -> None:
         """The kernel module cannot be unloaded while we hold it."""
-        was_open, self._open, self._gpus, self._handles, self._linked = self._open, False, {}, {}, []
-        for release in (self._health.close, pynvml.nvmlShutdown) if was_open else ():
+        self._gpus, self._handles, self._linked = {}, {}, []
+        if not self._open:
+            return
+        self._open = False
+        for release in self._health.close, pynvml.nvmlShutdown:
             with suppress(pynvml.NVMLError):
                 release()
 
@@ -105,7 +108,7 @@ class Nvml:
         mig, _ = optional(pynvml.nvmlDeviceGetMigMode, handle) or (0, 0)
         self._gpus[index] = replace(self._gpus[index], mig=mig == pynvml.NVML_DEVICE_MIG_ENABLE)
         usage = Usage(memory and memory.used)
-        with suppress(pynvml.NVMLError):  # it also fails on sound cards, as under MIG
+        with suppress(pynvml.NVMLError):  # This query also fails on healthy cards, as under MIG.
             busy = pynvml.nvmlDeviceGetUtilizationRates(handle)
             usage = usage._replace(busy_percent=busy.gpu, memory_busy_percent=busy.memory)
         fault, instance_faults = self._health.faults(uuid, handle, mig=self._gpus[index].mig)
