@@ -13,10 +13,10 @@ from contextlib import suppress
 import aiohttp
 import numpy as np
 
-from hami_cli.insight.books import Books
 from hami_cli.insight.commands import Target
 from hami_cli.insight.connection import connect
 from hami_cli.insight.dashboard import serve_dashboard
+from hami_cli.insight.fleet_cache import Books
 from hami_lab import manifests
 from hami_lab.cluster import open_cluster
 from hami_lab.manifests import container, nvidia

@@ -33,7 +33,7 @@ def demo(
     import asyncio
     import os
 
-    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # read at import; gRPC would print each connection that ends
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Otherwise gRPC logs each connection that ends.
     from hami_cli.demo import Demo
 
     raise typer.Exit(asyncio.run(Demo(kubelet, keep).run()))

@@ -37,6 +37,8 @@ _SECONDS_FOR_THE_PODS = 90
 
 
 class Demo:
+    """Starts the lab's cluster, creates the demo's pods and judges what each one got."""
+
     _cluster: Cluster
     _node: NvidiaNode
     _kubeconfig: Path
@@ -55,7 +57,7 @@ class Demo:
         def interrupt(number: int) -> None:
             if self._status is None:
                 self._status = 128 + number
-            if not playing.cancelling():  # a second Ctrl-C must not cut the cleaning up short
+            if not playing.cancelling():  # A second Ctrl-C must not interrupt the clean-up.
                 playing.cancel()
 
         for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
@@ -128,7 +130,7 @@ class Demo:
 
     async def _give_time(self, case: Case, to_be: str) -> None:
         states = [to_be, "Unschedulable"] if case.should == "waits" else [to_be]
-        with suppress(LabError):  # whatever has become of the pod by then is judged
+        with suppress(LabError):  # After a timeout, the pod is judged in the state that it has.
             await self._cluster.until_pod(case.pod, *states, seconds=max(self._deadline - time.monotonic(), 0))
         self._cluster.check_alive()
 
@@ -155,7 +157,7 @@ class Demo:
         example = self._cluster.write("pod.yaml", _example())
         shown = {_progress(pod) for pod in (await self._cluster.pods()).values()}
         self._view.invite(self._kubeconfig, self._cluster.binaries, example)
-        if not self._real_kubelet:  # whose network has no door but the API server's
+        if not self._real_kubelet:  # From outside a real kubelet's network, only the API server can be reached.
             page = await resources.enter_async_context(serve_dashboard(Target(filter_address=self._filter_address)))
             self._view.offer_insight(self._filter_address, page)
         self._view.say_how_to_stop()

@@ -27,6 +27,8 @@ def other_vendors_nodes() -> Iterator[Json]:
 
 
 class Case(NamedTuple):
+    """A pod of the demo, and what should happen to it."""
+
     pod: str
     limits: Limits
     should: State = "runs"
@@ -59,6 +61,8 @@ CASES = [
 
 @dataclass(frozen=True)
 class Outcome:
+    """What did happen to a pod."""
+
     pod: str
     limits: Limits
     state: State
@@ -88,6 +92,8 @@ def fault(case: Case, outcome: Outcome) -> str:
 
 
 class Tenancy(NamedTuple):
+    """One card, and the pods that have shares of it."""
+
     node: str
     card: CardRecord
     tenants: list[tuple[str, Share]]

@@ -22,6 +22,8 @@ _MARKS = {"runs": ("✓", "green"), "waits": ("…", "yellow"), "refused": ("✗
 
 
 class View:
+    """Prints the demo's progress and results."""
+
     def __init__(self, real_kubelet: bool) -> None:
         self._console = Console(soft_wrap=True)
         self._real_kubelet = real_kubelet

@@ -13,7 +13,7 @@ from hami_sdk.config.reader import StrictLoader
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 
-MAX_BYTES = 256 * 2**20  # of one file: a dump of a large cluster
+MAX_BYTES = 256 * 2**20  # One file may be the dump of a large cluster.
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 Json = dict[str, Any]
@@ -24,6 +24,8 @@ class ManifestError(HamiError):
 
 
 class Manifest(NamedTuple):
+    """One Kubernetes object from a file."""
+
     source: str  # its file
     content: Json
 
@@ -93,7 +95,7 @@ def _cause(error: Exception, content: bytes) -> str:
 
 def _documents(content: bytes) -> Iterable[Any]:
     for decode in (lambda text: [msgspec.json.decode(text)], msgspec.json.Decoder().decode_lines):
-        with suppress(msgspec.DecodeError, UnicodeDecodeError):  # far faster than reading it as YAML
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):  # JSON is read far faster than YAML.
             return decode(content.removeprefix(b"\xef\xbb\xbf"))
     return yaml.load_all(content, _Loader)
 

@@ -30,6 +30,8 @@ _CONTROLLERS = (
 
 
 class Cluster(Workspace):
+    """A real control plane on loopback, with an administrator's client."""
+
     api: Client  # an administrator's
 
     def __init__(self, resources: AsyncExitStack, binaries: Path) -> None:

@@ -21,6 +21,8 @@ _POLL_SECONDS = 0.05
 
 
 class Workspace:
+    """A temporary folder and the programs that run in it. They all end together."""
+
     def __init__(self, resources: AsyncExitStack) -> None:
         self.resources = resources  # closed in reverse order
         # Not under TMPDIR, which may be too long for the path of a Unix socket.

@@ -53,7 +53,7 @@ def _findings(reply: wire.InspectReply) -> Iterator[Finding]:
             check, level, fix = _NOTICES.get(notice.reason, _OTHER_NOTICE)
             noticed.add(check)
             yield Finding(check, level, notice.message, fix)
-        if "driver" not in noticed:  # else its inventories are from before
+        if "driver" not in noticed:  # Without a driver, its inventories are out of date.
             for inventory in report.inventories:
                 yield from _about(inventory, noticed, is_open=inventory.word in reply.open_words)
 

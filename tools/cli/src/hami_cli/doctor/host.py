@@ -27,6 +27,8 @@ _WRONG_DRIVERS = {
 
 
 class PciCard(NamedTuple):
+    """An accelerator on the node's PCI bus."""
+
     vendor: str
     driver: str  # empty if none is bound
 

@@ -1,1 +1,1 @@
-"""The subcommands that read the scheduler filter's books: explain, check, top, quota and dashboard."""
+"""The subcommands that read the scheduler filter's ledger: explain, check, top, quota and dashboard."""

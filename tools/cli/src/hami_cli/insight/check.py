@@ -31,13 +31,15 @@ _TALLY = {"valid": "valid", "fits": "would fit now", "waiting": "would not fit n
 
 
 class Checker:
+    """Checks manifests, against a cluster if there is one and otherwise by admission's rules alone."""
+
     def __init__(self, vendors: Vendors, target: Target | None, namespace: str) -> None:
         self._world, self._namespace = ExplainContext(Ledger(vendors), vendors), namespace
         self._target = target if target and (any(target) or kubeconfig_of(target)) else None
 
     def run(self, paths: Sequence[str], output: Format, *, strict: bool) -> int:
         """Returns the exit status."""
-        if not (manifests := list(read_manifests(paths))):  # as when the command before the pipe has failed
+        if not (manifests := list(read_manifests(paths))):  # The command before a pipe may have failed.
             named = ", ".join("standard input" if path == "-" else path for path in paths)
             raise ManifestError(f"there is no Kubernetes object in {named}")
         found = list(workloads(manifests))
@@ -87,7 +89,7 @@ class Checker:
                 raise ManifestError(fault)
         except ManifestError as error:
             return Explanation(workload.namespace or namespace, workload.name, State.INVALID, str(error))
-        if "uid" in workload.template.get("metadata", ()):  # from a dump: as if it were created again
+        if "uid" in workload.template.get("metadata", ()):  # A pod from a dump is checked as if it were new.
             pod.spec.node_name = ""
         return pod
 

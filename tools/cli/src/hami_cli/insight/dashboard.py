@@ -15,9 +15,9 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from hami_cli.insight.books import Books, card_json, shares_of
 from hami_cli.insight.commands import Target
 from hami_cli.insight.connection import connect, widest_scope
+from hami_cli.insight.fleet_cache import FleetCache, card_json, shares_of
 from hami_cli.insight.output import Json, plain
 from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.proto import insight_pb2 as pb
@@ -45,8 +45,8 @@ class _NodeEntry(NamedTuple):
 class Feed:
     """Tells the page what has changed since the version that it has."""
 
-    def __init__(self, books: Books) -> None:
-        self._books = books
+    def __init__(self, fleet: FleetCache) -> None:
+        self._fleet = fleet
         self._nodes: dict[str, _NodeEntry] = {}
         self._version = 1
         self._last_deletion = 1  # A page with an older version may hold nodes that are gone, so it gets all nodes anew.
@@ -65,21 +65,21 @@ class Feed:
         return json_reply({"version": self._version, "whole": whole, "nodes": nodes, **self._overview})
 
     async def refresh(self) -> None:
-        books = self._books
-        await books.refresh()
-        quotas = await books.client.list_quotas(books.namespace)
-        waiting = await books.client.list_waiting(books.namespace)
+        fleet = self._fleet
+        await fleet.refresh()
+        quotas = await fleet.client.list_quotas(fleet.namespace)
+        waiting = await fleet.client.list_waiting(fleet.namespace)
         self._overview = {
-            "scope": books.namespace,
-            "stranded": books.stranded,
+            "scope": fleet.namespace,
+            "stranded": fleet.stranded,
             "waiting": plain(waiting),
             **plain(quotas),
         }
         self._version += 1
-        if self._nodes.keys() - books.nodes.keys():
-            self._nodes = {name: entry for name, entry in self._nodes.items() if name in books.nodes}
+        if self._nodes.keys() - fleet.nodes.keys():
+            self._nodes = {name: entry for name, entry in self._nodes.items() if name in fleet.nodes}
             self._last_deletion = self._version
-        for name, node in books.nodes.items():
+        for name, node in fleet.nodes.items():
             known = self._nodes.get(name)
             # Most nodes are the same object as before, and identity is much quicker to test than equality.
             is_unchanged = known is not None and (known.node is node or known.node == node)
@@ -88,13 +88,13 @@ class Feed:
         self._refreshed_at = monotonic()
 
     async def usage(self, request: web.Request) -> web.Response:
-        readings = await self._books.usage(request.query.getall("node", [])[:MAX_USAGE_NODES])
+        readings = await self._fleet.usage(request.query.getall("node", [])[:MAX_USAGE_NODES])
         return json_reply([{field.name: value for field, value in each.ListFields()} for each in readings])
 
     async def explanation(self, request: web.Request) -> web.Response:
         namespace = request.query.get("namespace") or "default"
         name = request.query.get("name") or "-"
-        return json_reply(plain(await self._books.client.explain(namespace, name)))
+        return json_reply(plain(await self._fleet.client.explain(namespace, name)))
 
 
 def _encoded(node: pb.NodeUse) -> msgspec.Raw:
@@ -125,7 +125,7 @@ async def _errors_and_headers(request: web.Request, handler: Handler) -> web.Str
 async def serve_dashboard(target: Target, namespace: str = "", port: int = 0) -> AsyncIterator[str]:
     """Serves the page within the block, and yields its URL."""
     async with connect(target) as client:
-        feed = Feed(Books(client, namespace or await widest_scope(client, target)))
+        feed = Feed(FleetCache(client, namespace or await widest_scope(client, target)))
         await feed.refresh()
         root = f"/{secrets.token_urlsafe(12)}/"
         app = web.Application(middlewares=[_errors_and_headers])

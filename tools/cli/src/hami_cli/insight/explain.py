@@ -8,9 +8,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from hami_cli.insight.books import shares_of
 from hami_cli.insight.commands import Format, Target
 from hami_cli.insight.connection import connect, working_namespace
+from hami_cli.insight.fleet_cache import shares_of
 from hami_cli.insight.output import Json, bar, colour_of, console, emit, plain, styled
 from hami_sdk.explain.words import counted
 from hami_sdk.model.errors import ConfigError
@@ -123,15 +123,16 @@ def _section(title: str, content: Sequence[Sequence[RenderableType]], gap: int =
 
 def rows(content: Iterable[Sequence[RenderableType]], indent: int = 2, gap: int = 2) -> None:
     """Columns that wrap, and never cut anything off."""
-    grid, content = Table.grid(padding=(0, gap)), list(content)
-    for _ in content[0] if content else ():
+    content = list(content)
+    if not content:
+        return
+    grid = Table.grid(padding=(0, gap))
+    for _ in content[0]:
         grid.add_column(overflow="fold")
     for row in content:
         grid.add_row(*row)
     options = console.options.update_width(min(console.width, _WIDEST) if console.is_terminal else _WIDEST)
-    for line in (
-        console.render_lines(Padding(grid, (0, 0, 0, indent), expand=False), options, pad=False) if content else ()
-    ):
+    for line in console.render_lines(Padding(grid, (0, 0, 0, indent), expand=False), options, pad=False):
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
         text.rstrip()
         console.print(text, soft_wrap=True)

@@ -13,7 +13,9 @@ _values_of, _BY_NAME = attrgetter(*_CARD_FIELDS), itemgetter("namespace", "name"
 _CALLS_AT_ONCE = 4
 
 
-class Books:
+class FleetCache:
+    """A copy of the nodes and cards in the filter's ledger."""
+
     def __init__(self, client: InsightClient, namespace: str) -> None:
         self.client, self.namespace = client, namespace
         self.nodes: dict[str, pb.NodeUse] = {}  # a node that changes gets a new object

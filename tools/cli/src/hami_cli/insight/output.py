@@ -38,7 +38,7 @@ def plain(value: Any) -> Any:
 def printable(value: Any) -> Any:
     """Names and annotations come from other people, and must not steer the terminal."""
     if (text := msgspec.json.encode(value).decode()).isprintable() and "\\" not in text:
-        return value  # as nearly always, and far quicker than looking at each of a million values
+        return value  # This is the usual case, and far quicker than looking at each value.
     if isinstance(value, dict):
         return {key: printable(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -48,7 +48,7 @@ def printable(value: Any) -> Any:
 
 def emit(result: Json, output: Format, show: Callable[[Json], None]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as kubectl does
+        sys.stdout.reconfigure(encoding="utf-8")  # kubectl also ignores the locale.
     if output is Format.JSON:
         print(msgspec.json.format(msgspec.json.encode(result)).decode(), flush=True)
     elif output is Format.YAML:

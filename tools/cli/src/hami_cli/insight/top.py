@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 
-from hami_cli.insight.books import Books, card_json, shares_of
 from hami_cli.insight.commands import Format, Order, Subject, Target
 from hami_cli.insight.connection import connect, scope, widest_scope
+from hami_cli.insight.fleet_cache import FleetCache, card_json, shares_of
 from hami_cli.insight.output import Cell, Json, bar, colour_of, console, emit, gauge, table
 from hami_sdk.proto import insight_pb2 as pb
 from hami_sdk.service.insight_client import Unreachable
@@ -21,6 +21,8 @@ _SUMMED = ("cards", "booked_memory", "used_memory", "booked_cores", "used_cores"
 
 
 class Top:
+    """Prints the tables of `hami top`, once or repeatedly."""
+
     def __init__(self, subject: Subject, order: Order, used: bool | None, output: Format) -> None:
         self._subject, self._order, self._used, self._output = subject, order, used, output
         self._on_screen = False
@@ -34,30 +36,30 @@ class Top:
     async def _run(self, target: Target, namespace: str, everywhere: bool, watch: bool) -> None:
         async with connect(target) as client:
             stated = namespace or everywhere or self._subject is Subject.PODS
-            books = Books(
+            fleet = FleetCache(
                 client, scope(target, namespace, everywhere) if stated else await widest_scope(client, target)
             )
-            emit(await self._result(books), self._output, self._show)
+            emit(await self._result(fleet), self._output, self._show)
             while watch:
                 await asyncio.sleep(_SECONDS_BETWEEN_REFRESHES)
                 try:
-                    emit(await self._result(books), self._output, self._show)
+                    emit(await self._result(fleet), self._output, self._show)
                 except Unreachable as error:  # such as during an upgrade
                     print(f"\nhami: {error}; trying again", end="", file=sys.stderr, flush=True)
 
-    async def _result(self, books: Books) -> Json:
-        await books.refresh()
-        nodes = [books.nodes[name] for name in sorted(books.nodes)]
+    async def _result(self, fleet: FleetCache) -> Json:
+        await fleet.refresh()
+        nodes = [fleet.nodes[name] for name in sorted(fleet.nodes)]
         names = [node.name for node in nodes if node.cards]
         measured = len(names) <= _MAX_NODES_MEASURED if self._used is None else self._used
-        cards = list(_cards(nodes, await books.usage(names) if measured else []))
+        cards = list(_cards(nodes, await fleet.usage(names) if measured else []))
         items = _ROWS[self._subject](cards)
-        if books.namespace and self._subject in (Subject.PODS, Subject.NAMESPACES):
-            items = [item for item in items if item["namespace"] == books.namespace]
+        if fleet.namespace and self._subject in (Subject.PODS, Subject.NAMESPACES):
+            items = [item for item in items if item["namespace"] == fleet.namespace]
         if self._order is not Order.NAME:
             items.sort(key=lambda item: -item[f"booked_{self._order}"])
         faults = [{"node": node.name, "fault": fault} for node in nodes for fault in node.faults]
-        about = {"namespace": books.namespace, "measured": measured, "stranded": books.stranded, "faults": faults}
+        about = {"namespace": fleet.namespace, "measured": measured, "stranded": fleet.stranded, "faults": faults}
         return about | {"items": items}
 
     def _show(self, result: Json) -> None:

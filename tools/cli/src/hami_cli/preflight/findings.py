@@ -3,11 +3,15 @@ from typing import NamedTuple
 
 
 class Effect(StrEnum):
+    """What the switch from HAMi would do to something."""
+
     REFUSED = "refused"  # stops working until it is mended
     CHANGED = "changed"  # goes on working, differently
 
 
 class Finding(NamedTuple):
+    """Something that the switch would refuse or change, with its remedy."""
+
     effect: Effect
     subject: str
     problem: str

@@ -42,6 +42,8 @@ class Refusal(ConfigError):
 
 
 class Chart(NamedTuple):
+    """Our umbrella chart, and the release that Helm renders it for."""
+
     folder: str
     release: str
     namespace: str

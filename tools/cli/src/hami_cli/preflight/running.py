@@ -115,10 +115,10 @@ def _node_entries(data: Json) -> list[Json]:
 
 def _differences(live: object, ours: object, path: str = "") -> Iterator[str]:
     if isinstance(live, dict) and isinstance(ours, dict):
-        for key in (live.keys() | ours.keys()) - {"overwriteEnv"}:  # which is reported as a value
+        for key in (live.keys() | ours.keys()) - {"overwriteEnv"}:  # That key is reported with the values.
             yield from _differences(live.get(key), ours.get(key), f"{path}.{key}".lstrip("."))
     elif isinstance(live, tuple) and isinstance(ours, tuple) and all(item in ours for item in live):
-        return  # nothing is lost: our defaults only add, as more names for MIG models
+        return  # Nothing is lost, since our defaults only add to it, as they do with MIG models.
     elif isinstance(live, tuple) and isinstance(ours, tuple) and len(live) == len(ours):
         for pair in zip(live, ours, strict=True):
             yield from _differences(*pair, path)

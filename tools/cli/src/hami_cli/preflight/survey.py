@@ -20,7 +20,7 @@ _KINDS = [
 
 
 def read_dumps(paths: Sequence[str]) -> list[Manifest]:
-    if not (objects := list(read_manifests(paths))):  # as when the command before the pipe has failed
+    if not (objects := list(read_manifests(paths))):  # The command before a pipe may have failed.
         raise ManifestError(f"there is no Kubernetes object in {', '.join(paths)}")
     return objects
 

@@ -51,7 +51,7 @@ def _distinct(objects: Sequence[Manifest]) -> Iterator[tuple[str, Workload]]:
 
 def _check(pod: Pod, workload: Workload, release: Release, exempt: bool) -> Iterator[tuple[Effect, str, str]]:
     vendors, rules, namespace = release.vendors, release.rules, pod.metadata.namespace
-    if workload.kind == "Pod" and pod.metadata.uid:  # as if it were created again
+    if workload.kind == "Pod" and pod.metadata.uid:  # A running pod is checked as if it were new.
         pod.spec.node_name = ""
     elif forged := sorted(vendors.grant_keys & pod.metadata.annotations.keys()):
         yield Effect.CHANGED, f"Its template has {forged[0]}, which only a scheduler may write.", "Remove it."

@@ -18,6 +18,8 @@ _LINKED_COMMANDS = ("sh", "sleep", "cat", "env", "ls")
 
 
 class Link(NamedTuple):
+    """A symbolic link in a layer."""
+
     target: str
 
 
@@ -45,6 +47,8 @@ def _as_roots_and_readable(info: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 class Image(NamedTuple):
+    """A container image, as its layers and its config."""
+
     name: str
     layers: Sequence[bytes]
     config: Mapping[str, Any]  # spelled as in an image: `Entrypoint`, `Env`, `User`

@@ -40,6 +40,8 @@ def why_no_machine() -> str | None:
 
 
 class Machine:
+    """A node with a real kubelet and container runtime, in Linux namespaces of its own."""
+
     containerd: Process
     kubelet: Process
     kubeconfig_outside: Path  # for clients that are not on the lab's private network

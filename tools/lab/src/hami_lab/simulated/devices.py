@@ -25,6 +25,8 @@ CHECKPOINT = "kubelet_internal_checkpoint"
 
 @dataclass
 class Plugin:
+    """A device plugin that has registered."""
+
     stub: "DevicePluginAsyncStub"
     options: wire.DevicePluginOptions
     health: dict[str, bool] = field(default_factory=dict)  # by id
@@ -32,6 +34,8 @@ class Plugin:
 
 @dataclass(frozen=True)
 class Allocation:
+    """The devices that one container holds of one resource."""
+
     pod: str  # its UID
     container: str
     resource: str
@@ -41,6 +45,8 @@ class Allocation:
 
 
 class DeviceManager:
+    """The simulated kubelet's side of the device plugin API."""
+
     def __init__(self, folder: Path, active_pods: Callable[[], Collection[str]]) -> None:
         self._folder, self._active_pods = folder, active_pods
         self.plugins: dict[str, Plugin] = {}  # by resource; one that has gone stays, with no healthy device

@@ -24,6 +24,8 @@ _SECONDS_FOR_PLUGINS_TO_RETURN = 5  # a real kubelet leaves them under a second,
 
 
 class SimulatedKubelet:
+    """Admits a node's pods as a kubelet does, but starts no containers."""
+
     def __init__(self, cluster: Cluster, name: str) -> None:
         self.name, self._cluster = name, cluster
         self.root = cluster.folder / name / "kubelet"  # in place of /var/lib/kubelet

@@ -4,7 +4,7 @@ import { nodesInView, rowsOf, showReadings, showRows } from "./cards.js";
 import { byId, counted, el, get, holding, memory, meter, number, percent, tinted } from "./dom.js";
 
 const MILLISECONDS_BETWEEN_POLLS = 1500;
-const MOST_LISTED = 100;
+const MAX_LISTED = 100;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 const nodes = new Map(); // each node's rows, by its name
@@ -90,8 +90,8 @@ function showLists() {
 }
 
 function listOf(items, element, empty) {
-  const more = items.length > MOST_LISTED && el("p.quiet", "Search to see the others.");
-  return items.length ? [...items.slice(0, MOST_LISTED).map(element), more] : [el("p.quiet", empty)];
+  const more = items.length > MAX_LISTED && el("p.quiet", "Search to see the others.");
+  return items.length ? [...items.slice(0, MAX_LISTED).map(element), more] : [el("p.quiet", empty)];
 }
 
 function age(timestamp) {
