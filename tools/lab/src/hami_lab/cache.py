@@ -5,9 +5,9 @@ import fcntl
 import os
 import shutil
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import IO
 
 from hami_lab.errors import LabError
 from hami_lab.process import DIE_WITH_PARENT, Word, clean_environment, end
@@ -22,8 +22,7 @@ async def cached(name: str, install: Callable[[Path], Awaitable[None]]) -> Path:
     ready = folder / "ready"
     if not ready.exists():
         try:
-            with _lock_file(folder) as lock:
-                await _take(lock)
+            async with locked(folder):
                 if not ready.exists():
                     shutil.rmtree(folder, ignore_errors=True)  # An interrupted run may have left it.
                     await install(folder)
@@ -49,14 +48,15 @@ async def run_installer(task: str, *command: Word, env: Mapping[str, str] | None
         await end(child)
 
 
-def _lock_file(folder: Path) -> IO[str]:
+@asynccontextmanager
+async def locked(folder: Path) -> AsyncIterator[None]:
+    """Waits until no other process holds that folder's lock. It polls, because Ctrl-C cannot end a blocked thread."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    return Path(f"{folder}.lock").open("w")
-
-
-async def _take(lock: IO[str]) -> None:
-    while True:  # It polls, because Ctrl-C could not interrupt a blocked thread.
-        try:
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            await asyncio.sleep(0.2)
+    with Path(f"{folder}.lock").open("w") as lock:
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                await asyncio.sleep(0.2)
+        yield

@@ -1,16 +1,14 @@
 """Buildah, with a store of its own in the user's cache. One process uses the store at a time."""
 
-import asyncio
-import fcntl
 import os
 import resource
 import shutil
 import subprocess
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 
-from hami_lab.cache import cached, install_from_conda
+from hami_lab.cache import cached, install_from_conda, locked
 from hami_lab.errors import LabError
 from hami_lab.process import Word, run
 
@@ -79,10 +77,7 @@ async def open_buildah(limit_mib: int = 4096) -> AsyncIterator[Buildah]:
         raise LabError(why_not)
     prefix = await cached(f"buildah-{_VERSION}", _install)
     store = prefix.with_name(f"{prefix.name}-store")
-    with ExitStack() as stack:
-        lock = os.open(f"{store}.lock", os.O_CREAT | os.O_WRONLY, 0o644)
-        stack.callback(os.close, lock)
-        await _wait_for_lock(lock)
+    async with locked(store):
         if store.exists() and await _size_mib(store) > limit_mib:
             _remove(store)
         store.mkdir(exist_ok=True)
@@ -91,14 +86,6 @@ async def open_buildah(limit_mib: int = 4096) -> AsyncIterator[Buildah]:
 
 async def _install(prefix: Path) -> None:
     await install_from_conda(prefix, f"buildah =={_VERSION}", "netavark")
-
-
-async def _wait_for_lock(descriptor: int) -> None:
-    """It polls, so that a test's timeout or Ctrl-C can end the wait."""
-    while True:
-        with suppress(BlockingIOError):
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        await asyncio.sleep(0.2)
 
 
 async def _size_mib(folder: Path) -> int:
