@@ -64,7 +64,10 @@ _COMMON_GRANT_KEYS = (keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_TIME, ke
 class Vendors:
     """The vendors that are turned on, indexed by their words, resources and annotations."""
 
-    def __init__(self, config: DeviceConfig, *, ascend: bool = False, iluvatar: bool = False) -> None:
+    def __init__(
+        self, config: DeviceConfig, *, ascend: bool = False, iluvatar: bool = False, extra: Sequence[Vendor] = ()
+    ) -> None:
+        """Only another scheduler places the `extra` vendors, so they are not indexed by their resources or options."""
         vendors: list[Vendor] = []
         for make_vendor, section_name in _VENDORS:
             if section_name is None:
@@ -77,9 +80,9 @@ class Vendors:
             vendors += map(Iluvatar, config.iluvatars)
         vendors = [vendor for vendor in vendors if vendor.count.name]
         _check_consistent(vendors)
-        self.by_word = {vendor.word: vendor for vendor in vendors}
+        self.by_word = {vendor.word: vendor for vendor in (*vendors, *extra)}
         self.by_resource = {resource.name: vendor for vendor in vendors for resource in vendor.resources}
-        self.by_allocated_key = {vendor.allocated_key: vendor for vendor in vendors}
+        self.by_allocated_key = {vendor.allocated_key: vendor for vendor in (*vendors, *extra)}
         own_keys = (key for v in vendors for key in (v.allocated_key, v.pending_key, *v.more_grant_keys) if key)
         self.grant_keys = frozenset([*_COMMON_GRANT_KEYS, *own_keys])  # Only a scheduler may write these on a pod.
         selectors = (key for v in vendors for pair in (*v.id_selectors, *v.model_selectors) for key in pair)
