@@ -8,7 +8,7 @@ from hami_sdk.kube.api import path_of
 from hami_sdk.kube.client import Client
 from hami_sdk.service.http import json_reply
 from hami_sdk.service.lifecycle import run
-from hami_sdk.service.settings import Settings
+from hami_sdk.service.settings import ServiceSettings
 
 
 async def assemble(service):
@@ -30,4 +30,4 @@ async def assemble(service):
 
 
 if __name__ == "__main__":
-    run("null-extender", Settings, assemble)
+    run("null-extender", ServiceSettings, assemble)

@@ -168,6 +168,12 @@ async def test_every_service_accepts_the_flags_that_its_chart_gives_it(monkeypat
     assert (nvidia.device_list_strategy, nvidia.extras, nvidia.disable_core_limit) == (["cdi-cri"], ["gds"], True)
 
 
+async def test_the_node_agent_serves_usage_on_the_port_that_the_filter_looks_for(monkeypatch):
+    agent = (await render())["DaemonSet", "hami-node-agent"]
+    ports = {port["name"]: port["containerPort"] for port in container_of(agent)["ports"]}
+    assert settings_of(agent, monkeypatch).usage_bind == f":{ports['usage']}"
+
+
 async def test_the_metrics_services_have_hamis_names_labels_and_ports():
     objects = await render({part: {"service": {"type": "NodePort"}} for part in ("scheduler", "devicePlugin")})
     for name, component, port in (

@@ -2,18 +2,15 @@
 
 import asyncio
 from bisect import bisect_right
-from functools import partial
+from functools import cache, partial
 from urllib.parse import parse_qs
 
 import grpc
 from prometheus_client import CollectorRegistry
 
-from hami_node_agent.admissions import Admissions
-from hami_node_agent.desk import Desk
-from hami_node_agent.locks import Locks
-from hami_node_agent.node_state import NodeState
-from hami_node_agent.servicer import Servicer
-from hami_node_agent.turn import Evidence
+from hami_node_agent.allocation.pod_resolver import KubeletSnapshot
+from hami_node_agent.app import NodeAgent
+from hami_node_agent.settings import AgentSettings
 from hami_sdk.plugin.allocator import Allocator
 from hami_sdk.plugin.driver import Allocation, Offer
 from hami_sdk.proto import node_agent_pb2 as wire
@@ -69,23 +66,32 @@ def _kind(url):
     return url.partition("?")[0].rpartition("/")[2]
 
 
+@cache
+def _settings(node):
+    return AgentSettings(NODE_NAME=node)
+
+
+def build_agent(actor, node, read_snapshot):
+    """The agent as its service wires it, on the actor's simulated link to the API server."""
+    parts = {"api": actor.link, "events": actor.events, "times": _TIMES, "read_snapshot": read_snapshot}
+    return NodeAgent(_settings(node), VENDORS, **parts)
+
+
 class Agent(Actor):
     """Without its publisher: the world keeps the inventory. After `kill` another takes its place."""
 
     def __init__(self, world, plugin):
         super().__init__(world, f"agent of {plugin.node}")
         self._plugin, self.link.server, self.tick = plugin, plugin.selection, 0
-        state = NodeState(self.link, plugin.node, VENDORS)
-        desk, locks = Desk(state, VENDORS, self.events, 30), Locks(self.link, state)
-        admissions = Admissions(state, desk, self, locks, VENDORS, self.events)
-        self.servicer = Servicer(state, desk, None, admissions, 0, _TIMES)
-        for part in (*state.watches, locks):
-            self.keep_running(part.run())
-        desk.hear(plugin, plugin.report)
+        agent = build_agent(self, plugin.node, self._read_snapshot)
+        self.service = agent.plugin_service
+        for work in agent.allocation_tasks():
+            self.keep_running(work)
+        agent.registry.update(plugin, plugin.report)
 
-    async def evidence(self, resource, count):
+    async def _read_snapshot(self, resource, count):
         kubelet = self._plugin.kubelet
-        return Evidence(kubelet.pod_resources(), kubelet.checkpoint, resource, count)
+        return KubeletSnapshot(kubelet.pod_resources(), kubelet.checkpoint, resource, count)
 
     def kill(self):
         if self.alive:
@@ -121,10 +127,10 @@ class Plugin:
     async def Grant(self, request, wait_for_ready=False, timeout=None):
         if wait_for_ready:
             await self.has_agent.wait()
-        return await self._call(self.agent.servicer.Grant, request, timeout)
+        return await self._call(self.agent.service.Grant, request, timeout)
 
     async def Settle(self, request, metadata):
-        return await self._call(self.agent.servicer.Settle, request, None)
+        return await self._call(self.agent.service.Settle, request, None)
 
     async def _call(self, method, request, timeout):
         agent, over = self.agent, news_after(timeout) if timeout else asyncio.Future()

@@ -2,14 +2,10 @@
 
 import asyncio
 
-from hami_node_agent.admissions import Admissions
-from hami_node_agent.desk import Desk
-from hami_node_agent.locks import Locks
-from hami_node_agent.node_state import NodeState
-from hami_node_agent.publisher import Publisher
 from hami_sdk.proto.node_agent_pb2 import Inventory, Report
 from hami_sdk.wire.inventory import CardRecord, decode_json_inventory, encode_json
 from tests.faults.actors import VENDORS, Actor
+from tests.faults.node_actors import build_agent
 from tests.faults.world import World
 from tests.support.builders import gpu, node_json
 from tests.support.virtual_time import simulated
@@ -21,15 +17,14 @@ class Agent(Actor):
     def __init__(self, node):
         super().__init__(World(), "agent")
         self.world.server.create("nodes", node_json(node, {}))
-        self.state = NodeState(self.link, node, VENDORS)
-        self.desk = Desk(self.state, VENDORS, self.events, 30)
-        for part in (*self.state.watches, Publisher(self.state, self.desk)):
-            self.keep_running(part.run())
+        self.app = build_agent(self, node, read_snapshot=None)
+        for work in self.app.allocation_tasks() + self.app.publishing_tasks():
+            self.keep_running(work)
 
-    def hear(self, *indexes):
+    def report(self, *indexes):
         cards = [CardRecord(f"GPU-{index}", index, 10, 10000, 100, healthy=True) for index in indexes]
         inventory = Inventory(word="NVIDIA", cards=encode_json(cards))
-        self.desk.hear("plugin", Report(inventories=[inventory], valid_seconds=3600))
+        self.app.registry.update("plugin", Report(inventories=[inventory], valid_seconds=3600))
 
 
 @simulated
@@ -37,7 +32,7 @@ async def test_an_inventory_whose_write_failed_is_written_again_and_the_order_of
     agent = Agent("n1")
     agent.link.fate = lambda method, _: (None, None) if method == "PATCH" else (0.001, 0.002)
     await asyncio.sleep(1)
-    agent.hear(2, 0, 1)
+    agent.report(2, 0, 1)
     await asyncio.sleep(20)
     assert agent.world.server.node("n1")["metadata"]["annotations"] == {}
     del agent.link.fate
@@ -45,7 +40,7 @@ async def test_an_inventory_whose_write_failed_is_written_again_and_the_order_of
     published = agent.world.server.node("n1")
     cards = decode_json_inventory(published["metadata"]["annotations"][NVIDIA.inventory_key])
     assert [card.index for card in cards] == [0, 1, 2]
-    agent.hear(1, 2, 0)
+    agent.report(1, 2, 0)
     await asyncio.sleep(20)
     assert agent.world.server.node("n1") == published
 
@@ -56,8 +51,7 @@ async def test_on_a_node_whose_name_is_too_long_for_a_label_pods_are_found_and_s
     grant = dict.fromkeys([NVIDIA.allocated_key, NVIDIA.pending_key], "GPU-0,NVIDIA,1000,0:;")
     uid = agent.world.add_pod(gpu(1, 1000), name="p", annotations=grant, nodeName=node)["metadata"]["uid"]
     await asyncio.sleep(1)
-    admissions = Admissions(agent.state, agent.desk, None, Locks(agent.link, agent.state), VENDORS, agent.events)
-    await admissions.settle(uid, "NVIDIA", 0, {}, "")
+    await agent.app.allocations.record(uid, "NVIDIA", 0, {}, "")
     served = agent.world.server.pod("p")["metadata"]
     assert (served["annotations"]["hami.io/bind-phase"], served["labels"]) == ("success", {})
     assert not any("labelSelector" in path for _, path in agent.link.calls)

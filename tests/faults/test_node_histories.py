@@ -6,10 +6,10 @@ from functools import partial
 
 import pytest
 
-from hami_node_agent.admissions import Admissions
-from hami_node_agent.checks import GrantValidator
-from hami_node_agent.locks import Locks
-from hami_node_agent.turn import Evidence
+from hami_node_agent.allocation.allocations import Allocations
+from hami_node_agent.allocation.pod_resolver import KubeletSnapshot
+from hami_node_agent.compat.node_locks import NodeLockReleaser
+from hami_node_agent.inventory.grant_validator import GrantValidator
 from hami_sdk.proto.pod_resources_pb2 import PodResources
 from hami_sdk.wire import keys
 from tests.faults import histories
@@ -31,16 +31,16 @@ def test_a_seed_replays_exactly():
     assert play(1) == play(1)
 
 
-def _oldest_pending_pod(self, pods, candidates=Evidence.candidates):
+def _oldest_pending_pod(self, pods, candidates=KubeletSnapshot.candidates):
     everyone = [pod.metadata for pod in pods.values()]
     return candidates(self._replace(listed=[PodResources(name=m.name, namespace=m.namespace) for m in everyone]), pods)[
         :1
     ]
 
 
-def _only_pods_with_a_grant(self, pods, candidates=Evidence.candidates):
-    hopeful = {uid: p for uid, p in pods.items() if p.metadata.annotations.get(keys.BIND_PHASE, "failed") != "failed"}
-    return candidates(self, hopeful)
+def _only_pods_with_a_grant(self, pods, candidates=KubeletSnapshot.candidates):
+    granted = {uid: p for uid, p in pods.items() if p.metadata.annotations.get(keys.BIND_PHASE, "failed") != "failed"}
+    return candidates(self, granted)
 
 
 def _check_as_if_alone(self, pod, position, _, check=GrantValidator.check):
@@ -52,17 +52,32 @@ async def _keep_the_lock(self):
 
 
 PLANTED = {
-    "the oldest pending pod is served": (Evidence, "candidates", _oldest_pending_pod, r"n1, p\S+ was given another's"),
+    "the oldest pending pod is served": (
+        KubeletSnapshot,
+        "candidates",
+        _oldest_pending_pod,
+        r"n1, p\S+ was given another's",
+    ),
     "a pod that will be refused is no candidate": (
-        Evidence,
+        KubeletSnapshot,
         "candidates",
         _only_pods_with_a_grant,
         r"n1, p\S+ was given",
     ),
-    "a deleted pod is forgotten at once": (Admissions, "_departed", lambda *_: [], "the late .* was given another's"),
-    "ids in the kubelet's list are ignored": (Evidence, "_is_a_predecessor", lambda *_: False, "failed with no fault"),
+    "a deleted pod is forgotten at once": (
+        Allocations,
+        "_deleted_candidates",
+        lambda *_: [],
+        "the late .* was given another's",
+    ),
+    "ids in the kubelet's list are ignored": (
+        KubeletSnapshot,
+        "_is_earlier_namesake",
+        lambda *_: False,
+        "failed with no fault",
+    ),
     "a grant is trusted to fit": (GrantValidator, "check", _check_as_if_alone, "memory of 10000"),
-    "HAMi's lock is kept": (Locks, "release", _keep_the_lock, "the lock is still"),
+    "HAMi's lock is kept": (NodeLockReleaser, "release", _keep_the_lock, "the lock is still"),
 }
 
 

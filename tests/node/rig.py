@@ -23,6 +23,7 @@ class Rig:
     agent: Service
     plugin: Service
     lib: Path
+    usage_address: str
 
     async def annotations(self):
         return (await self.cluster.node(self.name))["metadata"].get("annotations", {})
@@ -79,4 +80,4 @@ async def start_rig(cluster, name, *flags, cards=({"count": 2},), labels=None):
     quick = ["--feedback-interval=200ms", "--drain-quiet=300ms", "--close-after-failures=2s"]
     node = await start_nvidia_services(cluster, kubelet, cards, quick, ["--scan-interval=100ms", *flags])
     await asyncio.gather(node.agent.ready(), node.plugin.ready())
-    return Rig(cluster, name, kubelet, node.agent, node.plugin, cluster.folder / name / "vgpu")
+    return Rig(cluster, name, kubelet, node.agent, node.plugin, cluster.folder / name / "vgpu", node.usage_address)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from hami_node_agent.checks import GrantValidator, NoRoom
+from hami_node_agent.inventory.grant_validator import CardUnavailable, GrantValidator
 from hami_sdk.engine.grants import read_slots
 from hami_sdk.model.errors import HamiError
 from hami_sdk.wire.mig import MIG_ALLOCATIONS
@@ -49,7 +49,7 @@ def test_a_mig_instance_must_be_one_that_the_card_offers_and_be_free():
     (_, scheduler, agent), limits = both_sides("MIG"), {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 8000}
     first = scheduler.run(limits)
     twin = pod(limits, annotations=first.metadata.annotations, nodeName="n1")
-    with pytest.raises(NoRoom, match="overlaps another pod's"):
+    with pytest.raises(CardUnavailable, match="overlaps another pod's"):
         agent.check(twin, 0, [first])
     written = twin.metadata.annotations
     written[MIG_ALLOCATIONS] = written[MIG_ALLOCATIONS].replace("2g.10gb", "7g.40gb")

@@ -5,6 +5,7 @@ import shutil
 import signal
 import struct
 
+import grpc
 import pytest
 import pytest_asyncio
 from prometheus_client.parser import text_string_to_metric_families
@@ -12,6 +13,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from hami_lab.manifests import nvidia
 from hami_lab.nodes import INVENTORY
 from hami_sdk.kube.api import path_of
+from hami_sdk.proto.node_agent_pb2 import InspectRequest
+from hami_sdk.proto.node_agent_pb2_grpc import NodeAgentStub
+from hami_sdk.proto.node_usage_pb2 import ReadUsageRequest
+from hami_sdk.proto.node_usage_pb2_grpc import NodeUsageStub
+from hami_sdk.service.rpc import connect
 from tests.node.rig import share, start_rig
 from tests.support.rival import rival_plugin
 
@@ -158,7 +164,14 @@ async def test_a_rival_plugin_closes_the_node_until_it_leaves(cluster, rig):
     await serves(rig)
 
 
-async def test_a_containers_region_shows_in_the_metrics_and_is_given_feedback(cluster, rig):
+async def test_the_plugins_api_is_not_served_on_the_usage_port(rig):
+    async with connect(rig.usage_address) as channel:
+        with pytest.raises(grpc.aio.AioRpcError) as refusal:
+            await NodeAgentStub(channel).Inspect(InspectRequest(), timeout=30)
+    assert refusal.value.code() == grpc.StatusCode.UNIMPLEMENTED
+
+
+async def test_a_containers_region_shows_in_the_metrics_and_the_usage_service_and_is_given_feedback(cluster, rig):
     pod = await serves(rig)
     region = bytearray(2008953)
     struct.pack_into("<iII", region, 0, 19920718, 1, 2)
@@ -184,5 +197,9 @@ async def test_a_containers_region_shows_in_the_metrics_and_is_given_feedback(cl
         "device_uuid": (await rig.cards())[0]["id"],
         "zone": "vGPU",
     }
+    async with connect(rig.usage_address) as channel:
+        reply = await NodeUsageStub(channel).ReadUsage(ReadUsageRequest(), timeout=30)
+    (sample,) = (each for each in reply.samples if each.pod)
+    assert (sample.card_id, sample.pod, sample.memory_used_bytes) == (used.labels["device_uuid"], "probe", 500)
     await rig.agent.process.stop()
     assert switch() == 1

@@ -8,13 +8,18 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
+from hami_node_agent.api.usage_service import UsageService
+from hami_node_agent.inventory.registry import PluginReport
 from hami_node_agent.usage.feedback import Contender, decide
 from hami_node_agent.usage.metrics import UsageCollector
-from hami_node_agent.usage.monitor import Monitor
+from hami_node_agent.usage.monitor import RegionMonitor
 from hami_node_agent.usage.regions import ContainerRegions
+from hami_node_agent.usage.sampler import UsageSampler
 from hami_sdk.model.objects import Container, Metadata, Pod, PodSpec
 from hami_sdk.plugin.driver import CardUsage, Tenant
 from hami_sdk.plugin.region import LIMITS_FILE, CardUse, Limits, Signals, new_region, open_region
+from hami_sdk.proto.node_agent_pb2 import Report
+from hami_sdk.proto.node_usage_pb2 import ReadUsageRequest, UsageSample
 from hami_sdk.wire.mig import MIG_ALLOCATIONS
 from hami_sdk.wire.slots import Share
 
@@ -84,7 +89,7 @@ def regions_in(folder):
 
 def monitor_of(folder):
     """It watches one container, whose folders are called `u_c`."""
-    monitor = Monitor(None, regions_in(folder), 5)
+    monitor = RegionMonitor(None, regions_in(folder), 5)
     pod = Pod(Metadata("p", namespace="ns", uid="u"), PodSpec([Container("c")]))
     monitor.tenants = [Tenant(pod, "NVIDIA", 0, [Share("GPU-a", "NVIDIA", 3000, 30)])]
     return monitor
@@ -133,6 +138,49 @@ def test_feedback(contenders, verdicts):
     assert decide(contenders, active_since=95) == verdicts
 
 
+def sampler_of(folder, tenants, cards):
+    """One plugin reports those cards, and the report of another has expired."""
+    reports = {
+        "live": PluginReport(Report(usage=cards), float("inf")),
+        "silent": PluginReport(Report(usage=[CardUsage(busy_percent=9)]), 0),
+    }
+    return UsageSampler(SimpleNamespace(reports=reports), SimpleNamespace(tenants=tenants), regions_in(folder))
+
+
+def tenant_on_two_cards(folder):
+    """Returns the tenant, and the file of its region."""
+    (folder / "containers/u_c").mkdir(parents=True)
+    write_region(file := folder / "containers/u_c/a.cache")
+    pod = Pod(Metadata("p", namespace="ns", uid="u"), PodSpec([Container("c")]))
+    return Tenant(pod, "NVIDIA", 0, [Share(card, "NVIDIA", 1, 0) for card in ("GPU-a", "GPU-b")]), file
+
+
+async def test_the_usage_service_reports_what_was_measured_and_nothing_else(tmp_path):
+    tenant, _ = tenant_on_two_cards(tmp_path)
+    cards = [CardUsage(id="GPU-a", busy_percent=0), CardUsage(id="GPU-b", memory_used_bytes=7), CardUsage(id="GPU-c")]
+
+    reply = await UsageService(sampler_of(tmp_path, [tenant], cards)).ReadUsage(ReadUsageRequest(), None)
+
+    container = {"namespace": "ns", "pod": "p", "container": "c"}
+    assert list(reply.samples) == [
+        UsageSample(card_id="GPU-a", busy_percent=0),
+        UsageSample(card_id="GPU-b", memory_used_bytes=7),
+        UsageSample(card_id="GPU-a", memory_used_bytes=0, busy_percent=0, **container),
+        UsageSample(card_id="GPU-b", memory_used_bytes=260, busy_percent=30, **container),
+    ]
+
+
+async def test_a_region_whose_sums_overflow_does_not_fail_the_usage_service(tmp_path):
+    tenant, file = tenant_on_two_cards(tmp_path)
+    records, status = V1[3], V1[-2]
+    content = file.read_bytes()
+    file.write_bytes(content[:records] + b"\xff" * status + content[records + status :])
+
+    reply = await UsageService(sampler_of(tmp_path, [tenant], [])).ReadUsage(ReadUsageRequest(), None)
+
+    assert (reply.samples[1].memory_used_bytes, reply.samples[1].busy_percent) == (2**64 - 1, 100)
+
+
 def test_metrics_have_hamis_names_and_name_only_granted_cards(tmp_path):
     instance = (
         '"profile":"1g.5gb","placement":{"start":0,"size":1},"migUUID":"MIG-x","gpuInstanceID":7,"computeInstanceID":0'
@@ -142,13 +190,8 @@ def test_metrics_have_hamis_names_and_name_only_granted_cards(tmp_path):
     (tmp_path / "containers/u_c").mkdir(parents=True)
     write_region(tmp_path / "containers/u_c" / "a.cache", uuid=b'GPU-"theirs\n')
     tenant = Tenant(pod, "NVIDIA", 0, [Share(card, "NVIDIA", 1, 0) for card in ("GPU-a", "GPU-b")])
-    usage = {
-        "live": (float("inf"), [CardUsage(id="GPU-a", model="T4", busy_percent=0)]),
-        "silent": (0, [CardUsage(busy_percent=9)]),
-    }
-    collector = UsageCollector(
-        "n1", SimpleNamespace(usage=usage), SimpleNamespace(regions=regions_in(tmp_path), tenants=[tenant]), legacy=True
-    )
+    cards = [CardUsage(id="GPU-a", model="T4", busy_percent=0)]
+    collector = UsageCollector("n1", sampler_of(tmp_path, [tenant], cards), legacy=True)
     last = {family.name: family.samples[-1] for family in collector.collect()}
     labels = {
         "namespace": "ns",

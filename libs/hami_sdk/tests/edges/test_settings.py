@@ -1,10 +1,10 @@
 import pytest
 
 from hami_sdk.model.errors import ConfigError
-from hami_sdk.service.settings import AdmissionSettings, Settings, is_local, load_device_config, parse_settings
+from hami_sdk.service.settings import AdmissionSettings, ApiClientSettings, is_local, load_device_config, parse_settings
 
 
-class AllSettings(AdmissionSettings, Settings):
+class AllSettings(AdmissionSettings, ApiClientSettings):
     pass
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from hami_sdk.model.policy import CARD_POLICIES, NODE_POLICIES, DefaultPolicy, unknown_words
-from hami_sdk.service.settings import Address, AdmissionSettings, CommaList, Duration, Settings
+from hami_sdk.service.settings import Address, AdmissionSettings, ApiClientSettings, CommaList, Duration
 
 
 def _policy_validator(known: tuple[str, ...], *, several: bool) -> AfterValidator:
@@ -18,11 +18,13 @@ def _policy_validator(known: tuple[str, ...], *, several: bool) -> AfterValidato
     return AfterValidator(validate)
 
 
-class FilterSettings(AdmissionSettings, Settings):
+class FilterSettings(AdmissionSettings, ApiClientSettings):
     """Decides which node and cards each pod gets: POST /filter, and the gRPC API."""
 
     grpc_bind: Address = "127.0.0.1:9396"
     """Where to answer the binder, the webhook and the `hami` command."""
+    legacy_metrics: bool = False
+    """Also serve each of HAMi's metrics under its older name."""
     node_scheduler_policy: Annotated[str, _policy_validator(NODE_POLICIES, several=False)] = "binpack"
     """Which node a pod prefers, unless it says otherwise: binpack, spread or least-waste (which picks cards too)."""
     gpu_scheduler_policy: Annotated[str, _policy_validator(CARD_POLICIES, several=True)] = "spread"
@@ -62,7 +64,7 @@ class FilterSettings(AdmissionSettings, Settings):
     insight_key_file: str = ""
     """The private key of --insight-cert-file."""
     node_agent_namespace: str = ""
-    """Where the node agents run, whose metrics say what is really used. Empty turns that off."""
+    """Where the node agents run, which say what is really used. Empty turns that off."""
     node_agent_selector: str = "app.kubernetes.io/component=hami-node-agent"
     """The label selector of the node agents' pods."""
     kube_qps: float = 0

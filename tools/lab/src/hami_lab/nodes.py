@@ -20,10 +20,13 @@ def cards(count: int, model: str = "NVIDIA A100-SXM4-40GB", memory: int = 40960)
 
 @dataclass
 class NvidiaNode:
+    """A node, with the processes of its agent and its NVIDIA plugin."""
+
     cluster: Cluster
     host: Machine | SimulatedKubelet
     agent: Service
     plugin: Service
+    usage_address: str  # The agent serves NodeUsage here.
 
     @property
     def name(self) -> str:
@@ -85,5 +88,7 @@ async def start_nvidia_services(
     async def start(service: str, *flags: str) -> Service:
         return await start_service(cluster, service, *paths, *flags, name=f"{name}-{service}", env=env, through=through)
 
-    agent = await start("node-agent", *agent_flags)
-    return NvidiaNode(cluster, host, agent, await start("device-plugin-nvidia", *own, *plugin_flags))
+    usage_address = cluster.address()
+    agent = await start("node-agent", f"--usage-bind={usage_address}", *agent_flags)
+    plugin = await start("device-plugin-nvidia", *own, *plugin_flags)
+    return NvidiaNode(cluster, host, agent, plugin, usage_address)

@@ -14,8 +14,13 @@ service: node-agent
 memory: 128Mi
 port: 9380
 readyPath: /readyz
-ports: {metrics: 9394}
-flags: {legacy-metrics: {{ .Values.legacyMetrics }}, publish-capacity: {{ include "hami.publishesCapacity" . | default "false" }}}
+ports:
+  metrics: 9394
+  usage: 9398 # The scheduler filter finds this port by its name.
+flags:
+  usage-bind: ":9398"
+  legacy-metrics: {{ .Values.legacyMetrics }}
+  publish-capacity: {{ include "hami.publishesCapacity" . | default "false" }}
 values: {{ toJson $values.monitor }}
 securityContext: {{ toJson $values.monitor.securityContext }}
 host:

@@ -1,13 +1,15 @@
-"""What the programs on a node must agree on."""
+"""The flags of the programs on a node."""
 
 from pathlib import Path
 
 from pydantic import Field
 
-from hami_sdk.service.settings import Address, Duration, Settings
+from hami_sdk.service.settings import Address, DeviceConfigSettings, Duration
 
 
-class NodeSettings(Settings):
+class NodeSettings(DeviceConfigSettings):
+    """The flags that the node agent and the device plugins share."""
+
     node_name: str = Field("", validation_alias="NODE_NAME")
     """This node. Also read from NODE_NAME. A plugin learns it from the agent."""
     kubelet_root: Path = Path("/var/lib/kubelet")
@@ -39,9 +41,11 @@ class NodeSettings(Settings):
 
 
 class PluginSettings(NodeSettings):
+    """The flags that every device plugin takes."""
+
     metrics_bind_address: Address = ""
     """Where to serve /metrics. Empty turns that off; the node agent serves the cards' metrics."""
     scan_interval: Duration = Field(2, gt=0)
     """How often to look at the cards."""
     allocate_timeout: Duration = Field(20, gt=0)
-    """The longest that one Allocate may hold up the kubelet, which admits no other pod meanwhile."""
+    """The longest that one Allocate may hold up the kubelet, which starts no other pod meanwhile."""

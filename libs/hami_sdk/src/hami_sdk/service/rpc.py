@@ -23,6 +23,8 @@ Context = grpc.aio.ServicerContext[Any, Any]
 _STOP_GRACE_SECONDS = 5
 _NO_CALLERS = CallerPolicy({})
 _DEFAULT_MAX_MESSAGE_BYTES = 4 * 2**20
+_MAX_REQUEST_BYTES = MAX_POD_BYTES + _DEFAULT_MAX_MESSAGE_BYTES  # A request can hold a pod's JSON and other fields.
+_MAX_PUBLIC_REQUEST_BYTES = 4096
 _CLIENT_OPTIONS = [
     # gRPC's own back-off grows to two minutes, and pods would wait that long after a restart.
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -38,8 +40,6 @@ _NETWORK_OPTIONS = [
 ]
 _SERVER_OPTIONS = [
     ("grpc.so_reuseport", 0),  # Otherwise a second copy would share the port unnoticed.
-    # A request can hold a pod's whole JSON beside its other fields.
-    ("grpc.max_receive_message_length", MAX_POD_BYTES + _DEFAULT_MAX_MESSAGE_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
 ]
 
@@ -88,11 +88,18 @@ async def grpc_server(
     is_ready: Callable[[], bool],
     mtls: MutualTls | None = None,
     callers: CallerPolicy = _NO_CALLERS,
+    *,
+    public: bool = False,
 ) -> AsyncIterator[None]:
-    """Serves gRPC within the block. With mutual TLS, `callers` says who may call; without it, the address is local."""
-    if not (mtls or is_local(address)):
+    """Serves gRPC within the block. With mutual TLS, `callers` says who may call; without it, the address is local.
+
+    A `public` server is the exception: anyone may call it, so it must be read-only and show nothing secret.
+    """
+    if not (public or mtls or is_local(address)):
         raise ConfigError(f"gRPC on {address} would be open to anyone: set --mtls-dir, or use loopback or a socket")
-    server = grpc.aio.server(options=_SERVER_OPTIONS, interceptors=[AuthorizationInterceptor(callers)] if mtls else [])
+    max_request_bytes = _MAX_PUBLIC_REQUEST_BYTES if public else _MAX_REQUEST_BYTES
+    options = [*_SERVER_OPTIONS, ("grpc.max_receive_message_length", max_request_bytes)]
+    server = grpc.aio.server(options=options, interceptors=[AuthorizationInterceptor(callers)] if mtls else [])
     add_servicers(server)
     contracts = contract if isinstance(contract, list) else [contract]
     names = [service.full_name for each in contracts for service in each.services_by_name.values()]

@@ -106,13 +106,6 @@ class DeviceConfigSettings(ServiceSettings):
     """HAMi's device-config.yaml. The default is what HAMi's chart renders."""
 
 
-class Settings(DeviceConfigSettings, ApiClientSettings):
-    """The flags that the scheduler filter and the programs on a node have in common."""
-
-    legacy_metrics: bool = False
-    """Also serve each of HAMi's metrics under its older name."""
-
-
 class AdmissionSettings(DeviceConfigSettings):
     """The flags that the webhook and the filter must agree on."""
 

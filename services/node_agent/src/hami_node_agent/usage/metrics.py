@@ -3,17 +3,17 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from hami_node_agent.desk import Desk
-from hami_node_agent.usage.monitor import Monitor
+from hami_node_agent.usage.sampler import ContainerSample, UsageSampler
 from hami_sdk.model.errors import WireError
-from hami_sdk.plugin.driver import Tenant
+from hami_sdk.plugin.driver import CardUsage, Tenant
 from hami_sdk.wire.mig import MIG_ALLOCATIONS, decode_mig_allocations
 
-# For each metric: its help, and its older name.
+# Each metric has a help text, and may have an older name.
 _METRICS = {
     "hami_host_gpu_memory_used_bytes": ("Memory in use on the card.", "HostGPUMemoryUsage"),
     "hami_host_gpu_utilization_ratio": ("How busy the card is, 0-100.", "HostCoreUtilization"),
@@ -44,80 +44,91 @@ _OLDER_LABELS = {
     "zone": "zone",
 }
 Labels = Mapping[str, object]
-Sample = tuple[str, Labels, float, Labels]  # the last are labels that only its older form has
+
+
+class _Point(NamedTuple):
+    metric: str
+    labels: Labels
+    value: float
+    legacy_labels: Labels = {}  # Only the metric's older form has these.
 
 
 class UsageCollector(Collector):
-    def __init__(self, node: str, desk: Desk, monitor: Monitor, *, legacy: bool) -> None:
-        self._node, self._desk, self._monitor, self._legacy = node, desk, monitor, legacy
+    """Turns the usage samples into Prometheus gauges at each scrape."""
+
+    def __init__(self, node_name: str, sampler: UsageSampler, *, legacy: bool) -> None:
+        self._node_name, self._sampler, self._legacy = node_name, sampler, legacy
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         families: dict[str, GaugeMetricFamily] = {}
 
-        def add(name: str, about: str, labels: Labels, value: float) -> None:
-            family = families.get(name) or families.setdefault(name, GaugeMetricFamily(name, about))
-            family.add_sample(name, {"zone": "vGPU"} | {key: str(text) for key, text in labels.items()}, value)
+        def add(name: str, help_text: str, labels: Labels, value: float) -> None:
+            if name not in families:
+                families[name] = GaugeMetricFamily(name, help_text)
+            families[name].add_sample(name, {"zone": "vGPU"} | {key: str(text) for key, text in labels.items()}, value)
 
-        for name, labels, value, extra in self._samples():
-            about, older = _METRICS[name]
-            add(name, about, labels, value)
-            if self._legacy and older:
-                renamed = {_OLDER_LABELS[key]: text for key, text in labels.items() if key in _OLDER_LABELS}
-                add(older, about, {**renamed, **extra}, value)
+        for point in self._points():
+            help_text, older_name = _METRICS[point.metric]
+            add(point.metric, help_text, point.labels, point.value)
+            if self._legacy and older_name:
+                renamed = {_OLDER_LABELS[key]: text for key, text in point.labels.items() if key in _OLDER_LABELS}
+                add(older_name, help_text, {**renamed, **point.legacy_labels}, point.value)
         yield from families.values()
 
-    def _samples(self) -> Iterator[Sample]:
-        for valid_until, cards in self._desk.usage.values():
-            for card in cards if time.monotonic() < valid_until else ():
-                labels = {"device_index": card.index, "device_uuid": card.id, "device_type": card.model}
-                if card.HasField("memory_used_bytes"):
-                    yield "hami_host_gpu_memory_used_bytes", {"node": self._node, **labels}, card.memory_used_bytes, {}
-                if card.HasField("busy_percent"):
-                    yield "hami_host_gpu_utilization_ratio", {"node": self._node, **labels}, card.busy_percent, {}
-                if card.HasField("memory_busy_percent"):
-                    yield "hami_host_gpu_memory_controller_utilization_ratio", labels, card.memory_busy_percent, {}
-        for tenant in self._monitor.tenants:
-            if tenant.word in ("NVIDIA", "Volcano"):
-                with suppress(OSError, WireError):
-                    yield from self._from_region(tenant)
-                with suppress(WireError):
-                    yield from _instances(tenant)
-
-    def _from_region(self, tenant: Tenant) -> Iterator[Sample]:
-        with self._monitor.regions.open(tenant) as region:
-            if region is None or region.signals().is_untouched:
-                return
-            last_kernel, uses = region.signals().last_kernel, region.cards(len(tenant.shares))
-        granted = [share.card for share in tenant.shares]
-        for index, use in enumerate(uses):
-            # The container may number its cards otherwise than its grant does, but it cannot name others.
-            labels = _labels(tenant, index, use.uuid if use.uuid in granted else granted[index])
-            parts = {"context": use.context, "module": use.module, "data": use.data}
-            yield "hami_vgpu_memory_used_bytes", labels, use.total, {}
-            yield "hami_vgpu_memory_limit_bytes", labels, use.limit, {}
-            yield (
-                "hami_container_device_memory_bytes",
-                labels,
-                use.total,
-                parts | {"offset": use.total - sum(parts.values())},
-            )
-            yield "hami_vgpu_memory_context_bytes", labels, use.context, {}
-            yield "hami_vgpu_memory_module_bytes", labels, use.module, {}
-            yield "hami_vgpu_memory_buffer_bytes", labels, use.data, {}
-            yield "hami_container_device_utilization_ratio", labels, use.busy_percent, {}
-            if last_kernel:
-                yield "hami_container_last_kernel_elapsed_seconds", labels, max(int(time.time()) - last_kernel, 0), {}
+    def _points(self) -> Iterator[_Point]:
+        for card in self._sampler.cards():
+            yield from _card_points(self._node_name, card)
+        for sample in self._sampler.containers():
+            yield from _container_points(sample)
+        for tenant in self._sampler.nvidia_tenants():
+            with suppress(WireError):
+                yield from _mig_points(tenant)
 
 
-def _labels(tenant: Tenant, index: int, card: str) -> Labels:
-    meta = tenant.pod.metadata
-    who = {"namespace": meta.namespace, "pod": meta.name, "container": tenant.container.name}
-    return {**who, "vdevice_index": index, "device_uuid": card}
+def _card_points(node_name: str, card: CardUsage) -> Iterator[_Point]:
+    labels = {"device_index": card.index, "device_uuid": card.id, "device_type": card.model}
+    if card.HasField("memory_used_bytes"):
+        yield _Point("hami_host_gpu_memory_used_bytes", {"node": node_name, **labels}, card.memory_used_bytes)
+    if card.HasField("busy_percent"):
+        yield _Point("hami_host_gpu_utilization_ratio", {"node": node_name, **labels}, card.busy_percent)
+    if card.HasField("memory_busy_percent"):
+        yield _Point("hami_host_gpu_memory_controller_utilization_ratio", labels, card.memory_busy_percent)
 
 
-def _instances(tenant: Tenant) -> Iterator[Sample]:
+def _container_points(sample: ContainerSample) -> Iterator[_Point]:
+    use, labels = sample.use, _container_labels(sample.tenant, sample.card_index, sample.card_id)
+    parts = {"context": use.context, "module": use.module, "data": use.data}
+    parts["offset"] = use.total - sum(parts.values())
+    yield _Point("hami_vgpu_memory_used_bytes", labels, use.total)
+    yield _Point("hami_vgpu_memory_limit_bytes", labels, use.limit)
+    yield _Point("hami_container_device_memory_bytes", labels, use.total, legacy_labels=parts)
+    yield _Point("hami_vgpu_memory_context_bytes", labels, use.context)
+    yield _Point("hami_vgpu_memory_module_bytes", labels, use.module)
+    yield _Point("hami_vgpu_memory_buffer_bytes", labels, use.data)
+    yield _Point("hami_container_device_utilization_ratio", labels, use.busy_percent)
+    if sample.last_kernel:
+        elapsed = max(int(time.time()) - sample.last_kernel, 0)
+        yield _Point("hami_container_last_kernel_elapsed_seconds", labels, elapsed)
+
+
+def _mig_points(tenant: Tenant) -> Iterator[_Point]:
     for entry in decode_mig_allocations(tenant.pod.metadata.annotations.get(MIG_ALLOCATIONS, "[]")):
         if entry.position == tenant.position and entry.mig_uuid:
-            ids = {"gpu_instance_id": entry.gpu_instance, "compute_instance_id": entry.compute_instance}
-            labels = {**_labels(tenant, entry.index, entry.card), "mig_uuid": entry.mig_uuid, "profile": entry.profile}
-            yield "hami_mig_device_info", {**labels, **ids}, 1, {}
+            labels = {
+                **_container_labels(tenant, entry.index, entry.card),
+                "mig_uuid": entry.mig_uuid,
+                "profile": entry.profile,
+                "gpu_instance_id": entry.gpu_instance,
+                "compute_instance_id": entry.compute_instance,
+            }
+            yield _Point("hami_mig_device_info", labels, 1)
+
+
+def _container_labels(tenant: Tenant, index: int, card_id: str) -> Labels:
+    return {
+        "namespace": tenant.pod.metadata.namespace,
+        "pod": tenant.pod.metadata.name,
+        "container": tenant.container.name,
+        "vdevice_index": index,
+        "device_uuid": card_id,
+    }

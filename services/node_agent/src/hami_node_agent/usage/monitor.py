@@ -17,13 +17,13 @@ log = logging.getLogger(__name__)
 Decide = Callable[[Sequence[Contender]], Sequence[Feedback]]
 
 
-class Monitor:
+class RegionMonitor:
     """Visits the regions of the node's containers at each interval."""
 
     def __init__(self, view: Callable[[], NodeView], regions: ContainerRegions, interval: float) -> None:
-        self._view, self.regions, self._interval = view, regions, interval
-        self.tenants: Sequence[Tenant] = ()  # It is replaced whole, because scrapes read it on another thread.
-        self._warnings: set[str] = set()  # Those of the last visit, which are not logged again.
+        self._view, self._regions, self._interval = view, regions, interval
+        self.tenants: Sequence[Tenant] = ()  # It is replaced whole, because usage is read on other threads.
+        self._warnings: set[str] = set()  # The last visit logged these, so they are not logged again.
 
     async def run(self) -> None:
         try:
@@ -33,8 +33,7 @@ class Monitor:
                 await asyncio.to_thread(self.visit, partial(decide, active_since=since))
                 await asyncio.sleep(self._interval)
         finally:
-            # With nobody to watch, limits must hold and no container may stay paused.
-            self.visit(lambda contenders: [Feedback(1, max(c.signals.recent_kernel, 0)) for c in contenders])
+            self.visit(_limit_and_resume_all)
 
     def visit(self, decide_feedback: Decide) -> None:
         warnings: set[str] = set()
@@ -52,21 +51,28 @@ class Monitor:
         for tenant in self.tenants:
             who = f"container {tenant.container.name!r} of {tenant.pod.key}"
             try:
-                region = files.enter_context(self.regions.open(tenant))
+                region = files.enter_context(self._regions.open(tenant))
             except WireError as error:
                 warnings.add(f"{who} gets no usage metrics or feedback: {error}")
                 continue
             if region is None:
                 continue
-            if (limits := self.regions.limits(tenant)) and region.enforce(limits):
+            if (limits := self._regions.limits(tenant)) and region.enforce(limits):
                 warnings.add(f"{who} changed its limits, and they were put back")
             if not region.signals().is_untouched:
                 opened.append((tenant, region))
         return opened
 
 
+def _limit_and_resume_all(contenders: Sequence[Contender]) -> list[Feedback]:
+    """While no agent runs, every container must keep to its cores, and none may stay paused."""
+    return [Feedback(switch=1, recent_kernel=max(each.signals.recent_kernel, 0)) for each in contenders]
+
+
 def _give_feedback(opened: Sequence[tuple[Tenant, Region]], decide_feedback: Decide) -> None:
-    contenders = [Contender(frozenset(s.card for s in tenant.shares), region.signals()) for tenant, region in opened]
+    contenders = [
+        Contender(frozenset(share.card for share in tenant.shares), region.signals()) for tenant, region in opened
+    ]
     for (_, region), contender, feedback in zip(opened, contenders, decide_feedback(contenders), strict=True):
         if feedback.switch != contender.signals.switch:
             region.set_switch(feedback.switch)

@@ -21,7 +21,7 @@ class ContainerRegions:
         return open_region(folder if folder.is_dir() else self._containers_folder / tenant.folder_name)
 
     def limits(self, tenant: Tenant) -> Limits | None:
-        """None if the container takes its limits from its environment, as under HAMi's plugin."""
+        """Returns None if the container takes its limits from its environment, as under HAMi's plugin."""
         try:
             content = (self._regions_folder / tenant.folder_name / LIMITS_FILE).read_bytes()
             return msgspec.json.decode(content, type=Limits)

@@ -6,8 +6,9 @@ from unittest.mock import AsyncMock, Mock
 import msgspec
 import pytest
 
-from hami_node_agent.admissions import Admissions
-from hami_node_agent.turn import Evidence
+from hami_node_agent.allocation.allocations import Allocations
+from hami_node_agent.allocation.pod_resolver import KubeletSnapshot
+from hami_node_agent.allocation.recorder import AllocationRecorder
 from hami_sdk.config.defaults import DEFAULT_CONFIG
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
@@ -19,7 +20,7 @@ VENDORS = Vendors(DEFAULT_CONFIG)
 NVIDIA = VENDORS.by_word["NVIDIA"]
 
 
-def admitting(phase):
+def node_with_pod(phase):
     """On a node where the write of a success lands, and is never answered."""
     slots = dict.fromkeys([NVIDIA.allocated_key, NVIDIA.pending_key], "GPU-a,NVIDIA,1000,0:;")
     annotations = {keys.ASSIGNED_NODE: "n1", keys.BIND_PHASE: phase, **slots}
@@ -34,26 +35,25 @@ def admitting(phase):
         if written[keys.BIND_PHASE] == "success":
             await asyncio.Event().wait()
 
-    state = AsyncMock(pods=lambda: {"u": pod}, departed=dict, annotate_pod=annotate_pod)
-    state.name = "n1"
-    kubelet = AsyncMock()
-    kubelet.evidence.return_value = Evidence([PodResources(name="p", namespace="ns")], (), "nvidia.com/gpu", 1)
-    desk = Mock(stocks={"NVIDIA": Mock(vendor=NVIDIA)})
-    return Admissions(state=state, desk=desk, kubelet=kubelet, locks=Mock(), vendors=VENDORS, events=Mock()), landed
+    cache = AsyncMock(node_name="n1", pods=lambda: {"u": pod}, deleted_pods=dict, annotate_pod=annotate_pod)
+    snapshot = KubeletSnapshot([PodResources(name="p", namespace="ns")], (), "nvidia.com/gpu", 1)
+    registry = Mock(inventories={"NVIDIA": Mock(vendor=NVIDIA)})
+    recorder = AllocationRecorder(cache, locks=Mock(), vendors=VENDORS, events=Mock())
+    return Allocations(cache, registry, AsyncMock(return_value=snapshot), recorder, VENDORS), landed
 
 
 async def test_a_pod_is_served_again_if_the_kubelet_left_while_its_success_was_being_written():
-    admissions, landed = admitting("allocating")
-    settling = asyncio.create_task(admissions.settle("u", "NVIDIA", 0, {}, ""))
+    allocations, landed = node_with_pod("allocating")
+    recording = asyncio.create_task(allocations.record("u", "NVIDIA", 0, {}, ""))
     await landed.wait()
-    settling.cancel()
+    recording.cancel()
 
-    tenant = await admissions.grant("NVIDIA", 1, peek=False)
+    tenant = await allocations.grant("NVIDIA", 1, peek=False)
 
     assert (tenant.pod.metadata.annotations[keys.BIND_PHASE], tenant.shares[0].memory) == ("success", 1000)
 
 
 async def test_a_pod_that_only_claims_to_have_been_served_is_not():
-    admissions, _ = admitting("success")
+    allocations, _ = node_with_pod("success")
     with pytest.raises(HamiError, match="not 'allocating'"):
-        await admissions.grant("NVIDIA", 1, peek=False)
+        await allocations.grant("NVIDIA", 1, peek=False)

@@ -1,4 +1,4 @@
-"""Whether a grant agrees with its pod's spec and with the node's capacity, whichever scheduler wrote it."""
+"""Checks that a grant agrees with its pod's spec and with the node's inventory, whichever scheduler wrote it."""
 
 from collections.abc import Iterable, Sequence
 
@@ -19,7 +19,7 @@ from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire.inventory import CardRecord
 
 
-class NoRoom(HamiError):
+class CardUnavailable(HamiError):
     """The grant is sound, but the card cannot take it now. That can be transient, so the caller retries."""
 
 
@@ -32,10 +32,11 @@ class GrantValidator:
         self._cards = {record.id: Card(record, vendor.traits(record, node), vendor.state) for record in records}
         self._table = CardTable(1)
         self._table.store_node(0, list(self._cards.values()))
-        self._held: dict[str, tuple[Pod, dict[str, DeviceUsage]]] = {}
+        # This keeps each pod's usage by card, under its UID, so that only changed pods are decoded again.
+        self._usage_cache: dict[str, tuple[Pod, dict[str, DeviceUsage]]] = {}
 
-    def check(self, pod: Pod, position: int, admitted: Iterable[Pod]) -> None:
-        """Raises HamiError. Only admitted pods count, so that a false grant cannot fail an honest one before it."""
+    def check(self, pod: Pod, position: int, pods_with_devices: Iterable[Pod]) -> None:
+        """Raises HamiError. Waiting pods do not count, so that a forged grant cannot fail a valid one ahead of it."""
         vendor, container = self._vendor, pod.containers[position]
         allocations = [allocation for allocation in read_allocations(pod, vendor) if allocation.position == position]
         quantities = vendor.read_request(container, pod.metadata.annotations)
@@ -49,11 +50,11 @@ class GrantValidator:
             (request,), len(pod.containers), QuotaScope.of(pod), DefaultPolicy().for_pod({}), options
         )
         fit = new_fit_context(request, pod_request, self._table, None)
-        others = self._loads([other for other in admitted if other.metadata.uid != pod.metadata.uid])
-        own = self._loads_of(pod)
+        others = self._cached_usages([other for other in pods_with_devices if other.metadata.uid != pod.metadata.uid])
+        own = self._usage_of(pod)
         for allocation in allocations:
             if (card := self._cards.get(allocation.card_id)) is None:
-                raise NoRoom(f"its grant names {allocation.card_id[:80]}, which this node does not offer")
+                raise CardUnavailable(f"its grant names {allocation.card_id[:80]}, which this node does not offer")
             if card.mode == "mig" or allocation.usage.mask:
                 self._check_instance(allocation, allocations, fit)
             else:
@@ -73,17 +74,20 @@ class GrantValidator:
             raise HamiError(f"its share of {allocation.card_id} is no MIG instance that the card offers")
         if usage.memory < fit.quantities.memory:
             raise HamiError(f"its MIG instance has {usage.memory} MiB, but it asks for {fit.quantities.memory}")
-        if sum(each.card_id == allocation.card_id and bool(each.usage.mask & usage.mask) for each in siblings) > 1:
+        overlapping = [each for each in siblings if each.card_id == allocation.card_id and each.usage.mask & usage.mask]
+        if len(overlapping) > 1:  # The siblings include the allocation itself.
             raise HamiError(f"its MIG instances on {allocation.card_id} overlap")
 
-    def _loads(self, pods: Sequence[Pod]) -> list[dict[str, DeviceUsage]]:
-        known, self._held = self._held, {}
+    def _cached_usages(self, pods: Sequence[Pod]) -> list[dict[str, DeviceUsage]]:
+        previous, self._usage_cache = self._usage_cache, {}
         for pod in pods:
-            entry = known.get(pod.metadata.uid)
-            self._held[pod.metadata.uid] = entry if entry and entry[0] is pod else (pod, self._loads_of(pod))
-        return [usages for _, usages in self._held.values()]
+            decoded_pod, usages = previous.get(pod.metadata.uid, (None, {}))
+            if decoded_pod is not pod:
+                usages = self._usage_of(pod)
+            self._usage_cache[pod.metadata.uid] = pod, usages
+        return [usages for _, usages in self._usage_cache.values()]
 
-    def _loads_of(self, pod: Pod) -> dict[str, DeviceUsage]:
+    def _usage_of(self, pod: Pod) -> dict[str, DeviceUsage]:
         charge = charge_of(pod, self._vendors)
         usages = usage_by_card(charge.allocations if charge else ())
         return {key.card_id: usage for key, usage in usages.items() if key.vendor is self._vendor}
@@ -92,9 +96,9 @@ class GrantValidator:
 def _check_share(
     allocation: DeviceAllocation, siblings: Sequence[DeviceAllocation], fit: FitContext, card: Card
 ) -> None:
-    if sum(each.card_id == card.id for each in siblings) > 1:
+    if [each.card_id for each in siblings].count(card.id) > 1:
         raise HamiError(f"its grant names {card.id} twice")
-    # Other schedulers do not round up to the node's chunk.
+    # Our scheduler rounds memory up to the node's `memoryfactor`, and others do not, so a range is accepted.
     least = fit.quantities.memory or max(card.memory * fit.quantities.percent // 100, 1)
     most, cores = fit.memory_on(card), fit.cores_on(card)
     if not (min(least, most) <= allocation.usage.memory <= most and allocation.usage.cores == cores):
@@ -108,11 +112,11 @@ def _check_room(card: Card, own: DeviceUsage, others: Sequence[DeviceUsage], fit
     It also judges other schedulers' grants, so it enforces capacity only, and none of our rules on exclusivity.
     """
     if not card.healthy:
-        raise NoRoom(f"{card.id} is unhealthy")
+        raise CardUnavailable(f"{card.id} is unhealthy")
     taken = sum(others, DeviceUsage())
-    if own.mask:  # hardware keeps instances apart, and their rounded cores may sum to over 100
+    if own.mask:  # The hardware keeps MIG instances apart, and their rounded cores may sum to over 100.
         if own.mask & taken.mask:
-            raise NoRoom(f"its MIG instance on {card.id} overlaps another pod's")
+            raise CardUnavailable(f"its MIG instance on {card.id} overlaps another pod's")
         return
     for what, wanted, used, limit in (
         ("shares", own.slots, taken.slots, card.slots),
@@ -120,4 +124,4 @@ def _check_room(card: Card, own: DeviceUsage, others: Sequence[DeviceUsage], fit
         ("cores", own.cores, taken.cores, fit.core_budget_on(card)),
     ):
         if wanted and used + wanted > limit:
-            raise NoRoom(f"its grant takes {wanted} {what} of {card.id}, where {used} of {limit} are in use")
+            raise CardUnavailable(f"its grant takes {wanted} {what} of {card.id}, where {used} of {limit} are in use")

@@ -1,0 +1,1 @@
+"""What the agent does for other schedulers: those of HAMi and Volcano."""
