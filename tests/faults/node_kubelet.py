@@ -7,7 +7,7 @@ import asyncio
 from collections import deque
 
 from hami_sdk.model.errors import HamiError
-from hami_sdk.plugin.checkpoint import Entry
+from hami_sdk.plugin.checkpoint import PodDeviceEntry
 from hami_sdk.proto.pod_resources_pb2 import PodResources
 from tests.support.virtual_time import Process, outside
 
@@ -64,7 +64,7 @@ class Kubelet:
                 )
                 for each in containers_of(pod):
                     shown = each.get("restartPolicy") or each in pod["spec"]["containers"]
-                    if shown and Entry(uid, each["name"], GPU) in self._devices:
+                    if shown and PodDeviceEntry(uid, each["name"], GPU) in self._devices:
                         entry.containers.add(name=each["name"]).devices.add(resource_name=GPU)
         return listed
 
@@ -118,7 +118,7 @@ class Kubelet:
             self._report(pod, pulling, "Running")
 
     async def _allocate(self, uid, pod, container):
-        count, entry = int(container["resources"]["limits"].get(GPU, 0)), Entry(uid, container["name"], GPU)
+        count, entry = int(container["resources"]["limits"].get(GPU, 0)), PodDeviceEntry(uid, container["name"], GPU)
         self._forget_inactive_pods()
         if count and entry not in self._devices:
             await self._node.allocate(pod, container, count)

@@ -6,7 +6,7 @@ import pytest
 from hami_node_agent.allocation.pod_resolver import AmbiguousPod, KubeletSnapshot, only_candidate
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
-from hami_sdk.plugin.checkpoint import Entry
+from hami_sdk.plugin.checkpoint import PodDeviceEntry
 from hami_sdk.proto.pod_resources_pb2 import ContainerDevices, ContainerResources, PodResources
 
 GPU = "nvidia.com/gpu"
@@ -27,7 +27,7 @@ def snapshot(listed, allocated=(), holding=(), wanted=1):
         return PodResources(name=name, namespace="ns", containers=[ContainerResources(name="main", devices=devices)])
 
     return KubeletSnapshot(
-        list(map(describe, listed)), {Entry(*each.split("/"), GPU) for each in allocated}, GPU, wanted
+        list(map(describe, listed)), {PodDeviceEntry(*each.split("/"), GPU) for each in allocated}, GPU, wanted
     )
 
 

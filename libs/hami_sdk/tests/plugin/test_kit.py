@@ -11,10 +11,12 @@ from hami_sdk.plugin.allocator import Allocator, DriverThread
 from hami_sdk.plugin.driver import Allocation, Driver, NodeView, Offer, Reply, Tenant, Units
 from hami_sdk.plugin.endpoint import Endpoint
 from hami_sdk.plugin.files import make_folder, remove_orphans, write_file
-from hami_sdk.plugin.listing import prefer
+from hami_sdk.plugin.listing import preferred_ids
+from hami_sdk.plugin.settings import PluginSettings
 from hami_sdk.plugin.views import pack_tenant, pack_view
 from hami_sdk.proto.device_plugin_pb2 import ContainerPreferredAllocationRequest
 from hami_sdk.proto.node_agent_pb2 import GrantReply
+from hami_sdk.service.settings import parse_settings
 from hami_sdk.wire.slots import Share
 
 OFFER = Offer("example.com/card", "card.sock", [], "WORD")
@@ -77,10 +79,17 @@ def test_a_list_that_the_kubelet_would_drop_is_refused(tmp_path):
 
 def test_preferred_ids_keep_those_that_must_be_reused_and_follow_the_grant():
     units = [Units(card, [f"{card}{slot}" for slot in range(3)], True) for card in "abc"]
-    ask = ContainerPreferredAllocationRequest(
+    request = ContainerPreferredAllocationRequest(
         available_device_ids=["a1", "b0", "b2", "c1", "c2"], must_include_device_ids=["b2"], allocation_size=3
     )
-    assert prefer(units, ["c", "b", "c"], ask) == ["b2", "c1", "c2"]
+    assert preferred_ids(units, ["c", "b", "c"], request) == ["b2", "c1", "c2"]
+
+
+@pytest.mark.parametrize("flag", ["--kube-timeout=5s", "--legacy-metrics"])
+def test_a_plugin_refuses_the_flags_that_only_the_agent_uses(flag, capsys):
+    with pytest.raises(SystemExit):
+        parse_settings(PluginSettings, "plugin", [flag])
+    assert f"unrecognized arguments: {flag}" in capsys.readouterr().err
 
 
 def test_links_are_not_followed(tmp_path):

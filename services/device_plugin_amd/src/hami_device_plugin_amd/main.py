@@ -1,3 +1,5 @@
+"""The AMD device plugin's entry point."""
+
 from hami_device_plugin_amd.driver import AmdDriver
 from hami_device_plugin_amd.settings import AmdSettings
 from hami_sdk.model.errors import ConfigError

@@ -16,8 +16,8 @@ _VDEV_COMMAND, _ONE_VDEV, _ALL_VDEVS = 52, 0, 1
 _ALARMS = {1: "a minor alarm", 2: "a major alarm", 3: "a critical alarm"}
 
 
-# Each has the header's size. What we do not read is left as padding.
-class _ChipInfo(Structure):  # the first version of it ends 32 bytes earlier
+# Each structure has the size that the header gives it. What we do not read is left as padding.
+class _ChipInfo(Structure):  # The first version of this structure ends 32 bytes earlier.
     _fields_ = [("type", c_char * 32), ("name", c_char * 32), ("_", c_uint * 17)]
 
 
@@ -38,14 +38,18 @@ class _Vdev(Structure):
 
 
 class Npu(NamedTuple):
+    """One Ascend chip."""
+
     id: str
-    address: tuple[int, int]  # the card, and the chip on it
-    physical: int  # the N of /dev/davinciN
+    address: tuple[int, int]  # These are the numbers of the card and of the chip on it.
+    physical: int  # This is the N of /dev/davinciN.
     name: str
     fault: str
 
 
 class Dcmi:
+    """A session with libdcmi.so. It is opened at the first call, and again after the driver has failed."""
+
     def __init__(self, driver_root: Path) -> None:
         self._folders = [driver_root / "lib64" / folder for folder in ("driver", "common", "")]
         self._session: Library | None = None
@@ -58,33 +62,33 @@ class Dcmi:
             self._session = library
         return self._session
 
-    def survey(self) -> tuple[list[Npu], list[str]]:
-        """The NPUs that answer, and what is wrong with the others. Raises HamiError if none answers."""
+    def discover(self) -> tuple[list[Npu], list[str]]:
+        """Returns the NPUs that answer, and what is wrong with the others. Raises HamiError if none answers."""
         npus: list[Npu] = []
-        troubles: list[str] = []
+        problems: list[str] = []
         try:
             count, cards = c_int(), (c_int * _MAX_CARDS)()
             self._library.call("dcmi_get_card_list", byref(count), cards, _MAX_CARDS)
             for card in cards[: count.value]:
-                npus += self._npus_on(card, troubles)
+                npus += self._npus_on(card, problems)
             if not npus:
-                raise HamiError("; ".join(troubles) or "the driver shows no NPU")
+                raise HamiError("; ".join(problems) or "the driver shows no NPU")
         except HamiError:
-            self._session = None  # it lists the cards only when it starts
+            self._session = None  # The library looks for cards only when a session starts.
             raise
-        return npus, troubles
+        return npus, problems
 
-    def _npus_on(self, card: int, troubles: list[str]) -> Iterator[Npu]:
+    def _npus_on(self, card: int, problems: list[str]) -> Iterator[Npu]:
         try:
             chips = self._library.read(c_int, "dcmi_get_device_num_in_card", card)
         except HamiError as error:
-            troubles.append(f"card {card} is left out: {error}")
+            problems.append(f"card {card} is left out: {error}")
             return
         for chip in range(chips):
             try:
                 yield self._npu(card, chip)
             except HamiError as error:
-                troubles.append(f"chip {chip} of card {card} is left out: {error}")
+                problems.append(f"chip {chip} of card {card} is left out: {error}")
 
     def _npu(self, card: int, chip: int) -> Npu:
         library, logical = self._library, c_int()
@@ -93,12 +97,12 @@ class Dcmi:
         die = library.read(c_uint * 5, "dcmi_get_device_die_v2", card, chip, _VDIE)
         try:
             info = library.read(_ChipInfo, "dcmi_get_device_chip_info_v2", card, chip)
-        except HamiError:  # an older driver
+        except HamiError:  # An older driver has only the first version of the call.
             info = library.read(_ChipInfo, "dcmi_get_device_chip_info", card, chip)
         if info.type != b"Ascend":
             raise HamiError(f"its type is {info.type.decode(errors='replace')!r}, not 'Ascend'")
-        uuid, name = "-".join(f"{word:08X}" for word in die), info.name.decode(errors="replace")
-        return Npu(uuid, (card, chip), physical, name, self._fault(card, chip))
+        uuid = "-".join(f"{part:08X}" for part in die)
+        return Npu(uuid, (card, chip), physical, info.name.decode(errors="replace"), self._fault(card, chip))
 
     def _fault(self, card: int, chip: int) -> str:
         try:
@@ -112,25 +116,25 @@ class Dcmi:
         usage, read = CardUsage(id=npu.id, index=npu.physical, model=f"Ascend-{npu.name}"), self._library.read
         with suppress(HamiError):
             usage.busy_percent = read(c_uint, "dcmi_get_device_utilization_rate", *npu.address, _AI_CORE)
-        with suppress(HamiError, ValueError):  # or a figure that is out of range
+        with suppress(HamiError, ValueError):  # ValueError means that a figure is out of range.
             if (hbm := read(_Hbm, "dcmi_get_device_hbm_info", *npu.address)).size:
                 usage.memory_used_bytes = hbm.used << 20
                 return usage
-        with suppress(HamiError, ValueError):  # a 310P has no HBM
+        with suppress(HamiError, ValueError):  # A 310P has no HBM.
             ddr = read(_Ddr, "dcmi_get_device_memory_info_v3", *npu.address)
             usage.memory_used_bytes = (ddr.size - ddr.available) << 20
         return usage
 
     def is_shared(self, npu: Npu) -> bool:
-        """Whether the driver is known to let several containers open it."""
+        """True if the driver says that several containers may open the NPU."""
         with suppress(HamiError):
             return bool(self._library.read(c_int, "dcmi_get_device_share_enable", *npu.address) == 1)
         return False
 
     def idle_vnpus(self, npu: Npu) -> list[int]:
-        everything = _AllVdevs()
-        self._query(npu, _ALL_VDEVS, everything)
-        vnpus = {number: _Vdev(id=number) for number in everything.ids[: everything.count]}
+        listed = _AllVdevs()
+        self._query(npu, _ALL_VDEVS, listed)
+        vnpus = {number: _Vdev(id=number) for number in listed.ids[: listed.count]}
         for vnpu in vnpus.values():
             self._query(npu, _ONE_VDEV, vnpu)
         return [number for number, vnpu in vnpus.items() if not vnpu.in_use]

@@ -1,3 +1,5 @@
+"""The Ascend device plugin's entry point."""
+
 from hami_device_plugin_ascend.driver import AscendDriver
 from hami_device_plugin_ascend.metrics import SliceMetrics
 from hami_device_plugin_ascend.settings import AscendSettings

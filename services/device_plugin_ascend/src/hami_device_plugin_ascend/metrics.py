@@ -11,12 +11,14 @@ from prometheus_client.registry import Collector
 
 from hami_device_plugin_ascend.soft import LOCAL_STATE, SoftSlices
 
-_PROCESS = struct.Struct("<8x8QI4x")  # its bytes on each of eight NPUs, and whether it is active
+_PROCESS = struct.Struct("<8x8QI4x")  # A process's record has its bytes on each of eight NPUs, and an active flag.
 _PROCESSES_AT, _PROCESSES_SIZE = 1080, 64 * _PROCESS.size
 _LABELS = ["namespace", "pod", "container", "vdevice_index", "device_uuid"]
 
 
 class SliceMetrics(Collector):
+    """Reports the memory use and limit of each soft slice, under the names that the node agent uses for GPUs."""
+
     def __init__(self, soft: SoftSlices) -> None:
         self._soft = soft
 
@@ -33,7 +35,7 @@ class SliceMetrics(Collector):
 
 
 def _bytes_by_npu(path: Path) -> list[int]:
-    """Empty until the limiter has started."""
+    """Returns the bytes that the container's processes use of each NPU. It is empty until the limiter has started."""
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
         try:
@@ -41,6 +43,6 @@ def _bytes_by_npu(path: Path) -> list[int]:
         finally:
             os.close(descriptor)
         if len(data) == _PROCESSES_SIZE:
-            processes = list(_PROCESS.iter_unpack(data))
-            return [sum(process[npu] for process in processes if process[-1]) for npu in range(8)]
+            active = [used for *used, is_active in _PROCESS.iter_unpack(data) if is_active]
+            return [sum(used[npu] for used in active) for npu in range(8)]
     return []

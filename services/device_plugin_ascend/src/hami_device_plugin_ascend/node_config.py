@@ -13,21 +13,31 @@ from hami_sdk.service.settings import read_config_file
 _MAX_SLOTS = 1000
 
 
-class Filter(Section):
+class DeviceFilter(Section):
+    """The NPUs that the plugin does not offer."""
+
     uuid: tuple[str, ...] = ()
-    index: tuple[int, ...] = ()  # of cards, as npu-smi numbers them; a card may have two chips
+    index: tuple[int, ...] = ()  # These are npu-smi's numbers of cards. A card may have two chips.
 
 
 class NodeConfig(Section):
+    """One node's entry in --node-config-file."""
+
     name: str
-    soft: bool = field(name="hami-vnpu-core", default=False)  # as in HAMi, left out does not mean inherited
+    # As in HAMi, an entry that leaves this out turns soft slices off, whatever the device config says.
+    soft: bool = field(name="hami-vnpu-core", default=False)
     v_device_count: Annotated[int, Meta(ge=0, le=_MAX_SLOTS)] = 0
     device_core_scaling: CoreOversell | None = None
-    filter_devices: Filter = field(default_factory=Filter)
+    filter_devices: DeviceFilter = field(default_factory=DeviceFilter)
 
     def slots(self, chip: AscendChip) -> int:
+        """Returns how many containers may share an NPU. By default, that is how often its smallest template fits."""
+        if self.v_device_count:
+            return self.v_device_count
         smallest = min((template.memory for template in chip.templates), default=0)
-        return self.v_device_count or min(max(smallest and chip.memory_allocatable // smallest, 1), _MAX_SLOTS)
+        if not smallest:
+            return 1
+        return min(max(chip.memory_allocatable // smallest, 1), _MAX_SLOTS)
 
 
 class _File(Section):
@@ -35,7 +45,9 @@ class _File(Section):
 
 
 def read_node_configs(path: str) -> dict[str, NodeConfig]:
-    nodes = convert_document(load_document(read_config_file(path), path), _File, path).nodes if path else ()
+    if not path:
+        return {}
+    nodes = convert_document(load_document(read_config_file(path), path), _File, path).nodes
     for name, uses in Counter(node.name for node in nodes).items():
         if uses > 1:
             raise ConfigError(f"{path}: node {name} is listed twice")

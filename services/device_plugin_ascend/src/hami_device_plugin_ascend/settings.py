@@ -1,3 +1,5 @@
+"""The Ascend device plugin's flags."""
+
 from pathlib import Path
 from typing import Self
 
@@ -30,6 +32,6 @@ class AscendSettings(PluginSettings):
     """Where to serve the soft slices' /metrics. Empty turns that off."""
 
     @model_validator(mode="after")
-    def _either_name(self) -> Self:
+    def _accept_config_file_flag(self) -> Self:
         self.device_config_file = self.device_config_file or self.config_file
         return self

@@ -17,40 +17,42 @@ from hami_sdk.vendors.ascend import is_soft
 
 LOCAL_STATE = "vnpu_local_shmem"
 _LIMITER_INSIDE, _REGION_INSIDE, _OWN_INSIDE = "/hami-vnpu-core", "/hami-shared-region", "/hami-vnpu-shmem"
-_SECONDS_FOR_NPU_SMI, _SECONDS_BETWEEN_TRIES = 10, 60
+_NPU_SMI_TIMEOUT, _RETRY_INTERVAL = 10, 60
 
 
 class SoftSlices:
+    """Prepares the node for soft slices, and manages each container's limiter files."""
+
     def __init__(self, settings: AscendSettings, dcmi: Dcmi) -> None:
         self._settings, self._dcmi, self._folder = settings, dcmi, settings.limiter_folder
-        self._shared: set[str] = set()
-        self._refusal, self._next_try = "", 0.0
-        self.tenants: Sequence[Tenant] = ()  # replaced whole, as scrapes read it on a thread
+        self._shared: set[str] = set()  # These are the ids of the NPUs on which device sharing is known to be on.
+        self._sharing_error, self._next_try = "", 0.0
+        self.tenants: Sequence[Tenant] = ()  # It is replaced whole, because scrapes read it on another thread.
 
     def prepare(self, healthy: Sequence[Npu]) -> None:
-        """Readies the node. Cheap to repeat. Raises HamiError."""
+        """Installs the limiter and turns device sharing on. This is cheap to repeat. Raises HamiError."""
         install_limiter(self._settings.limiter_source, self._folder / "libvnpu.so")
         try:
             write_file(self._folder / "ld.so.preload", f"{_LIMITER_INSIDE}/libvnpu.so\n".encode())
             make_folder(self._settings.shared_region, 0o777)
         except OSError as error:
             raise HamiError(f"{error}; --lib-path and --shared-region must be writable host folders") from error
-        self._shared.intersection_update(npu.id for npu in healthy)  # a reset turns sharing off
+        self._shared.intersection_update(npu.id for npu in healthy)  # A reset turns sharing off.
         for npu in healthy:
             if npu.id not in self._shared and not self._dcmi.is_shared(npu):
                 if time.monotonic() >= self._next_try:
-                    self._refusal = self._turn_sharing_on(npu)
-                    self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES if self._refusal else 0
-                if self._refusal:
-                    raise HamiError(self._refusal)
+                    self._sharing_error = self._turn_sharing_on(npu)
+                    self._next_try = time.monotonic() + _RETRY_INTERVAL if self._sharing_error else 0
+                if self._sharing_error:
+                    raise HamiError(self._sharing_error)
             self._shared.add(npu.id)
 
-    def forget(self) -> None:
-        """After the driver has been away."""
+    def forget_sharing(self) -> None:
+        """Has every NPU checked again, because a reloaded driver has sharing off."""
         self._shared.clear()
 
     def _turn_sharing_on(self, npu: Npu) -> str:
-        """Why that failed, if it did."""
+        """Returns why that failed, or an empty string."""
         folders = os.pathsep.join([f"{self._settings.driver_root}/tools", "/usr/local/sbin", *os.get_exec_path()])
         card, chip = npu.address
         arguments = f"set -t device-share -i {card} -c {chip} -d 1"
@@ -59,7 +61,7 @@ class SoftSlices:
             if program is None:
                 raise FileNotFoundError("there is no npu-smi here")
             command = [program, *arguments.split()]
-            done = subprocess.run(command, input=b"Y\n", capture_output=True, timeout=_SECONDS_FOR_NPU_SMI, check=False)
+            done = subprocess.run(command, input=b"Y\n", capture_output=True, timeout=_NPU_SMI_TIMEOUT, check=False)
             if not done.returncode:
                 return ""
             why = " ".join((done.stdout + done.stderr).decode(errors="replace").split())[-200:]
@@ -70,8 +72,11 @@ class SoftSlices:
     def folder_of(self, tenant: Tenant) -> Path:
         return self._folder / "containers" / tenant.folder_name
 
-    def confine(self, reply: Reply, tenant: Tenant, first: Npu) -> None:
-        """The limiter has one quota for all the container's NPUs. With their sum, it could overfill one of them."""
+    def add_limiter(self, reply: Reply, tenant: Tenant, first: Npu) -> None:
+        """Adds the limiter's variables and mounts to the reply.
+
+        The limiter has one quota for all the container's NPUs. That is one share, as their sum could overfill an NPU.
+        """
         share, driver = tenant.shares[0], self._settings.driver_root
         make_folder(self.folder_of(tenant), 0o777)
         reply.envs.update(
@@ -87,12 +92,14 @@ class SoftSlices:
             f"{driver}/lib64/driver",
             f"{driver}/version.info",
         ]
-        limiter = {_LIMITER_INSIDE: self._folder, "/etc/ld.so.preload": self._folder / "ld.so.preload"}
-        for inside, host in [*zip(tools, tools, strict=True), *limiter.items()]:
-            reply.mounts.add(host_path=str(host), container_path=inside, read_only=True)
+        for path in tools:
+            reply.mounts.add(host_path=path, container_path=path, read_only=True)
+        reply.mounts.add(host_path=str(self._folder), container_path=_LIMITER_INSIDE, read_only=True)
+        preload = self._folder / "ld.so.preload"
+        reply.mounts.add(host_path=str(preload), container_path="/etc/ld.so.preload", read_only=True)
         reply.mounts.add(host_path=str(self._settings.shared_region), container_path=_REGION_INSIDE)
         reply.mounts.add(host_path=str(self.folder_of(tenant)), container_path=_OWN_INSIDE)
 
-    def tidy(self, node: NodeView) -> None:
+    def garbage_collect(self, node: NodeView) -> None:
         self.tenants = [tenant for tenant in node.tenants if is_soft(tenant.pod.metadata.annotations)]
         remove_orphans(self._folder / "containers", node.live)

@@ -2,30 +2,33 @@
 
 from hami_device_plugin_hygon.settings import HygonSettings
 from hami_device_plugin_hygon.smi import Dcu, Smi
-from hami_device_plugin_hygon.vdevs import MOST_UNITS, Vdevs
+from hami_device_plugin_hygon.vdevs import MAX_UNITS, Vdevs
 from hami_sdk.config.sections import HygonSection
 from hami_sdk.plugin import kfd
+from hami_sdk.plugin.device_cache import DeviceCache
 from hami_sdk.plugin.driver import Allocation, Driver, NodeView, Notice, Offer, Reply, Scan, Tenant, Units
-from hami_sdk.plugin.roster import Roster
 from hami_sdk.vendors.hygon import Hygon
 from hami_sdk.wire.inventory import CardRecord
 
 
 class HygonDriver(Driver):
+    """Offers the DCUs, and gives a container virtual devices unless it was granted whole cards."""
+
     def __init__(self, settings: HygonSettings, config: HygonSection) -> None:
         self._settings, self._resource = settings, config.resource_count_name
         self._smi, self._vdevs = Smi(settings), Vdevs(settings.limiter_folder / "dcu", settings.vdev_folder)
-        self._dcus = Roster[Dcu]()
+        self._dcus = DeviceCache[Dcu]()
 
     def close(self) -> None:
         self._smi.close()
 
     def scan(self, node: NodeView) -> Scan:
-        present, troubles = self._smi.survey()
+        present, problems = self._smi.discover()
         self._dcus.update(present)
-        faults = {dcu.id: fault for dcu in present if (fault := _fault(dcu))} | self._dcus.faults
+        faults = {dcu.id: fault for dcu in present if (fault := _fault(dcu))}
+        faults |= self._dcus.faults
         cards = [self._card(dcu, healthy=dcu.id not in faults) for dcu in self._dcus.cards.values()]
-        notices, withheld = [Notice("CardWithheld", trouble) for trouble in troubles], False
+        notices, withheld = [Notice("CardWithheld", problem) for problem in problems], False
         try:
             self._vdevs.prepare_folders()
         except OSError as error:
@@ -51,25 +54,26 @@ class HygonDriver(Driver):
     def allocate(self, tenant: Tenant, node: NodeView) -> Allocation:
         reply, settings = Reply(), self._settings
         shares = sorted(tenant.shares, key=lambda share: self._dcus[share.card].number)
-        given = [(share, self._dcus[share.card]) for share in shares]
+        granted = [(share, self._dcus[share.card]) for share in shares]
         mounts = {"/opt/hyhal": settings.driver_root}
         kfd.pass_devices(reply, "/dev/kfd", "/dev/mkfd", permissions="rwm")
-        for _, dcu in given:
+        for _, dcu in granted:
             kfd.pass_drm_nodes(reply, dcu.minors)
-        if any(share.memory < dcu.memory or 0 < share.cores < 100 for share, dcu in given):
+        has_partial_card = any(share.memory < dcu.memory or 0 < share.cores < 100 for share, dcu in granted)
+        if has_partial_card:
             mounts["/opt/hygondriver"] = settings.toolkit_path
-            for number, (share, dcu) in enumerate(given):
+            for number, (share, dcu) in enumerate(granted):
                 mounts[f"/etc/vdev/docker/vdev{number}.conf"] = self._vdevs.provide(tenant, share, dcu, number, node)
-        # All are read-only, or a container could lift its own limits, or change the toolkit under the others.
+        # All are read-only. Otherwise a container could lift its own limits, or change the toolkit under the others.
         for inside, host in mounts.items():
             reply.mounts.add(host_path=str(host), container_path=inside, read_only=True)
         return Allocation(reply)
 
     def tidy(self, node: NodeView) -> None:
-        self._vdevs.tidy(node.live)
+        self._vdevs.garbage_collect(node.live)
 
 
 def _fault(dcu: Dcu) -> str:
-    if not 0 < dcu.units <= MOST_UNITS:
-        return f"it shows {dcu.units} compute units, and only 1 to {MOST_UNITS} can be divided"
+    if not 0 < dcu.units <= MAX_UNITS:
+        return f"it shows {dcu.units} compute units, and only 1 to {MAX_UNITS} can be divided"
     return "" if dcu.memory else "it reports no memory"

@@ -1,3 +1,5 @@
+"""The Hygon device plugin's entry point."""
+
 from hami_device_plugin_hygon.driver import HygonDriver
 from hami_device_plugin_hygon.settings import HygonSettings
 from hami_sdk.model.errors import ConfigError

@@ -1,3 +1,5 @@
+"""The Hygon device plugin's flags."""
+
 from pathlib import Path
 
 from pydantic import Field

@@ -11,7 +11,7 @@ from hami_sdk.plugin.driver import CardUsage
 from hami_sdk.plugin.libraries import Library
 
 _VRAM = 0
-_MODELS = {  # by PCI device id: the name and the compute units
+_MODELS = {  # For each PCI device id, this has the model's name and its number of compute units.
     0x54B7: ("Z100", 60),
     0x55B7: ("Z100L", 60),
     0x62B7: ("K100", 120),
@@ -22,16 +22,20 @@ _MODELS = {  # by PCI device id: the name and the compute units
 
 
 class Dcu(NamedTuple):
+    """One Hygon card."""
+
     id: str
-    number: int  # the library's index
+    number: int  # This is the card's index in the library.
     address: str
     minors: tuple[int, int]
     model: str
-    memory: int  # MiB
-    units: int  # 0 if unknown
+    memory: int  # This is in MiB.
+    units: int  # This counts its compute units. It is 0 if they are unknown.
 
 
 class Smi:
+    """A session with librocm_smi64.so. It is opened at the first call, and again after the driver has failed."""
+
     def __init__(self, settings: HygonSettings) -> None:
         self._sysfs, self._folders = settings.sysfs_root, [settings.driver_root / "lib", settings.toolkit_path / "lib"]
         self._session: Library | None = None
@@ -50,35 +54,33 @@ class Smi:
             with suppress(HamiError):
                 library.call("rsmi_shut_down")
 
-    def survey(self) -> tuple[list[Dcu], list[str]]:
-        """The cards that answer, and what is wrong with the others. Raises HamiError if none answers."""
-        dcus, troubles = [], []
+    def discover(self) -> tuple[list[Dcu], list[str]]:
+        """Returns the cards that answer, and what is wrong with the others. Raises HamiError if none answers."""
+        dcus, problems = [], []
         try:
             for number in range(self._library.read(c_uint32, "rsmi_num_monitor_devices")):
                 try:
                     dcus.append(self._dcu(number))
                 except HamiError as error:
-                    troubles.append(f"DCU {number} is left out: {error}")
+                    problems.append(f"DCU {number} is left out: {error}")
             if not dcus:
-                raise HamiError("; ".join(troubles) or "the driver shows no DCU")
+                raise HamiError("; ".join(problems) or "the driver shows no DCU")
         except HamiError:
-            self.close()  # it lists the cards only when it starts
+            self.close()  # The library looks for cards only when a session starts.
             raise
-        return dcus, troubles
+        return dcus, problems
 
     def _dcu(self, number: int) -> Dcu:
         library, buffer = self._library, create_string_buffer(256)
         library.call("rsmi_dev_serial_number_get", number, buffer, len(buffer) - 1)
         if not (serial := buffer.value.decode(errors="replace").strip()):
             raise HamiError("it has no serial number")
-        place, kind = (
-            library.read(c_uint64, "rsmi_dev_pci_id_get", number),
-            library.read(c_uint16, "rsmi_dev_id_get", number),
-        )
-        address = kfd.pci_address(place >> 32, place)
-        # By address, since the library and DRM need not number the cards alike.
+        location = library.read(c_uint64, "rsmi_dev_pci_id_get", number)
+        device_id = library.read(c_uint16, "rsmi_dev_id_get", number)
+        address = kfd.pci_address(domain=location >> 32, location=location)
+        # The DRM nodes are found by address, since the library and DRM need not number the cards alike.
         minors = kfd.drm_minors(self._sysfs / "bus/pci/devices" / address)
-        model, units = _MODELS.get(kind) or (f"{kind:04x}", self._units_in_kfd(minors[1]))
+        model, units = _MODELS.get(device_id) or (f"{device_id:04x}", self._units_in_kfd(minors[1]))
         memory = library.read(c_uint64, "rsmi_dev_memory_total_get", number, _VRAM) >> 20
         return Dcu(f"DCU-{serial}", number, address, minors, f"DCU-{model}", memory, units)
 

@@ -1,1 +1,1 @@
-"""The device-plugin kit: all that a plugin does besides its hardware. A vendor supplies a `driver.Driver`."""
+"""The device-plugin kit: what every plugin does, whatever its hardware. A vendor supplies a `driver.Driver`."""

@@ -1,4 +1,4 @@
-"""Allocate: ask the agent whose turn it is, have the driver prepare that container, and record how it went."""
+"""Serves Allocate: asks the agent for the container, has the driver prepare it, and reports the outcome."""
 
 import asyncio
 import logging
@@ -24,12 +24,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-_PEEK_SECONDS = 1
-_AGENT_AWAY = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+_PEEK_TIMEOUT = 1
+_RETRY_INTERVAL = 0.05
+# ABORTED means that the pod was replaced under its name. The other two mean that the agent is restarting.
+_RETRIED_CODES = (grpc.StatusCode.ABORTED, grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
 class DriverThread:
-    """Drivers block, so they run beside the event loop."""
+    """Runs a driver's methods on one thread of their own, because they may block."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "driver")
@@ -39,43 +41,46 @@ class DriverThread:
 
 
 class Allocator:
+    """Answers the kubelet's Allocate calls, one at a time and each within the timeout."""
+
     def __init__(self, driver: Driver, in_thread: DriverThread, agent: "NodeAgentAsyncStub", timeout: float) -> None:
         self._driver, self._in_thread, self._agent, self._timeout = driver, in_thread, agent, timeout
-        self.turn = asyncio.Lock()
-        self.served = 0  # a view that was asked for at a lower count may lack a pod that has been prepared since
+        self.lock = asyncio.Lock()  # It is held from the grant until its outcome is recorded.
+        # This counts the calls that have ended. A view from an earlier generation may lack a pod that now has files.
+        self.generation = 0
 
     async def granted_cards(self, offer: Offer, count: int) -> list[str]:
-        """Only advice, so none is better than an error."""
+        """Returns the cards of the next grant, for GetPreferredAllocation. That is advisory, so an error gives none."""
         try:
             request = wire.GrantRequest(word=offer.word, count=count, peek=True)
-            reply = await self._agent.Grant(request, timeout=_PEEK_SECONDS)
+            reply = await self._agent.Grant(request, timeout=_PEEK_TIMEOUT)
         except grpc.aio.AioRpcError:
             return []
         return [share.card for share in decode_slots(reply.tenant.shares)[0]]
 
     async def allocate(self, offer: Offer, ids: Sequence[str]) -> Reply:
-        """Raises HamiError."""
+        """Returns the reply for one container. Raises HamiError."""
         try:
             async with asyncio.timeout(self._timeout):
                 if offer.direct is not None:
                     return await self._in_thread(offer.direct, ids)
-                async with self.turn:
+                async with self.lock:
                     try:
                         return await self._serve_grant(offer.word, len(ids))
                     finally:
-                        self.served += 1
+                        self.generation += 1
         except TimeoutError:
             raise HamiError(f"the node agent or the driver gave no answer within {self._timeout:g} s") from None
 
-    async def _serve_grant(self, word: str, count: int) -> Reply:
+    async def _serve_grant(self, vendor_name: str, count: int) -> Reply:
         began = time.time_ns()
         while True:
             try:
-                return await self._attempt(wire.GrantRequest(word=word, count=count), began)
+                return await self._attempt(wire.GrantRequest(word=vendor_name, count=count), began)
             except grpc.aio.AioRpcError as error:
-                if error.code() not in (grpc.StatusCode.ABORTED, *_AGENT_AWAY):
+                if error.code() not in _RETRIED_CODES:
                     raise HamiError(error.details() or error.code().name) from error
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(_RETRY_INTERVAL)
 
     async def _attempt(self, request: wire.GrantRequest, began: int) -> Reply:
         granted = await self._agent.Grant(request, wait_for_ready=True)
@@ -91,11 +96,11 @@ class Allocator:
                 if not isinstance(error, HamiError | OSError):
                     log.exception(failure)
                 with suppress(grpc.aio.AioRpcError):
-                    await self._settle(granted.tenant, failure=failure)
+                    await self._record_outcome(granted.tenant, failure=failure)
                 raise HamiError(failure) from error
-            await self._settle(granted.tenant, annotations=allocation.annotations)
+            await self._record_outcome(granted.tenant, annotations=allocation.annotations)
             log.info("container %r of %s has %s", name, pod.key, granted.tenant.shares)
         return allocation.reply
 
-    def _settle(self, tenant: wire.Tenant, **outcome: Any) -> Awaitable[object]:
+    def _record_outcome(self, tenant: wire.Tenant, **outcome: Any) -> Awaitable[object]:
         return self._agent.Settle(wire.SettleRequest(tenant=tenant, **outcome), metadata=trace_metadata())

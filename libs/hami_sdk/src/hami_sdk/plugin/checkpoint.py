@@ -8,23 +8,28 @@ from msgspec import Struct, field
 from hami_sdk.model.errors import HamiError
 
 
-class Entry(Struct, rename="pascal", frozen=True, gc=False):
+class PodDeviceEntry(Struct, rename="pascal", frozen=True, gc=False):
+    """Says that the kubelet has allocated a resource to a container."""
+
     pod: str = field(name="PodUID")
     container_name: str
     resource_name: str
 
 
 class Checkpoint(Struct, rename="pascal"):
-    pod_device_entries: frozenset[Entry] | None = None
-    registered_devices: dict[str, msgspec.Raw] | None = None  # left undecoded: a list may have 200,000 ids
+    """The parts of the checkpoint that we read."""
+
+    pod_device_entries: frozenset[PodDeviceEntry] | None = None
+    # Each list is decoded only when it is needed, because it may have 200,000 ids.
+    registered_devices: dict[str, msgspec.Raw] | None = None
 
     @property
-    def entries(self) -> frozenset[Entry]:
-        """Those of deleted pods linger."""
+    def entries(self) -> frozenset[PodDeviceEntry]:
+        """The entries of deleted pods stay here for a while."""
         return self.pod_device_entries or frozenset()
 
     def healthy_ids(self, resource: str) -> frozenset[str]:
-        """As the plugin that spoke last has listed them."""
+        """Returns the ids in the last list that any plugin sent for the resource."""
         listed = (self.registered_devices or {}).get(resource, b"null")
         ids: frozenset[str] | None = msgspec.json.decode(listed, type=frozenset[str] | None)
         return ids or frozenset()

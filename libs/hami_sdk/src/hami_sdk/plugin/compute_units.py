@@ -10,8 +10,8 @@ from hami_sdk.plugin.driver import Tenant
 from hami_sdk.wire.slots import Share
 
 
-def spans(tenants: Iterable[Tenant], card: str, size: Callable[[Share], int]) -> dict[int, slice]:
-    """For each of one pod's containers on the card, by position: its part of the list of the pod's units."""
+def unit_ranges(tenants: Iterable[Tenant], card: str, size: Callable[[Share], int]) -> dict[int, slice]:
+    """Takes one pod's containers on the card. Returns, by position, each one's range in the list of the pod's units."""
     parts, start = {}, 0
     for tenant in sorted(tenants, key=lambda tenant: tenant.position):
         stop = start + sum(size(share) for share in tenant.shares if share.card == card)
@@ -22,5 +22,5 @@ def spans(tenants: Iterable[Tenant], card: str, size: Callable[[Share], int]) ->
 
 
 def has_ended(tenant: Tenant) -> bool:
-    """Whether it will never run again, so that the scheduler has given its share to others."""
+    """True if the container will never run again, so the scheduler may have given its share to others."""
     return Role.at(tenant.pod, tenant.position) is Role.INIT and tenant.pod.inits_are_over

@@ -23,7 +23,7 @@ _CONFIG_FILES = (
     "var/lib/rancher/*/agent/etc/containerd/config.toml",
     "var/lib/rancher/*/agent/etc/containerd/config*.toml.d/*.toml",
 )
-_MAX_LINKS = 40  # as in Linux
+_MAX_LINKS = 40  # Linux has the same limit.
 
 
 def under(root: Path, path: Path) -> Path:
@@ -65,16 +65,17 @@ class RuntimeConfig:
         self._settings = [setting for path in self.files for setting in _flatten(read_config(path))]
 
     def values(self, *keys: str) -> list[Any]:
-        """Every value of those keys, with the one that counts last."""
+        """Returns every value of those keys. The last one is in effect."""
         return [value for key, value in self._settings if key in keys]
 
     @property
     def default_handler(self) -> str:
-        names = self.values("default_runtime_name", "default_runtime", "default-runtime")
-        return ["runc", *(name for name in names if isinstance(name, str) and name)][-1]
+        values = self.values("default_runtime_name", "default_runtime", "default-runtime")
+        names = [value for value in values if isinstance(value, str) and value]
+        return names[-1] if names else "runc"
 
     def handlers(self, vendor: str) -> list[str]:
-        """Those that name the vendor. Their programs count too, as an installer may put its own behind `runc`."""
+        """Returns the handlers that name the vendor, if only in their settings: `runc` may run the vendor's program."""
         tables = [table for table in self.values("runtimes") if isinstance(table, dict)]
         return [name for table in tables for name, entry in table.items() if vendor in f"{name}{entry}".lower()]
 
@@ -87,7 +88,9 @@ class RuntimeConfig:
         version = (int(found[1]), int(found[2]))
         if version < (1, 7):
             return f"{runtime_version} ignores CDI devices: upgrade it to 2.0 or later"
-        if not [version >= (2, 0), *self.values("enable_cdi")][-1]:
+        switches = self.values("enable_cdi")
+        is_enabled = switches[-1] if switches else version >= (2, 0)
+        if not is_enabled:
             return "CDI is off in containerd: set enable_cdi = true in its config, and restart it"
         folders = self.values("cdi_spec_dirs")
         if folders and not any(str(folder).rstrip("/") in ("/var/run/cdi", "/run/cdi") for folder in folders[-1]):

@@ -18,8 +18,8 @@ class Tenant(NamedTuple):
     """One container, and the shares that one vendor's grant gives it."""
 
     pod: Pod
-    word: str
-    position: int
+    word: str  # This is the vendor's name, such as NVIDIA.
+    position: int  # This is the container's index in the pod, with init containers first.
     shares: Sequence[Share]
 
     @property
@@ -34,12 +34,14 @@ class Tenant(NamedTuple):
 
 @dataclass(frozen=True)
 class NodeView:
+    """The node and its pods, as the node agent last showed them."""
+
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)
-    live: frozenset[str] = frozenset()  # the UIDs of the node's unfinished pods; a terminating pod is one
-    pods: Sequence[Pod] = ()  # those of them that carry a grant, readable or not
-    tenants: Sequence[Tenant] = ()  # of every vendor, admitted or not yet
-    container_runtime: str = ""  # as the kubelet reports it, such as containerd://2.1.4
+    live: frozenset[str] = frozenset()  # These are the UIDs of the unfinished pods, including terminating ones.
+    pods: Sequence[Pod] = ()  # These are the live pods that carry a grant, even an unreadable one.
+    tenants: Sequence[Tenant] = ()  # These are every vendor's, including those that still wait for Allocate.
+    container_runtime: str = ""  # The kubelet reports it in the form containerd://2.1.4.
 
     def tenants_on(self, card: str) -> list[Tenant]:
         return [tenant for tenant in self.tenants if any(share.card == card for share in tenant.shares)]
@@ -51,11 +53,11 @@ class Units(NamedTuple):
     card: str
     ids: Sequence[str]
     healthy: bool
-    numa: int | None = None  # a hint for the topology manager
+    numa: int | None = None  # This is a hint for the kubelet's topology manager.
 
     @classmethod
     def of(cls, card: CardRecord, prefix: str, *, numa_hint: bool = False) -> "Units":
-        """One for each slot: `<prefix>0`, `<prefix>1` and so on."""
+        """Makes one device for each slot of the card: `<prefix>0`, `<prefix>1` and so on."""
         ids = [f"{prefix}{slot}" for slot in range(card.slots)]
         return cls(card.id, ids, card.healthy, card.numa if numa_hint else None)
 
@@ -65,40 +67,48 @@ class Offer:
     """One resource for the kubelet and, if it has a `word`, the inventory for the scheduler."""
 
     resource: str
-    socket: str  # a file name
+    socket: str  # This is a file name in the kubelet's device-plugins folder.
     units: Sequence[Units]
-    word: str = ""  # the vendor's; the agent publishes `cards` under that vendor's key and in its format
+    word: str = ""  # This is the vendor's name. The agent publishes `cards` under that vendor's key.
     cards: Sequence[CardRecord] = ()
-    annotations: Mapping[str, str] = field(default_factory=dict)  # more for the node
-    faults: Mapping[str, str] = field(default_factory=dict)  # why a card is unhealthy, by its id
-    withheld: bool = False  # take no placements; a Notice should say why
-    direct: Callable[[Sequence[str]], Reply] | None = None  # answers from the kubelet's ids alone, with no grant
+    annotations: Mapping[str, str] = field(default_factory=dict)  # These are published on the node too.
+    faults: Mapping[str, str] = field(default_factory=dict)  # These say why cards are unhealthy, by id.
+    withheld: bool = False  # If True, no pod is placed on the cards. A Notice should say why.
+    # If this is set, it answers Allocate from the kubelet's device ids alone, and no grant is needed.
+    direct: Callable[[Sequence[str]], Reply] | None = None
 
 
 class Notice(NamedTuple):
     """Something that is wrong on the node. It is logged, and becomes a Warning event."""
 
-    reason: str  # in CamelCase
+    reason: str  # This is the event's reason, in CamelCase.
     message: str
 
 
 class Scan(NamedTuple):
+    """What a driver found when it looked at its hardware."""
+
     offers: Sequence[Offer]
     notices: Sequence[Notice] = ()
-    usage: Sequence[CardUsage] = ()  # for the agent's hami_host_gpu_* metrics
+    usage: Sequence[CardUsage] = ()  # The agent serves these as its hami_host_gpu_* metrics.
 
 
 class Allocation(NamedTuple):
+    """What a driver has prepared for one container."""
+
     reply: Reply
-    annotations: Mapping[str, str] = {}  # stored on the pod before the kubelet is answered
+    annotations: Mapping[str, str] = {}  # These are stored on the pod before the kubelet is answered.
 
 
 class Driver(ABC):
-    """All methods are called on one thread, one at a time, so they may block and need no locks."""
+    """The part of a device plugin that knows one vendor's hardware.
+
+    All methods are called on one thread, one at a time, so they may block and need no locks.
+    """
 
     @abstractmethod
     def scan(self, node: NodeView) -> Scan:
-        """The cards as they are now; called every few seconds.
+        """Returns the cards as they are now. It is called every few seconds.
 
         A HamiError means that the driver is absent: the node is closed and the scan is repeated. A ConfigError ends
         the plugin.
@@ -111,11 +121,11 @@ class Driver(ABC):
     def restore(self, tenant: Tenant, node: NodeView) -> None:  # noqa: B027
         """Brings back what an earlier reply names, and leaves alone what is there: the container may be running.
 
-        Called for each admitted container before registering, since after a reboot the kubelet reuses its old replies.
+        It is called before registering, for each container that has devices: a rebooted kubelet reuses its old replies.
         """
 
     def tidy(self, node: NodeView) -> None:  # noqa: B027
-        """Removes what belongs to pods that are not in `node.live`. Called after each scan."""
+        """Removes what belongs to pods that are not in `node.live`. It is called after each scan."""
 
     def close(self) -> None:  # noqa: B027
-        """Lets go of the hardware."""
+        """Releases the hardware."""

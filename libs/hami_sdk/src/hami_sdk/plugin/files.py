@@ -15,7 +15,7 @@ def make_folder(path: Path, mode: int = 0o755) -> None:
     if not path.parent.exists():
         make_folder(path.parent)
     path.mkdir(exist_ok=True)
-    # Through a descriptor, so that a link which somebody left under /tmp is refused and not followed.
+    # The mode is set through a descriptor, so that a link which somebody left under /tmp is not followed.
     descriptor = os.open(path, os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         os.fchmod(descriptor, mode)
@@ -24,8 +24,8 @@ def make_folder(path: Path, mode: int = 0o755) -> None:
 
 
 def write_file(path: Path, content: bytes, mode: int = 0o644) -> None:
-    """By rename, so that a container which has the old file mounted or mapped keeps it, and none sees half a file."""
-    if path.is_dir():  # what a runtime leaves when it was asked to mount a file that was missing
+    """Replaces the file by a rename, so a container that has the old one keeps it, and none sees half a file."""
+    if path.is_dir():  # A runtime makes a folder when it is asked to mount a file that is missing.
         path.rmdir()
     if path.is_file() and path.stat().st_mode & 0o777 == mode and path.read_bytes() == content:
         return
@@ -40,7 +40,7 @@ def write_file(path: Path, content: bytes, mode: int = 0o644) -> None:
 
 
 def install_file(source: Path, target: Path, mode: int = 0o755) -> None:
-    """Cheap to repeat: the files are compared only when one of them has changed."""
+    """Copies the file if it differs. This is cheap to repeat, as files are compared only after one has changed."""
     if not (target.is_file() and filecmp.cmp(source, target, shallow=False)):
         write_file(target, source.read_bytes(), mode)
 
@@ -50,6 +50,9 @@ def remove_orphans(folder: Path, live: Collection[str]) -> None:
     for path in folder.glob("*_*"):
         if not path.name.startswith(".") and path.name.partition("_")[0] not in live:
             try:
-                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-            except (OSError, RecursionError) as error:  # its tenant could write there
+                if path.is_dir() and not path.is_symlink():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
+            except (OSError, RecursionError) as error:  # The container could have put anything there.
                 log.debug("cannot remove %s yet: %s", path, error)

@@ -9,18 +9,20 @@ from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.driver import Reply
 from hami_sdk.plugin.settings import PluginSettings
 
-MOST_SLOTS = 200
+MAX_SLOTS = 200
 Properties = dict[str, int]
 
 
 class KfdSettings(PluginSettings):
+    """The flags that the AMD and Hygon plugins share."""
+
     sysfs_root: Path = Path("/sys")
     """Where sysfs is mounted."""
-    device_split_count: int = Field(ge=1, le=MOST_SLOTS)
+    device_split_count: int = Field(ge=1, le=MAX_SLOTS)
 
 
 def read_attribute(path: Path) -> str:
-    """Empty if this card or kernel does not have it."""
+    """Returns a sysfs attribute, or an empty string if this card or kernel does not have it."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:
@@ -33,10 +35,10 @@ def read_properties(folder: Path) -> Properties:
 
 
 def gpu_nodes(sysfs: Path) -> Iterator[tuple[Path, Properties]]:
-    """In the order in which the runtime numbers them. KFD hides those that our device cgroup does not allow."""
+    """Yields KFD's GPU nodes in the runtime's order. KFD hides those that our device cgroup does not allow."""
     for folder in sorted(sysfs.glob("class/kfd/kfd/topology/nodes/[0-9]*"), key=lambda path: int(path.name)):
         properties = read_properties(folder)
-        if all(map(properties.get, ("simd_count", "simd_per_cu", "drm_render_minor"))):
+        if all(properties.get(name) for name in ("simd_count", "simd_per_cu", "drm_render_minor")):
             yield folder, properties
 
 
@@ -45,12 +47,14 @@ def compute_units(properties: Properties) -> int:
 
 
 def pci_address(domain: int, location: int) -> str:
-    return f"{domain:04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}.{location & 7:x}"
+    bus, device, function = (location >> 8) & 0xFF, (location >> 3) & 0x1F, location & 7
+    return f"{domain:04x}:{bus:02x}:{device:02x}.{function:x}"
 
 
 def drm_minors(device: Path) -> tuple[int, int]:
-    """The numbers of a sysfs device's `card` and `renderD` nodes."""
-    card, render = (next(device.glob(f"drm/{kind}[0-9]*"), None) for kind in ("card", "renderD"))
+    """Returns the numbers of a sysfs device's `card` and `renderD` nodes."""
+    card = next(device.glob("drm/card[0-9]*"), None)
+    render = next(device.glob("drm/renderD[0-9]*"), None)
     if card is None or render is None:
         raise HamiError(f"{device} has no DRM nodes")
     return int(card.name.removeprefix("card")), int(render.name.removeprefix("renderD"))

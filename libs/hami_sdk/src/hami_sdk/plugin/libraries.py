@@ -31,15 +31,15 @@ class Library:
             raise HamiError(f"{function} failed with {status}")
 
     def read(self, shape: Any, function: str, *arguments: object) -> Any:
-        """For a function whose last parameter points to its result. A number is returned as a plain int."""
+        """Calls a function whose last parameter points to its result. A number is returned as a plain int."""
         result = shape()
         self.call(function, *arguments, ctypes.byref(result))
         return getattr(result, "value", result)
 
 
 def install_limiter(source: Path, target: Path) -> None:
-    """From a file, or a folder that holds one of the target's name. Cheap to repeat. Raises HamiError."""
-    # Without a source, the copy on the host will do.
+    """Copies the limiter from a file, or from a folder that holds it. This is cheap to repeat. Raises HamiError."""
+    # If the source is missing, a copy that is already on the host is used.
     found = next((path for path in (source, source / target.name, target) if path.is_file()), None)
     if found is None:
         raise HamiError(f"there is no {target.name} at {source} (--limiter-source)")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hami_sdk.plugin.driver import Units
 from hami_sdk.proto import device_plugin_pb2 as wire
 
-LIST_LIMIT = 4 * 2**20  # past this the kubelet drops the message, and tells nobody but its own log
+LIST_LIMIT = 4 * 2**20  # The kubelet drops a list of more bytes, and says so only in its own log.
 
 
 def device_list(units: Sequence[Units]) -> wire.ListAndWatchResponse:
@@ -19,7 +19,7 @@ def device_list(units: Sequence[Units]) -> wire.ListAndWatchResponse:
 
 
 def entry_bytes(device: str, numa: int | None = None) -> int:
-    """The most that one device takes in the list, which is when it is unhealthy."""
+    """Returns the most bytes that one device takes in the list, which is when it is unhealthy."""
     return device_list([Units("", [device], False, numa)]).ByteSize()
 
 
@@ -28,14 +28,18 @@ def fits_list(units: Sequence[Units]) -> bool:
     return sum(sizes) <= LIST_LIMIT
 
 
-def prefer(units: Sequence[Units], cards: Sequence[str], ask: wire.ContainerPreferredAllocationRequest) -> list[str]:
-    """Ids on the granted cards, so that the kubelet's books, and tools that read them, name the right ones."""
-    chosen, free = list(ask.must_include_device_ids), set(ask.available_device_ids)
-    unmatched, ids_of = set(chosen), {each.card: each.ids for each in units}
+def preferred_ids(
+    units: Sequence[Units], cards: Sequence[str], request: wire.ContainerPreferredAllocationRequest
+) -> list[str]:
+    """Returns an id on each granted card, so that the kubelet's records name the container's real cards."""
+    ids_by_card = {each.card: each.ids for each in units}
+    available = set(request.available_device_ids)
+    chosen = list(request.must_include_device_ids)
+    unmatched = set(chosen)  # Each id that must be included stands for one granted card.
     for card in cards:
-        ids = ids_of.get(card, ())
+        ids = ids_by_card.get(card, ())
         if reused := unmatched.intersection(ids):
             unmatched.remove(min(reused))
-        else:
-            chosen += [device for device in ids if device in free and device not in chosen][:1]
-    return chosen[: ask.allocation_size]
+        elif free := [device for device in ids if device in available and device not in chosen]:
+            chosen.append(free[0])
+    return chosen[: request.allocation_size]

@@ -1,11 +1,9 @@
-"""A plugin's life: learn the node from the agent, scan, restore, register, report, and on SIGTERM drain."""
+"""Runs a device plugin: it scans the hardware, registers with the kubelet, reports to the agent, and drains."""
 
 import asyncio
 import dataclasses
 import logging
-import math
 import signal
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,12 +12,12 @@ import grpc
 import msgspec
 
 from hami_sdk.model.errors import ConfigError, HamiError
+from hami_sdk.plugin.agent_stream import AgentStream
 from hami_sdk.plugin.allocator import Allocator, DriverThread
-from hami_sdk.plugin.checkpoint import Checkpoint, Entry, read_checkpoint
-from hami_sdk.plugin.driver import Driver, NodeView, Notice, Offer, Scan
+from hami_sdk.plugin.checkpoint import Checkpoint, PodDeviceEntry, read_checkpoint
+from hami_sdk.plugin.driver import Driver, Notice, Offer, Scan
 from hami_sdk.plugin.endpoint import Endpoint
 from hami_sdk.plugin.settings import PluginSettings
-from hami_sdk.plugin.views import unpack_view
 from hami_sdk.proto import node_agent_pb2 as wire
 from hami_sdk.proto.node_agent_pb2_grpc import NodeAgentStub
 from hami_sdk.service.lifecycle import Service
@@ -27,12 +25,13 @@ from hami_sdk.service.rpc import connect
 from hami_sdk.wire.inventory import encode_json
 
 log = logging.getLogger(__name__)
-_DRAIN_SECONDS = 25  # within a pod's default grace period
-_SCANS_BETWEEN_RESTORES = 30  # /tmp is also cleaned while a node runs
+_DRAIN_TIMEOUT = 25  # This fits within a pod's default grace period.
+_CLOSE_TIMEOUT = 2
+_SCANS_BETWEEN_RESTORES = 30  # Restoring is repeated, because /tmp is also cleaned while a node runs.
 
 
 async def serve_plugin(service: Service[Any], driver: Driver) -> None:
-    """The last line of a plugin's `assemble`. Its settings derive from PluginSettings."""
+    """Call this last in a plugin's `assemble`. The service's settings must derive from PluginSettings."""
     channel = connect(f"unix:{service.settings.agent_socket}")
     service.resources.push_async_callback(channel.close)
     plugin = Plugin(service.settings, driver, channel)
@@ -43,22 +42,24 @@ async def serve_plugin(service: Service[Any], driver: Driver) -> None:
 
 
 class Plugin:
+    """Scans the driver at each interval, and keeps the kubelet and the node agent up to date with the result."""
+
     def __init__(self, settings: PluginSettings, driver: Driver, channel: grpc.aio.Channel) -> None:
         self._settings, self._driver, self._agent = settings, driver, NodeAgentStub(channel)
         self._in_thread = DriverThread()
         self._allocator = Allocator(driver, self._in_thread, self._agent, settings.allocate_timeout)
-        self._endpoints: dict[str, tuple[Endpoint, asyncio.Task[None]]] = {}  # by resource
-        self._patience = 5 * settings.scan_interval + 5  # before a silent agent, driver or plugin counts as gone
-        self._news, self._has_view = asyncio.Event(), asyncio.Event()
-        self._view, self._view_served = NodeView(""), 0
-        self._unanswered_since = math.inf
+        self._stream = AgentStream(self._agent, self._allocator, self._report)
+        self._endpoints: dict[str, Endpoint] = {}  # The key of this and the next is the resource's name.
+        self._endpoint_tasks: dict[str, asyncio.Task[None]] = {}
+        # An agent, driver or plugin that has been silent for this long counts as gone.
+        self._silence_timeout = 5 * settings.scan_interval + 5
         self._scan = Scan(())
-        self._scans = 0  # since the driver was last absent
-        self._attended = self._stopping = False
-        self._logged: Sequence[Notice] = ()
+        self._scans_in_a_row = 0  # This starts again whenever the driver is absent.
+        self._stopping = False
+        self._logged_notices: Sequence[Notice] = ()
 
     def why_not_ready(self) -> str | None:
-        if not self._attended:
+        if not self._stream.is_connected:
             return f"waiting for the node agent on {self._settings.agent_socket}"
         if self._is_open() and not any(offer.withheld for offer in self._scan.offers):
             return None
@@ -67,123 +68,111 @@ class Plugin:
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._attend())
-                await self._has_view.wait()
+                tasks.create_task(self._stream.run())
+                await self._stream.has_view.wait()
                 while True:
-                    await self._look(tasks)
-                    self._news.set()
+                    await self._scan_once(tasks)
+                    self._stream.send_report()
                     await asyncio.sleep(self._settings.scan_interval)
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         finally:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._in_thread(self._driver.close), 2)
+                await asyncio.wait_for(self._in_thread(self._driver.close), _CLOSE_TIMEOUT)
 
     def register_again(self) -> None:
-        for endpoint, _ in self._endpoints.values():
+        for endpoint in self._endpoints.values():
             endpoint.register_again()
 
     async def drain(self) -> None:
         self._stopping = True
-        self._news.set()
+        self._stream.send_report()
         request = wire.DrainRequest(words=[offer.word for offer in self._scan.offers if offer.word])
-        with suppress(grpc.aio.AioRpcError):  # without the agent no pod could be served anyway
-            await self._agent.Drain(request, timeout=_DRAIN_SECONDS)
-        async with self._allocator.turn:
-            await asyncio.sleep(0.05)  # for the last reply to leave
+        with suppress(grpc.aio.AioRpcError):  # Without the agent, no pod could be served anyway.
+            await self._agent.Drain(request, timeout=_DRAIN_TIMEOUT)
+        async with self._allocator.lock:
+            await asyncio.sleep(0.05)  # This gives the last reply time to reach the kubelet.
 
     # The hardware and the kubelet
 
-    async def _look(self, tasks: asyncio.TaskGroup) -> None:
+    async def _scan_once(self, tasks: asyncio.TaskGroup) -> None:
         try:
             checkpoint = read_checkpoint(self._settings.plugin_folder)
-            scan = await self._in_thread(self._driver.scan, self._view)
-            await self._look_after_pods(scan.offers, checkpoint)
+            scan = await self._in_thread(self._driver.scan, self._stream.view)
+            await self._clean_up_and_restore(scan.offers, checkpoint)
         except ConfigError:
             raise
         except HamiError as error:
-            offers = [_out_of_order(offer, str(error)) for offer in self._scan.offers]
-            self._scan, self._scans = Scan(offers, [Notice("DriverUnavailable", str(error))]), 0
+            offers = [_all_unhealthy(offer, str(error)) for offer in self._scan.offers]
+            self._scan = Scan(offers, [Notice("DriverUnavailable", str(error))])
+            self._scans_in_a_row = 0
         else:
             self._scan = scan
-            for endpoint, _ in self._endpoints.values():
+            for endpoint in self._endpoints.values():
                 if endpoint.offer.word:
-                    endpoint.audit(checkpoint)
-        self._offer(tasks)
+                    endpoint.check_for_conflict(checkpoint)
+        self._update_endpoints(tasks)
 
-    async def _look_after_pods(self, offers: Sequence[Offer], checkpoint: Checkpoint) -> None:
+    async def _clean_up_and_restore(self, offers: Sequence[Offer], checkpoint: Checkpoint) -> None:
         resources = {offer.word: offer.resource for offer in offers if offer.direct is None}
-        async with self._allocator.turn:
-            view = self._view
-            if self._view_served == self._allocator.served:
-                await self._carefully("tidying up", self._driver.tidy, view)
-            for tenant in view.tenants if self._scans % _SCANS_BETWEEN_RESTORES == 0 else ():
-                entry = Entry(tenant.pod.metadata.uid, tenant.container.name, resources.get(tenant.word, ""))
-                if entry in checkpoint.entries:
-                    await self._carefully(f"restoring {tenant.pod.key}", self._driver.restore, tenant, view)
-        self._scans += 1
+        async with self._allocator.lock:
+            view = self._stream.view
+            # A view from before the last Allocate may lack that pod, whose files would then look like orphans.
+            if self._stream.view_generation == self._allocator.generation:
+                await self._call_and_log_errors("tidying up", self._driver.tidy, view)
+            if self._scans_in_a_row % _SCANS_BETWEEN_RESTORES == 0:
+                for tenant in view.tenants:
+                    resource = resources.get(tenant.word, "")
+                    if PodDeviceEntry(tenant.pod.metadata.uid, tenant.container.name, resource) in checkpoint.entries:
+                        await self._call_and_log_errors(
+                            f"restoring {tenant.pod.key}", self._driver.restore, tenant, view
+                        )
+        self._scans_in_a_row += 1
 
-    async def _carefully(self, what: str, method: Callable[..., None], *arguments: object) -> None:
-        """One pod's trouble must not close the node."""
+    async def _call_and_log_errors(self, what: str, method: Callable[..., None], *arguments: object) -> None:
+        """An error about one pod must not close the whole node."""
         try:
             await self._in_thread(method, *arguments)
         except (HamiError, OSError) as error:
             log.warning("%s: %s", what, error)
 
-    def _offer(self, tasks: asyncio.TaskGroup) -> None:
+    def _update_endpoints(self, tasks: asyncio.TaskGroup) -> None:
         offers, allocator = {offer.resource: offer for offer in self._scan.offers}, self._allocator
         # An agent that was killed has left the inventory on the node. Only the kubelet can now close the node.
-        has_agent = time.monotonic() - self._unanswered_since < self._patience + self._settings.allocate_timeout
+        has_agent = self._stream.seconds_unanswered() < self._silence_timeout + self._settings.allocate_timeout
         for resource in self._endpoints.keys() - offers.keys():
-            self._endpoints.pop(resource)[1].cancel()
+            del self._endpoints[resource]
+            self._endpoint_tasks.pop(resource).cancel()
         for resource, offer in offers.items():
             if resource not in self._endpoints:
                 folder = self._settings.plugin_folder
-                endpoint = Endpoint(folder, offer, allocator.allocate, allocator.granted_cards, self._news.set)
-                self._endpoints[resource] = endpoint, tasks.create_task(endpoint.run())
-            self._endpoints[resource][0].update(offer, usable=has_agent or bool(offer.direct))
+                endpoint = Endpoint(
+                    folder, offer, allocator.allocate, allocator.granted_cards, self._stream.send_report
+                )
+                self._endpoints[resource] = endpoint
+                self._endpoint_tasks[resource] = tasks.create_task(endpoint.run())
+            self._endpoints[resource].update(offer, usable=has_agent or bool(offer.direct))
 
-    # The agent
-
-    async def _attend(self) -> None:
-        while True:
-            call = self._agent.Attend(wait_for_ready=True)
-            call.add_done_callback(lambda _: self._news.set())
-            with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
-                while True:
-                    self._news.clear()
-                    served = self._allocator.served
-                    self._unanswered_since = min(self._unanswered_since, time.monotonic())
-                    await call.write(self._report())
-                    if not isinstance(view := await call.read(), wire.View):
-                        break
-                    self._view, self._view_served = unpack_view(view), served
-                    self._attended, self._unanswered_since = True, math.inf
-                    self._has_view.set()
-                    await self._news.wait()  # so a driver that hangs makes the plugin fall silent
-            self._attended = False
-            if await call.code() == grpc.StatusCode.FAILED_PRECONDITION:
-                raise ConfigError(await call.details())
-            await asyncio.sleep(0.05)
+    # What the agent is told
 
     def _is_open(self) -> bool:
-        serving = [endpoint.serving for endpoint, _ in self._endpoints.values()]
+        serving = [endpoint.serving for endpoint in self._endpoints.values()]
         return bool(serving) and all(serving) and not self._stopping
 
     def _notices(self) -> list[Notice]:
         notices = list(self._scan.notices)
-        for resource, (endpoint, _) in self._endpoints.items():
-            if endpoint.rival:
+        for resource, endpoint in self._endpoints.items():
+            if endpoint.conflict:
                 message = f"another device plugin has registered {resource}, so nothing is placed here until it is gone"
-                notices.append(Notice("RivalDevicePlugin", f"{message}: {endpoint.rival}"))
+                notices.append(Notice("RivalDevicePlugin", f"{message}: {endpoint.conflict}"))
         return notices
 
     def _report(self) -> wire.Report:
         notices, is_open = self._notices(), self._is_open()
         for notice in notices:
-            if notice not in self._logged:
+            if notice not in self._logged_notices:
                 log.warning("%s", notice.message)
-        self._logged = notices
+        self._logged_notices = notices
         inventories = (
             wire.Inventory(
                 word=offer.word,
@@ -199,11 +188,12 @@ class Plugin:
             inventories=inventories,
             notices=(wire.Notice(reason=reason, message=message) for reason, message in notices),
             usage=self._scan.usage,
-            valid_seconds=self._patience,
+            valid_seconds=self._silence_timeout,
         )
 
 
-def _out_of_order(offer: Offer, cause: str) -> Offer:
+def _all_unhealthy(offer: Offer, cause: str) -> Offer:
     cards = [msgspec.structs.replace(card, healthy=False) for card in offer.cards]
-    units, faults = [each._replace(healthy=False) for each in offer.units], {card.id: cause for card in cards}
+    units = [each._replace(healthy=False) for each in offer.units]
+    faults = {card.id: cause for card in cards}
     return dataclasses.replace(offer, units=units, cards=cards, faults=faults, withheld=True)

@@ -41,7 +41,7 @@ class Layout(NamedTuple):
 
     @property
     def tail(self) -> int:
-        """Four i32: process count, utilisation switch, recent kernel, priority. In 1.x, the last kernel's time too."""
+        """The offset of the `Signals`. Layout 0 lacks the last of them."""
         return self.records + _MAX_PROCESSES * self.record_size
 
 
@@ -73,12 +73,12 @@ _V1_SEMAPHORES = (24, _V1.tail + 24)
 class Limits(Struct, frozen=True):
     """What a container's region must say."""
 
-    memory: tuple[int, ...]  # bytes, for each card
-    cores: int  # 0 means no limit
+    memory: tuple[int, ...]  # This has the bytes for each card.
+    cores: int  # 0 means no limit.
     priority: int
 
     def fields(self, layout: Layout) -> dict[int, bytes]:
-        """The limits as the library stores them, by offset."""
+        """Returns the limits as the library stores them, by offset."""
         memory = self.memory + (0,) * (MAX_CARDS - len(self.memory))
         cores = (self.cores or 100,) * MAX_CARDS
         return {
@@ -88,7 +88,7 @@ class Limits(Struct, frozen=True):
 
 
 def new_region(limits: Limits) -> bytes:
-    """A region of layout 1.2, as the library would have made it with those limits."""
+    """Returns a region of layout 1.2, as the library would have made it with those limits."""
     semaphore = ctypes.create_string_buffer(_SEMAPHORE_BYTES)
     ctypes.CDLL(None).sem_init(semaphore, 1, 1)  # Left at zero, it would make each process wait 5 minutes and exit.
     fields = {0: struct.pack("<iII", _MAGIC, 1, 2), _V1.tail: struct.pack("<3i", 0, 1, 2)}
@@ -110,14 +110,14 @@ class Signals(NamedTuple):
     """The fields through which the library and the node agent tell each other about activity."""
 
     processes: int
-    switch: int  # 1: hold the container to its cores
-    recent_kernel: int  # the library sets 2 at a launch, and waits while it is negative
+    switch: int  # At 1, the library holds the container to its cores.
+    recent_kernel: int  # The library sets 2 at a launch, and waits while it is negative.
     priority: int
-    last_kernel: int  # Unix seconds; 0 if unknown
+    last_kernel: int  # This is a Unix time, or 0 if it is unknown.
 
     @property
     def is_untouched(self) -> bool:
-        """True if no process has opened the region, which only the plugin's can show."""
+        """True if the plugin wrote the region, and no process has opened it yet."""
         return not (self.processes or self.last_kernel)
 
 
@@ -125,7 +125,7 @@ class CardUse(NamedTuple):
     """What all of a container's processes use of one card, by their own account."""
 
     uuid: str
-    limit: int  # bytes, as are the next four
+    limit: int  # This and the next four are in bytes.
     context: int
     module: int
     data: int
@@ -159,7 +159,7 @@ class Region:
         return bool(changed)
 
     def cards(self, count: int) -> list[CardUse]:
-        """The first `count` cards, as the container numbers them."""
+        """Returns the first `count` cards, as the container numbers them."""
         at = self._layout
         data = self._read(0, at.records + self.signals().processes * at.record_size)
         records = range(at.records, len(data), at.record_size)
@@ -167,7 +167,7 @@ class Region:
         cards = []
         for card in range(min(count, MAX_CARDS)):
             memory = [struct.unpack_from("<3Q8xQ", data, record + 8 + card * at.memory_stride) for record in running]
-            context, module, buffers, total = map(sum, zip((0, 0, 0, 0), *memory, strict=True))
+            context, module, buffers, total = (sum(process[field] for process in memory) for field in range(4))
             busy = sum(struct.unpack_from("<Q", data, r + at.busy + card * at.busy_stride)[0] for r in running)
             uuid = data[at.uuids + card * _UUID_BYTES :][:40].partition(b"\0")[0].decode(errors="replace")
             (limit,) = struct.unpack_from("<Q", data, at.limits + 8 * card)

@@ -1,4 +1,4 @@
-"""Tenants and views of the node, to and from their messages."""
+"""Converts `Tenant` and `NodeView` to and from their gRPC messages."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -10,16 +10,16 @@ from hami_sdk.plugin.driver import NodeView, Tenant
 from hami_sdk.proto import node_agent_pb2 as wire
 from hami_sdk.wire.slots import Share, decode_slots, encode_slots
 
-_REMEMBERED = 512  # each Allocate carries all the node's tenants, and few have changed since the last
+_CACHE_SIZE = 512  # Each Allocate carries all the node's grants, and few have changed since the last one.
 _decode_pod = msgspec.json.Decoder(Pod).decode
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def _encode_slot(shares: tuple[Share, ...]) -> str:
     return encode_slots([shares])
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def _decode_slot(text: str) -> tuple[Share, ...]:
     return tuple(decode_slots(text)[0])
 

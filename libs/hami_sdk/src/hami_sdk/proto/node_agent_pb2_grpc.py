@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class NodeAgentStub:
-    """A node's one link to the API server, as its device plugins use it. Served on a Unix socket.
+    """Device plugins do not call the API server. They call this service of the node agent, on a Unix socket.
+    In the names below, a `word` is a vendor's name, and a `Tenant` is a container with its shares.
     """
 
     def __init__(self, channel):
@@ -63,28 +64,29 @@ class NodeAgentStub:
 
 
 class NodeAgentServicer:
-    """A node's one link to the API server, as its device plugins use it. Served on a Unix socket.
+    """Device plugins do not call the API server. They call this service of the node agent, on a Unix socket.
+    In the names below, a `word` is a vendor's name, and a `Tenant` is a container with its shares.
     """
 
     def Attend(self, request_iterator, context):
-        """Held for as long as a plugin lives. Each report is answered with one view. When the stream ends or falls silent,
-        the plugin's inventory is withdrawn.
+        """Keeps a plugin and the agent in sync, and stays open for as long as the plugin runs. The agent answers each report
+        with one view. When the stream ends or its last report expires, the agent withdraws the plugin's inventory.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Grant(self, request, context):
-        """The container that the kubelet is admitting, once its grant has been checked. Safe to repeat.
-        If it must get nothing: FAILED_PRECONDITION, with the cause.
+        """Returns the container that the kubelet's Allocate call is for, after checking its grant. It is safe to repeat.
+        It fails with FAILED_PRECONDITION and the cause if the container must get no device.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Settle(self, request, context):
-        """Records on the pod how its Allocate went. Safe to repeat.
-        ABORTED: the pod was replaced under its name, so start again at Grant.
+        """Records on the pod how its Allocate went. It is safe to repeat.
+        It fails with ABORTED if the pod was replaced under its name. The plugin must then start again at Grant.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -98,7 +100,7 @@ class NodeAgentServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Inspect(self, request, context):
-        """What the plugins last reported, for `hami doctor`. It changes nothing.
+        """Returns what the plugins last reported, for `hami doctor`. It changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -141,7 +143,8 @@ def add_NodeAgentServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class NodeAgent:
-    """A node's one link to the API server, as its device plugins use it. Served on a Unix socket.
+    """Device plugins do not call the API server. They call this service of the node agent, on a Unix socket.
+    In the names below, a `word` is a vendor's name, and a `Tenant` is a container with its shares.
     """
 
     @staticmethod

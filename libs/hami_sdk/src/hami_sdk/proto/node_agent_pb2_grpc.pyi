@@ -27,53 +27,59 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class NodeAgentStub:
-    """A node's one link to the API server, as its device plugins use it. Served on a Unix socket."""
+    """Device plugins do not call the API server. They call this service of the node agent, on a Unix socket.
+    In the names below, a `word` is a vendor's name, and a `Tenant` is a container with its shares.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> NodeAgentAsyncStub: ...
     Attend: _grpc.StreamStreamMultiCallable[_node_agent_pb2.Report, _node_agent_pb2.View]
-    """Held for as long as a plugin lives. Each report is answered with one view. When the stream ends or falls silent,
-    the plugin's inventory is withdrawn.
+    """Keeps a plugin and the agent in sync, and stays open for as long as the plugin runs. The agent answers each report
+    with one view. When the stream ends or its last report expires, the agent withdraws the plugin's inventory.
     """
     Grant: _grpc.UnaryUnaryMultiCallable[_node_agent_pb2.GrantRequest, _node_agent_pb2.GrantReply]
-    """The container that the kubelet is admitting, once its grant has been checked. Safe to repeat.
-    If it must get nothing: FAILED_PRECONDITION, with the cause.
+    """Returns the container that the kubelet's Allocate call is for, after checking its grant. It is safe to repeat.
+    It fails with FAILED_PRECONDITION and the cause if the container must get no device.
     """
     Settle: _grpc.UnaryUnaryMultiCallable[_node_agent_pb2.SettleRequest, _node_agent_pb2.SettleReply]
-    """Records on the pod how its Allocate went. Safe to repeat.
-    ABORTED: the pod was replaced under its name, so start again at Grant.
+    """Records on the pod how its Allocate went. It is safe to repeat.
+    It fails with ABORTED if the pod was replaced under its name. The plugin must then start again at Grant.
     """
     Drain: _grpc.UnaryUnaryMultiCallable[_node_agent_pb2.DrainRequest, _node_agent_pb2.DrainReply]
     """Returns once those inventories are withdrawn, and the pods that were already bound have been served."""
     Inspect: _grpc.UnaryUnaryMultiCallable[_node_agent_pb2.InspectRequest, _node_agent_pb2.InspectReply]
-    """What the plugins last reported, for `hami doctor`. It changes nothing."""
+    """Returns what the plugins last reported, for `hami doctor`. It changes nothing."""
 
 @_typing.type_check_only
 class NodeAgentAsyncStub(NodeAgentStub):
-    """A node's one link to the API server, as its device plugins use it. Served on a Unix socket."""
+    """Device plugins do not call the API server. They call this service of the node agent, on a Unix socket.
+    In the names below, a `word` is a vendor's name, and a `Tenant` is a container with its shares.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Attend: _aio.StreamStreamMultiCallable[_node_agent_pb2.Report, _node_agent_pb2.View]  # type: ignore[assignment]
-    """Held for as long as a plugin lives. Each report is answered with one view. When the stream ends or falls silent,
-    the plugin's inventory is withdrawn.
+    """Keeps a plugin and the agent in sync, and stays open for as long as the plugin runs. The agent answers each report
+    with one view. When the stream ends or its last report expires, the agent withdraws the plugin's inventory.
     """
     Grant: _aio.UnaryUnaryMultiCallable[_node_agent_pb2.GrantRequest, _node_agent_pb2.GrantReply]  # type: ignore[assignment]
-    """The container that the kubelet is admitting, once its grant has been checked. Safe to repeat.
-    If it must get nothing: FAILED_PRECONDITION, with the cause.
+    """Returns the container that the kubelet's Allocate call is for, after checking its grant. It is safe to repeat.
+    It fails with FAILED_PRECONDITION and the cause if the container must get no device.
     """
     Settle: _aio.UnaryUnaryMultiCallable[_node_agent_pb2.SettleRequest, _node_agent_pb2.SettleReply]  # type: ignore[assignment]
-    """Records on the pod how its Allocate went. Safe to repeat.
-    ABORTED: the pod was replaced under its name, so start again at Grant.
+    """Records on the pod how its Allocate went. It is safe to repeat.
+    It fails with ABORTED if the pod was replaced under its name. The plugin must then start again at Grant.
     """
     Drain: _aio.UnaryUnaryMultiCallable[_node_agent_pb2.DrainRequest, _node_agent_pb2.DrainReply]  # type: ignore[assignment]
     """Returns once those inventories are withdrawn, and the pods that were already bound have been served."""
     Inspect: _aio.UnaryUnaryMultiCallable[_node_agent_pb2.InspectRequest, _node_agent_pb2.InspectReply]  # type: ignore[assignment]
-    """What the plugins last reported, for `hami doctor`. It changes nothing."""
+    """Returns what the plugins last reported, for `hami doctor`. It changes nothing."""
 
 class NodeAgentServicer(metaclass=_abc_1.ABCMeta):
-    """A node's one link to the API server, as its device plugins use it. Served on a Unix socket."""
+    """Device plugins do not call the API server. They call this service of the node agent, on a Unix socket.
+    In the names below, a `word` is a vendor's name, and a `Tenant` is a container with its shares.
+    """
 
     @_abc_1.abstractmethod
     def Attend(
@@ -81,8 +87,8 @@ class NodeAgentServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_node_agent_pb2.Report],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_node_agent_pb2.View], _abc.AsyncIterator[_node_agent_pb2.View]]:
-        """Held for as long as a plugin lives. Each report is answered with one view. When the stream ends or falls silent,
-        the plugin's inventory is withdrawn.
+        """Keeps a plugin and the agent in sync, and stays open for as long as the plugin runs. The agent answers each report
+        with one view. When the stream ends or its last report expires, the agent withdraws the plugin's inventory.
         """
 
     @_abc_1.abstractmethod
@@ -91,8 +97,8 @@ class NodeAgentServicer(metaclass=_abc_1.ABCMeta):
         request: _node_agent_pb2.GrantRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_node_agent_pb2.GrantReply, _abc.Awaitable[_node_agent_pb2.GrantReply]]:
-        """The container that the kubelet is admitting, once its grant has been checked. Safe to repeat.
-        If it must get nothing: FAILED_PRECONDITION, with the cause.
+        """Returns the container that the kubelet's Allocate call is for, after checking its grant. It is safe to repeat.
+        It fails with FAILED_PRECONDITION and the cause if the container must get no device.
         """
 
     @_abc_1.abstractmethod
@@ -101,8 +107,8 @@ class NodeAgentServicer(metaclass=_abc_1.ABCMeta):
         request: _node_agent_pb2.SettleRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_node_agent_pb2.SettleReply, _abc.Awaitable[_node_agent_pb2.SettleReply]]:
-        """Records on the pod how its Allocate went. Safe to repeat.
-        ABORTED: the pod was replaced under its name, so start again at Grant.
+        """Records on the pod how its Allocate went. It is safe to repeat.
+        It fails with ABORTED if the pod was replaced under its name. The plugin must then start again at Grant.
         """
 
     @_abc_1.abstractmethod
@@ -119,6 +125,6 @@ class NodeAgentServicer(metaclass=_abc_1.ABCMeta):
         request: _node_agent_pb2.InspectRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_node_agent_pb2.InspectReply, _abc.Awaitable[_node_agent_pb2.InspectReply]]:
-        """What the plugins last reported, for `hami doctor`. It changes nothing."""
+        """Returns what the plugins last reported, for `hami doctor`. It changes nothing."""
 
 def add_NodeAgentServicer_to_server(servicer: NodeAgentServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -11,7 +11,7 @@ from hami_node_agent.node_cache import PodsByUid
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.quantity import parse_quantity
-from hami_sdk.plugin.checkpoint import Entry
+from hami_sdk.plugin.checkpoint import PodDeviceEntry
 from hami_sdk.proto.pod_resources_pb2 import PodResources
 
 
@@ -30,7 +30,7 @@ class KubeletSnapshot(NamedTuple):
     """What the kubelet shows during one Allocate call. None of it changes until the call is answered."""
 
     listed: Collection[PodResources]  # The kubelet lists the pods it has accepted and the current one, without UIDs.
-    allocated: Collection[Entry]  # These containers have their devices, according to the checkpoint.
+    allocated: Collection[PodDeviceEntry]  # These containers have their devices, according to the checkpoint.
     resource: str
     device_count: int  # The call asks for this many devices of the resource.
 
@@ -60,7 +60,7 @@ class KubeletSnapshot(NamedTuple):
         """Returns the position and device count of the first container that still waits. With none, the count is 0."""
         for position, container in enumerate(pod.containers):
             count = int(parse_quantity(container.resources.limits.get(self.resource, 0)))
-            if count and Entry(pod.metadata.uid, container.name, self.resource) not in self.allocated:
+            if count and PodDeviceEntry(pod.metadata.uid, container.name, self.resource) not in self.allocated:
                 return position, count
         return 0, 0
 
@@ -68,7 +68,7 @@ class KubeletSnapshot(NamedTuple):
         """True if the listed pod has devices that the pod with this UID never got, so the two only share a name."""
         for container in listed.containers:
             has_devices = any(devices.resource_name == self.resource for devices in container.devices)
-            if has_devices and Entry(uid, container.name, self.resource) not in self.allocated:
+            if has_devices and PodDeviceEntry(uid, container.name, self.resource) not in self.allocated:
                 return True
         return False
 

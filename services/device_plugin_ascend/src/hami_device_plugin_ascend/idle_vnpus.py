@@ -10,25 +10,29 @@ from hami_sdk.model.errors import HamiError
 log = logging.getLogger(__name__)
 
 
-class Sweeper:
+class IdleVnpuRemover:
+    """Destroys the vNPUs that no container uses."""
+
     def __init__(self, dcmi: Dcmi, interval: float) -> None:
         self._dcmi, self._interval = dcmi, interval
-        self._next = 0.0
-        self._idle: dict[str, list[int]] = {}  # at the last sweep, by NPU
+        self._next_check = 0.0
+        self._idle: dict[str, list[int]] = {}  # The last check found these idle. The key is the NPU's id.
 
-    def sweep(self, npus: Iterable[Npu]) -> None:
+    def remove_if_due(self, npus: Iterable[Npu]) -> None:
         """A vNPU also looks idle while its container is starting, so it must be found idle twice."""
-        if time.monotonic() < self._next:
+        if time.monotonic() < self._next_check:
             return
-        before, self._idle, self._next = self._idle, {}, time.monotonic() + self._interval
+        self._next_check = time.monotonic() + self._interval
+        idle_before, self._idle = self._idle, {}
         for npu in npus:
             try:
                 idle = self._dcmi.idle_vnpus(npu)
-            except HamiError as error:  # not every chip and mode has them
+            except HamiError as error:  # Not every chip and mode has vNPUs.
                 log.debug("listing the vNPUs of %s: %s", npu.id, error)
                 continue
-            self._idle[npu.id] = [number for number in idle if number not in before.get(npu.id, ())]
-            for number in set(idle).difference(self._idle[npu.id]):
+            idle_twice = set(idle).intersection(idle_before.get(npu.id, ()))
+            self._idle[npu.id] = [number for number in idle if number not in idle_twice]
+            for number in idle_twice:
                 try:
                     self._dcmi.destroy_vnpu(npu, number)
                     log.info("destroyed idle vNPU %d of %s", number, npu.id)

@@ -15,21 +15,22 @@ class _Card(Protocol):
 T = TypeVar("T", bound=_Card)
 
 
-class Roster(Generic[T]):
-    """A card that vanishes stays listed, with a fault, so that an event names it and its tenants."""
+class DeviceCache(Generic[T]):
+    """Keeps every card that a scan has found. One that vanishes gets a fault, so that an event can name its pods."""
 
     def __init__(self) -> None:
-        self.cards: dict[str, T] = {}  # by id
-        self.faults: dict[str, str] = {}  # of those that the last scan did not find exactly once
+        self.cards: dict[str, T] = {}  # The key is the card's id.
+        self.faults: dict[str, str] = {}  # A card has a fault if the last scan did not find it exactly once.
 
     def update(self, found: Sequence[T]) -> None:
         self.cards |= {card.id: card for card in found}
-        uses = Counter(card.id for card in found)
-        self.faults = {
-            card: f"{uses[card]} cards have this id" if uses[card] else "the driver no longer shows it"
-            for card in self.cards
-            if uses[card] != 1
-        }
+        times_found = Counter(card.id for card in found)
+        self.faults = {}
+        for card_id in self.cards:
+            if times_found[card_id] == 0:
+                self.faults[card_id] = "the driver no longer shows it"
+            elif times_found[card_id] > 1:
+                self.faults[card_id] = f"{times_found[card_id]} cards have this id"
 
     def __getitem__(self, card: str) -> T:
         if card in self.faults or card not in self.cards:
