@@ -9,10 +9,10 @@ from contextlib import suppress
 from types import SimpleNamespace
 
 import aiohttp
+import grpc
 import pytest
 import pytest_asyncio
 import yaml
-from aiohttp import web
 
 from hami_cli.insight.commands import Target
 from hami_cli.insight.connection import completions, connect
@@ -26,6 +26,8 @@ from hami_lab.services import start_service
 from hami_lab.simulated.vendor_node import add_vendor_node
 from hami_sdk.kube.api import ApiError, path_of
 from hami_sdk.proto import insight_pb2 as pb
+from hami_sdk.proto.node_usage_pb2 import ReadUsageReply, UsageSample
+from hami_sdk.proto.node_usage_pb2_grpc import NodeUsageServicer, add_NodeUsageServicer_to_server
 from hami_sdk.service.insight_client import GROUP, InsightClient, Unreachable
 from tests.insight.browser import CHROMIUM, open_page
 from tests.support.builders import nvidia_json, quota_json
@@ -34,12 +36,11 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 MARKUP = "<img src=x onerror=alert(1)>\x1b[31m"  # a card's model
 SECRET = "secret-project"
-METRICS = """\
-hami_host_gpu_memory_used_bytes{device_uuid="a-0",node="a"} 5242880000
-hami_host_gpu_utilization_ratio{device_uuid="a-0",node="a"} 40
-hami_vgpu_memory_used_bytes{container="main",device_uuid="a-0",namespace="team-a",pod="notebook"} 104857600
-hami_vgpu_memory_used_bytes{container="main",device_uuid="a-0",namespace="team-b",pod="secret-project"} 5138022400
-"""
+SAMPLES = [
+    UsageSample(card_id="a-0", memory_used_bytes=5242880000, busy_percent=40),
+    UsageSample(card_id="a-0", namespace="team-a", pod="notebook", container="main", memory_used_bytes=104857600),
+    UsageSample(card_id="a-0", namespace="team-b", pod=SECRET, container="main", memory_used_bytes=5138022400),
+]
 RBAC = "rbac.authorization.k8s.io/v1"
 
 
@@ -90,18 +91,19 @@ async def add_tenant(cluster):
     return cluster.write("tenant", config)
 
 
+class UsageService(NodeUsageServicer):
+    async def ReadUsage(self, request, context):
+        return ReadUsageReply(samples=SAMPLES)
+
+
 async def add_agent(cluster):
-    """Only a node agent's metrics, and the pod by which they are found."""
-
-    async def metrics(_):
-        return web.Response(text=METRICS)
-
-    app, port = web.Application(), int(cluster.address().partition(":")[2])
-    app.router.add_get("/metrics", metrics)
-    await (runner := web.AppRunner(app)).setup()
-    cluster.resources.push_async_callback(runner.cleanup)
-    await web.TCPSite(runner, "127.0.0.1", port).start()
-    container = manifests.container(ports=[{"name": "metrics", "containerPort": port}])
+    """Only a node agent's usage service, and the pod by which it is found."""
+    server, port = grpc.aio.server(), int(cluster.address().partition(":")[2])
+    add_NodeUsageServicer_to_server(UsageService(), server)
+    server.add_insecure_port(f"127.0.0.1:{port}")
+    await server.start()
+    cluster.resources.push_async_callback(server.stop, None)
+    container = manifests.container(ports=[{"name": "usage", "containerPort": port}])
     labels = {"app.kubernetes.io/component": "hami-node-agent"}
     await cluster.create(manifests.pod("agent", containers=[container], labels=labels, nodeName="a"))
     await cluster.until_pod("agent", "Running")

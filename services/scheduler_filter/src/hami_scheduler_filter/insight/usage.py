@@ -1,14 +1,13 @@
-"""Real use, read from the node agents' metrics only when somebody looks, and only for the nodes looked at."""
+"""Reads real usage from the node agents, only when somebody looks and only for the nodes looked at."""
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from time import monotonic
 from urllib.parse import urlencode
 
-import aiohttp
+import grpc
 import msgspec
-from prometheus_client.parser import text_string_to_metric_families
 
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_sdk.kube.api import Api, path_of
@@ -16,12 +15,16 @@ from hami_sdk.model.objects import Model
 from hami_sdk.model.request import MIB
 from hami_sdk.model.steps import Steps
 from hami_sdk.proto.insight_pb2 import Usage
+from hami_sdk.proto.node_usage_pb2 import ReadUsageRequest, UsageSample
+from hami_sdk.proto.node_usage_pb2_grpc import NodeUsageStub
 
 log = logging.getLogger(__name__)
-_MEMORY = ("hami_host_gpu_memory_used_bytes{", "hami_vgpu_memory_used_bytes{")
-_CORES = ("hami_host_gpu_utilization_ratio{", "hami_container_device_utilization_ratio{")
-_SECONDS_FRESH, _SECONDS_TO_ANSWER, _SECONDS_BETWEEN_LISTS = 5, 2, 30
-_DEFAULT_PORT = 9394
+_PORT_NAME = "usage"  # The chart gives this name to the port of the agent's --usage-bind.
+_MAX_AGE_SECONDS = 5
+_CALL_TIMEOUT = 2
+_AGENT_LIST_INTERVAL = 30
+_MAX_REPLY_BYTES = 2**20  # This is enough for several thousand containers.
+_CHANNEL_OPTIONS = [("grpc.max_receive_message_length", _MAX_REPLY_BYTES), ("grpc.enable_http_proxy", 0)]
 
 
 class _Port(Model):
@@ -39,79 +42,93 @@ class _Spec(Model):
 
 
 class _Status(Model):
-    address: str = msgspec.field(name="podIP", default="")
+    pod_ip: str = msgspec.field(name="podIP", default="")
 
 
-class _Agent(Model):
+class _AgentPod(Model):
     spec: _Spec
     status: _Status
 
     @property
-    def url(self) -> str:
-        ports = (port.container_port for each in self.spec.containers for port in each.ports if port.name == "metrics")
-        host = f"[{self.status.address}]" if ":" in self.status.address else self.status.address
-        return f"http://{host}:{next(ports, _DEFAULT_PORT)}/metrics"
+    def usage_address(self) -> str | None:
+        """It is None if the pod has no IP address yet, or does not serve usage."""
+        ip = self.status.pod_ip
+        ports = [port for container in self.spec.containers for port in container.ports if port.name == _PORT_NAME]
+        if not (ip and ports):
+            return None
+        host = f"[{ip}]" if ":" in ip else ip
+        return f"{host}:{ports[0].container_port}"
 
 
-class _Listed(Model):
+class _ListMetadata(Model):
     next_page: str = msgspec.field(name="continue", default="")
 
 
-class _Agents(Model):
-    metadata: _Listed
-    items: list[_Agent] = []
+class _AgentPodList(Model):
+    metadata: _ListMetadata
+    items: list[_AgentPod] = []
 
 
 class UsageReader:
-    def __init__(
-        self, api: Api, session: aiohttp.ClientSession, pace: TimeSlicer, namespace: str, selector: str
-    ) -> None:
-        self._api, self._session, self._pace, self._namespace, self._selector = api, session, pace, namespace, selector
-        self._urls: dict[str, str] = {}  # by node
+    """Calls the agents of the nodes that are asked about, and reuses each answer for a few seconds."""
+
+    def __init__(self, api: Api, session: object, slicer: TimeSlicer, namespace: str, selector: str) -> None:
+        self._api, self._slicer, self._namespace, self._selector = api, slicer, namespace, selector
+        self._addresses: dict[str, str] = {}  # The key is the node's name.
         self._listed_at = float("-inf")
-        self._listing = asyncio.Lock()
-        self._readings: dict[str, asyncio.Task[list[Usage.Reading]]] = {}
+        self._list_lock = asyncio.Lock()
+        self._recent_calls: dict[str, asyncio.Task[list[Usage.Reading]]] = {}
 
     async def read(self, nodes: Sequence[str]) -> list[Usage.Reading]:
-        async with self._listing:
-            if self._namespace and monotonic() - self._listed_at > _SECONDS_BETWEEN_LISTS:
-                self._urls, self._listed_at = await self._find_agents(), monotonic()
-        for node in (self._urls.keys() & nodes) - self._readings.keys():
-            self._readings[node] = asyncio.create_task(self._scrape(node, self._urls[node]))
-            asyncio.get_running_loop().call_later(_SECONDS_FRESH, self._readings.pop, node)
-        scrapes = [self._readings[node] for node in dict.fromkeys(nodes) if node in self._readings]
-        return [reading for scrape in scrapes for reading in await asyncio.shield(scrape)]
+        """A node whose agent does not answer has no readings."""
+        async with self._list_lock:
+            if self._namespace and monotonic() - self._listed_at > _AGENT_LIST_INTERVAL:
+                self._addresses = await self._find_agents()
+                self._listed_at = monotonic()
+        for node in nodes:
+            if node in self._addresses and node not in self._recent_calls:
+                self._recent_calls[node] = asyncio.create_task(self._call_agent(node, self._addresses[node]))
+                asyncio.get_running_loop().call_later(_MAX_AGE_SECONDS, self._recent_calls.pop, node)
+        calls = [self._recent_calls[node] for node in dict.fromkeys(nodes) if node in self._recent_calls]
+        readings = []
+        for call in calls:
+            readings += await asyncio.shield(call)  # Other readers share the call, so this one must not cancel it.
+        return readings
 
     async def _find_agents(self) -> dict[str, str]:
-        """In one namespace only: a tenant can give its pods any label."""
-        urls, query = dict[str, str](), {"labelSelector": self._selector, "limit": "100"}
+        """Looks in one namespace only, because any user can give a pod the agents' label."""
+        addresses: dict[str, str] = {}
+        query = {"labelSelector": self._selector, "limit": "100"}
         while True:
             listed = await self._api.call("GET", f"{path_of('pods', self._namespace)}?{urlencode(query)}")
-            page = msgspec.json.decode(listed, type=_Agents)
-            urls |= {agent.spec.node_name: agent.url for agent in page.items if agent.status.address}
+            page = msgspec.json.decode(listed, type=_AgentPodList)
+            for pod in page.items:
+                if pod.usage_address:
+                    addresses[pod.spec.node_name] = pod.usage_address
             if not page.metadata.next_page:
-                return urls
+                return addresses
             query["continue"] = page.metadata.next_page
 
-    async def _scrape(self, node: str, url: str) -> list[Usage.Reading]:
+    async def _call_agent(self, node: str, address: str) -> list[Usage.Reading]:
         try:
-            async with asyncio.timeout(_SECONDS_TO_ANSWER), self._session.get(url, allow_redirects=False) as reply:
-                text = await reply.text()
-            return await self._pace.run(_parse(node, text))
-        except (aiohttp.ClientError, OSError, ValueError, OverflowError) as error:
-            log.debug("no usage from node %s: %r", node, error)
+            async with grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS) as channel:
+                reply = await NodeUsageStub(channel).ReadUsage(ReadUsageRequest(), timeout=_CALL_TIMEOUT)
+        except grpc.aio.AioRpcError as error:
+            log.debug("no usage from node %s: %s: %s", node, error.code().name, error.details())
             return []
+        return await self._slicer.run(_sum_by_pod(node, reply.samples))
 
 
-def _parse(node: str, text: str) -> Steps[list[Usage.Reading]]:
-    readings: dict[tuple[str, ...], Usage.Reading] = {}
-    for line in (line for line in text.splitlines() if line.startswith(_MEMORY + _CORES)):
-        sample = next(iter(text_string_to_metric_families(line))).samples[0]
-        card, namespace, pod = key = tuple(sample.labels.get(name, "") for name in ("device_uuid", "namespace", "pod"))
-        reading = readings.setdefault(key, Usage.Reading(node=node, card_id=card, namespace=namespace, pod=pod))
-        if line.startswith(_MEMORY):
-            reading.memory += round(sample.value / MIB)
-        else:
-            reading.cores += sample.value
+def _sum_by_pod(node: str, samples: Iterable[UsageSample]) -> Steps[list[Usage.Reading]]:
+    """Returns a reading for each card, and one for each pod on each card."""
+    readings: dict[tuple[str, str, str], Usage.Reading] = {}
+    for sample in samples:
+        key = (sample.card_id, sample.namespace, sample.pod)
+        if key not in readings:
+            readings[key] = Usage.Reading(node=node, card_id=sample.card_id, namespace=sample.namespace, pod=sample.pod)
+        if sample.HasField("memory_used_bytes"):
+            readings[key].memory += round(sample.memory_used_bytes / MIB)
+        if sample.HasField("busy_percent"):
+            readings[key].cores += sample.busy_percent
         yield
     return list(readings.values())
