@@ -75,6 +75,7 @@ def _gpu(sysfs: Path, folder: Path, properties: kfd.Properties, names: ModelName
     serial = _read_hex(pci / "unique_id") or runtime_id or (domain << 16) | location
     banks = map(kfd.read_properties, folder.glob("mem_banks/*"))
     memory_bytes = sum(bank.get("size_in_bytes", 0) for bank in banks if bank.get("heap_type") in _VRAM_HEAPS)
+    listed_name = names.get((device_id, _read_hex(pci / "revision")))
     return Gpu(
         id=_uuid(serial, device_id, partition),
         device=device,
@@ -82,9 +83,7 @@ def _gpu(sysfs: Path, folder: Path, properties: kfd.Properties, names: ModelName
         minors=kfd.drm_minors(device),
         order=int(folder.name),
         runtime_id=runtime_id,
-        model=names.get((device_id, _read_hex(pci / "revision")))
-        or kfd.read_attribute(pci / "product_name")
-        or "amd-gpu",
+        model=listed_name or kfd.read_attribute(pci / "product_name") or "amd-gpu",
         memory=memory_bytes // 2**20,
         units=kfd.compute_units(properties),
         paired=properties.get("gfx_target_version", 0) >= _FIRST_RDNA,

@@ -65,11 +65,13 @@ def extenders(filter_url: str, binder_url: str, device_config_file: str = "") ->
 
 @dataclass
 class Hami:
+    """The running services that schedule pods, and their kube-scheduler."""
+
     webhook: Service
     filter: Service
     binder: Service
     scheduler: Process
-    filter_address: str  # of its gRPC API
+    filter_address: str  # The filter serves gRPC here.
 
 
 async def start_hami(

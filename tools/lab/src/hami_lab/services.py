@@ -14,6 +14,8 @@ from hami_lab.process import Process, Word
 
 @dataclass
 class Service:
+    """One of our services, running as a process."""
+
     cluster: Cluster
     process: Process
     url: str

@@ -124,9 +124,8 @@ class Plugin:
                 for tenant in view.tenants:
                     resource = resources.get(tenant.word, "")
                     if PodDeviceEntry(tenant.pod.metadata.uid, tenant.container.name, resource) in checkpoint.entries:
-                        await self._call_and_log_errors(
-                            f"restoring {tenant.pod.key}", self._driver.restore, tenant, view
-                        )
+                        what = f"restoring {tenant.pod.key}"
+                        await self._call_and_log_errors(what, self._driver.restore, tenant, view)
         self._scans_in_a_row += 1
 
     async def _call_and_log_errors(self, what: str, method: Callable[..., None], *arguments: object) -> None:
