@@ -9,7 +9,6 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-import aiohttp
 import grpc
 from prometheus_client import Gauge
 
@@ -210,8 +209,7 @@ async def _start_insight(
             remedies.wanted_for(pod.metadata.uid)
 
     replica.extender.on_offer.append(after_filter)
-    session = await service.resources.enter_async_context(aiohttp.ClientSession())
-    meters = UsageReader(api, session, pace, settings.node_agent_namespace, settings.node_agent_selector)
+    meters = UsageReader(api, pace, settings.node_agent_namespace, settings.node_agent_selector)
     answers = InsightService(
         api, context, cache, waiting, replica.preemption, journal, remedies.lines, meters, rights, pace
     )

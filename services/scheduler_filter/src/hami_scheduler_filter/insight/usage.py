@@ -72,7 +72,7 @@ class _AgentPodList(Model):
 class UsageReader:
     """Calls the agents of the nodes that are asked about, and reuses each answer for a few seconds."""
 
-    def __init__(self, api: Api, session: object, slicer: TimeSlicer, namespace: str, selector: str) -> None:
+    def __init__(self, api: Api, slicer: TimeSlicer, namespace: str, selector: str) -> None:
         self._api, self._slicer, self._namespace, self._selector = api, slicer, namespace, selector
         self._addresses: dict[str, str] = {}  # The key is the node's name.
         self._listed_at = float("-inf")
