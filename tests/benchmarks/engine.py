@@ -17,9 +17,9 @@ from hami_sdk.engine.placement import Placer
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
 from hami_sdk.engine.score.preferences import NodePreferences
 from hami_sdk.model.objects import Pod
-from hami_sdk.scheduling.gangs import Applicant
-from hami_sdk.scheduling.preemption.occupants import Occupant, Occupants
-from hami_sdk.scheduling.preemption.planner import Planner
+from hami_sdk.scheduling.pending import PendingPod
+from hami_sdk.scheduling.victims.planner import VictimPlanner
+from hami_sdk.scheduling.victims.running_pods import RunningPod, RunningPods
 from tests.benchmarks import cases
 from tests.support.books import Books
 from tests.support.builders import as_node, gpu, pod, quota
@@ -64,17 +64,17 @@ def time_filters(case, names, calls, seed):
 
 def time_preemptions(preemptor, names, calls, seed):
     """On cards that two to four pods of three priorities fill."""
-    books, occupants, rng = Books(*map(cases.h100s, names)), Occupants(), random.Random(seed)
+    books, running_pods, rng = Books(*map(cases.h100s, names)), RunningPods(), random.Random(seed)
     for name, card in ((name, card) for name in names for card in range(8)):
         for _ in range(sharing := rng.randrange(2, 5)):
             meta = books.hold(f"{name}-{card}", rng.randrange(70000, 81920) // sharing, 20).metadata
-            occupants.put(Occupant("default", meta.name, meta.uid, name, rng.randrange(3)))
-    planner = Planner(books.ledger, occupants)
+            running_pods.put(RunningPod("default", meta.name, meta.uid, name, rng.randrange(3)))
+    planner = VictimPlanner(books.ledger, running_pods)
     gc.freeze()
     for _ in range(min(calls, 10)):
-        applicant = Applicant("preemptor", "", books.vendors.read_pod_request(preemptor(rng)), names)
+        pending_pod = PendingPod("preemptor", "", books.vendors.read_pod_request(preemptor(rng)), names)
         began = thread_time()
-        assert planner.plan([applicant], 10, 0).victims
+        assert planner.plan([pending_pod], 10, 0).victims
         yield thread_time() - began
 
 

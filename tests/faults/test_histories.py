@@ -5,8 +5,8 @@ import pytest
 from hami_binder.binder import Binder
 from hami_binder.locks import NodeLocks
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.control.executor import Executor
 from hami_scheduler_filter.control.requeuer import Requeuer
-from hami_scheduler_filter.control.reservations import Reservations
 from hami_scheduler_filter.ha.takeover import Takeover
 from tests.faults.histories import play
 
@@ -27,7 +27,7 @@ async def _nothing(*_, **__):
 
 
 async def _release_without_a_fence(self, reservation, **_):
-    self.release(reservation.pod.uid)
+    self._reservations.release(reservation.uid)
     return ""
 
 
@@ -43,13 +43,13 @@ def _release_when_deletion_begins(self, pod, put=ClusterCache._put_pod):
 
 
 PLANTED = {
-    "a reservation is released when its bind times out": (Reservations, "revoke", _release_without_a_fence, " of "),
+    "a reservation is released when its bind times out": (Executor, "revoke", _release_without_a_fence, " of "),
     "a Binding has no version": (Binder, "_send_binding", _bind_without_the_version, " of "),
     "a new leader fences nothing": (Takeover, "_fence_unbound_pods", _nothing, " of "),
     "a terminating pod's cards count as free": (ClusterCache, "_put_pod", _release_when_deletion_begins, " of "),
     "a node lock is taken from its holder": (NodeLocks, "_is_live", _nothing, "lock's holder"),
     "a pod filtered after its deletion is kept": (ClusterCache, "track", lambda *_: None, "remembers"),
-    "waiting pods are never woken": (Requeuer, "_wake_waiter", _nothing, "fits but waits"),
+    "waiting pods are never woken": (Requeuer, "_wake_queued", _nothing, "fits but waits"),
 }
 
 

@@ -132,7 +132,7 @@ class World:
             for card in (card for node in ledger.nodes.values() for card in node.cards["NVIDIA"]):
                 if card.used_memory != sum(peak.memory for card_id, peak in peaks if card_id == card.id):
                     found.append(f"{actor.name} has drifted on {card.id}")
-            if strays := actor.replica.scheduler.waiting.by_uid.keys() - charges.keys():
+            if strays := actor.replica.state.queue.by_uid.keys() - charges.keys():
                 found.append(f"{actor.name} remembers {strays}")
         return found
 

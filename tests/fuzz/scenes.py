@@ -82,7 +82,7 @@ async def answer(call, body, scene="NVIDIA"):
 
     handlers = {
         "/filter": (decode_filter_call, replica.filter_verb.answer),
-        "/preempt": (decode_proposal, partial(answer_proposal, replica.scheduler, replica.preemption)),
+        "/preempt": (decode_proposal, partial(answer_proposal, replica.pod_requests, replica.preemption)),
         "/bind": (decode_bind, bind),
         "/webhook": (decode_review, Reviewer(VENDORS, AdmissionConfig(), check_quota, TIMES).answer),
     }

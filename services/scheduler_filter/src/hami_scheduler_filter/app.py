@@ -22,9 +22,13 @@ from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.cache.new_nodes import NewNodes
 from hami_scheduler_filter.compat.handshakes import Handshakes
 from hami_scheduler_filter.compat.legacy_scheduler import LegacySchedulerGuard
+from hami_scheduler_filter.control.clock import loop_time
+from hami_scheduler_filter.control.event_handlers import follow_pods, watch_disruption_budgets, watch_pod_groups
+from hami_scheduler_filter.control.executor import Executor
+from hami_scheduler_filter.control.gang_permit import GangPermit
+from hami_scheduler_filter.control.pod_requests import PodRequestReader
 from hami_scheduler_filter.control.preemption import Preemption
 from hami_scheduler_filter.control.requeuer import Requeuer
-from hami_scheduler_filter.control.reservations import Reservations
 from hami_scheduler_filter.control.scheduler import Scheduler
 from hami_scheduler_filter.gc_tuning import collect_forever
 from hami_scheduler_filter.ha.leadership import Leadership
@@ -56,7 +60,9 @@ from hami_sdk.model.objects import Pod
 from hami_sdk.proto import insight_pb2, scheduler_pb2
 from hami_sdk.proto.insight_pb2_grpc import add_InsightServicer_to_server
 from hami_sdk.proto.scheduler_pb2_grpc import add_SchedulerServicer_to_server
-from hami_sdk.scheduling.preemption.occupants import Exemptions
+from hami_sdk.scheduling.reserve import reserve_started_gangs
+from hami_sdk.scheduling.state import SchedulingState
+from hami_sdk.scheduling.victims.running_pods import Exemptions
 from hami_sdk.service import rpc
 from hami_sdk.service.http import json_handler, refuse_bad_request, refuse_extender_call
 from hami_sdk.service.lifecycle import Service
@@ -80,32 +86,59 @@ class Replica:
         now: Callable[[], float],
     ) -> None:
         self._settings, self._api = settings, api
-        rules = settings.admission_config
-        # Components add their listeners to the cache as they are built, and the cache calls them in that order.
+        admission = settings.admission_config
         self.cache = cache = ClusterCache(api, vendors, settings.node_label_selector)
-        self.reservations = reservations = Reservations(api, cache, settings.reservation_timeout)
+        self.pod_requests = pod_requests = PodRequestReader(vendors, settings.default_policy, admission)
+        self.state = state = SchedulingState(
+            cache.ledger,
+            cache.workload,
+            cache.preferences,
+            read_pod_request=pod_requests.read,
+            reservation_timeout=settings.reservation_timeout,
+            exemptions=_exemptions(settings),
+        )
+        # The cache calls its listeners in the order in which they are added. This one must be first, so that no other
+        # sees a reservation of a pod that is bound already.
+        follow_pods(cache, state)
+        self._pod_groups = watch_pod_groups(api, state)
+        self._budgets = watch_disruption_budgets(api, state)
+        self._executor = executor = Executor(api, state.reservations)
 
-        takeover = Takeover(api, cache, reservations, rules)
+        takeover = Takeover(api, cache, state.reservations, executor, admission)
         self.leadership = leadership = Leadership(takeover, _lease(api, settings, now), connect)
         is_placing = leadership.is_placing
         self._legacy_guard: LegacySchedulerGuard | None = None
         if settings.yield_to_hami_in:
             self._legacy_guard = LegacySchedulerGuard(api, cache, takeover, leadership, settings)
 
-        self.scheduler = scheduler = Scheduler(
-            api, cache, reservations, rules, settings.default_policy, is_placing, lambda: int(now() * 1e9)
-        )
-        exemptions = Exemptions(
-            settings.scheduler_name, settings.preemption_exempt_namespaces, settings.preemption_exempt_priority_classes
+        scheduler = Scheduler(
+            api,
+            cache,
+            state,
+            pod_requests=pod_requests,
+            gang_permit=GangPermit(api, state.gangs, state.reservations),
+            executor=executor,
+            admission=admission,
+            is_placing=is_placing,
+            unix_now=now,
         )
         self.preemption = Preemption(
-            api, cache, reservations, scheduler, events, mode=settings.preemption, exemptions=exemptions, now=now
+            cache,
+            state,
+            executor=executor,
+            events=events,
+            mode=settings.preemption,
+            budgets_are_synced=self._budgets.synced.is_set,
+            is_placing=is_placing,
+            unix_now=now,
         )
-        self.requeuer = Requeuer(api, cache, reservations, scheduler, self.preemption, rules, is_placing)
+        self.requeuer = Requeuer(
+            cache, state, executor=executor, preemption=self.preemption, admission=admission, is_placing=is_placing
+        )
         takeover.on_handover.append(self.requeuer.requeue_all)
-        leadership.on_started_leading.append(scheduler.gangs.resume_started)
+        leadership.on_started_leading.append(lambda: reserve_started_gangs(state, loop_time()))
 
-        self.extender = Extender(scheduler, cache, EventRecorder(events, cache), times)
+        self.extender = Extender(scheduler, pod_requests, cache, EventRecorder(events, cache), times)
         self.leader_proxy = LeaderProxy(scheduler, self.extender, leadership)
         self.filter_verb = FilterVerb(cache, self.extender, self.leader_proxy)
         self.scheduler_service = SchedulerService(cache, self.leader_proxy, times)
@@ -114,12 +147,12 @@ class Replica:
     def background_tasks(self) -> list[Coroutine[Any, Any, None]]:
         settings = self._settings
         new_nodes = NewNodes(self._api, self.cache, self.requeuer.requeue_all)
-        tasks = [new_nodes.run(), self.cache.run(), self.scheduler.gangs.pod_groups.run()]
+        tasks = [new_nodes.run(), self.cache.run(), self._pod_groups.run()]
         if self.preemption.mode != "off":
-            tasks.append(self.preemption.budgets.run())
+            tasks.append(self._budgets.run())
         if self._legacy_guard:
             tasks.append(self._legacy_guard.run())
-        tasks += [self.leadership.run(), self.reservations.sweep_forever(), self.requeuer.run()]
+        tasks += [self.leadership.run(), self._executor.revoke_overdue_forever(), self.requeuer.run()]
         if settings.pod_namespace:
             is_placing = self.leadership.is_placing
             tasks.append(keep_role_label(self._api, settings.pod_namespace, settings.pod_name, is_placing))
@@ -132,6 +165,14 @@ class Replica:
         if not self._settings.leader_elect and not self.leadership.is_leader:
             return "fencing pods"
         return None
+
+
+def _exemptions(settings: FilterSettings) -> Exemptions | None:
+    if settings.preemption == "off":
+        return None
+    return Exemptions(
+        settings.scheduler_name, settings.preemption_exempt_namespaces, settings.preemption_exempt_priority_classes
+    )
 
 
 def _lease(api: Api, settings: FilterSettings, now: Callable[[], float]) -> Lease | None:
@@ -175,7 +216,7 @@ async def assemble(service: Service[FilterSettings]) -> None:
 
 
 def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
-    reserved, waiting, leadership = replica.reservations.by_uid, replica.scheduler.waiting.by_uid, replica.leadership
+    reserved, waiting, leadership = replica.state.reservations.by_uid, replica.state.queue.by_uid, replica.leadership
     gauge = partial(Gauge, registry=service.metrics)
     gauge("hami_reservations", "Pods placed and not yet bound.").set_function(lambda: len(reserved))
     gauge("hami_waiting_pods", "Pods refused for lack of room.").set_function(lambda: len(waiting))
@@ -187,7 +228,7 @@ def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
 def _add_extender_routes(service: Service[FilterSettings], replica: Replica) -> None:
     router = service.http.router
     router.add_post("/filter", json_handler(decode_filter_call, replica.filter_verb.answer, refuse_extender_call))
-    preempt = partial(answer_proposal, replica.scheduler, replica.preemption)
+    preempt = partial(answer_proposal, replica.pod_requests, replica.preemption)
     router.add_post("/preempt", json_handler(decode_proposal, preempt, refuse_bad_request))
 
 
@@ -195,10 +236,10 @@ async def _start_insight(
     service: Service[FilterSettings], replica: Replica, api: Api, events: Events, times: CallLatency
 ) -> InsightRouter:
     """Insight is not a part of `Replica`, because it slices its work by real time, which no simulation can replay."""
-    settings, cache, waiting = service.settings, replica.cache, replica.scheduler.waiting
+    settings, cache, queue = service.settings, replica.cache, replica.state.queue
     pace, rights, journal = TimeSlicer(), Authorizer(api), DecisionLog(cache)
     context = ExplainContext(cache.ledger, cache.vendors, settings.admission_config, settings.default_policy)
-    remedies = Remedies(context, cache, waiting, pace, events)
+    remedies = Remedies(context, cache, queue, pace, events)
     service.spawn(remedies.run())
 
     def after_filter(pod: Pod, cycle: SchedulingCycle, node: str) -> None:
@@ -211,7 +252,7 @@ async def _start_insight(
     replica.extender.on_offer.append(after_filter)
     meters = UsageReader(api, pace, settings.node_agent_namespace, settings.node_agent_selector)
     answers = InsightService(
-        api, context, cache, waiting, replica.preemption, journal, remedies.lines, meters, rights, pace
+        api, context, cache, queue, replica.preemption, journal, remedies.lines, meters, rights, pace
     )
     router = InsightRouter(answers, cache, replica.leadership, times)
     if settings.insight_bind:

@@ -1,38 +1,229 @@
-"""Gangs: pods that get their cards all or none."""
+"""Gangs get their cards all or none.
 
-from collections.abc import Iterable, Sequence
+When one member is filtered and enough others exist, cards are reserved for all of them in one step, or for none. That
+starts an *assembly*. Each member's own filter call then *confirms* it, since only kube-scheduler knows whether it has
+the CPU and the volumes. Binds wait until enough members are confirmed. An assembly that stalls is cancelled, and the
+gang backs off.
+"""
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hami_sdk.engine.ledger.transaction import Transaction
-from hami_sdk.engine.placement import Placement, Placer
-from hami_sdk.engine.score.preferences import PreferenceScores
-from hami_sdk.model.hosts import NO_HOST, HostResources
+from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Pod
+from hami_sdk.model.pod_group import gang_of, stated_size
+from hami_sdk.scheduling.queue import SchedulingQueue
+from hami_sdk.scheduling.reservations import Reservations
 from hami_sdk.vendors.pod_request import PodRequest
 
+PROGRESS_TIMEOUT = 15  # These are seconds. It is more than kube-scheduler's longest back-off.
+_MAX_BACKOFF = 300
+_MAX_BACKOFF_DOUBLINGS = 8
 
-class Applicant(NamedTuple):
-    """A pod that wants a place."""
 
-    uid: str
-    name: str
+def members_needed(min_size: int, *, placed: int, pending: int, has_started: bool) -> int:
+    """Returns how many of a gang's pending members must be placed together. At 1, each may go alone."""
+    missing = min_size - placed
+    if has_started:  # Members that have finished are no longer counted, and will not come again.
+        missing = min(missing, pending)
+    return max(missing, 1)
+
+
+@dataclass(eq=False)
+class Assembly:
+    """One attempt to get a gang's members through kube-scheduler while their cards are reserved."""
+
+    needed: int
+    planned: set[str]
+    confirmed: set[str]
+    deadline: float
+    is_decided: bool = False  # It turns True when enough members are confirmed, or when the assembly is cancelled.
+
+
+class Member(NamedTuple):
+    """An unbound member of a gang that asks for devices."""
+
+    pod: Pod
     pod_request: PodRequest
-    nodes: Sequence[str]
-    preference_scores: PreferenceScores | None = None
-    host: HostResources = NO_HOST  # Later members of its gang see this much of its node taken.
 
 
-def place_together(placer: Placer, members: Iterable[Applicant], needed: int) -> dict[str, Placement]:
-    """Returns placements, by UID, for the first `needed` members that fit together, or for as many as do.
+class FailedAttempt(NamedTuple):
+    """Why a gang did not fit. The reason holds until the inputs change."""
 
-    The members must hold nothing, and the ledger is left as it was. Since a caller books all of a gang in one step,
-    two gangs never hold a part each.
-    """
-    placed: dict[str, Placement] = {}
-    with Transaction(placer.ledger) as transaction:
-        for member in members:
-            if len(placed) >= needed:
-                continue
-            if placement := placer.start_cycle(member.pod_request, member.nodes).best(member.preference_scores):
-                placed[member.uid] = placement
-                transaction.book(member.uid, placement.booking(member.name, member.host))
-    return placed
+    inputs: Hashable
+    reason: str
+
+
+@dataclass
+class Gang:
+    """The members of one pod group, by UID, and how its admission is going."""
+
+    key: str
+    pending: dict[str, Member] = field(default_factory=dict)
+    # These members are bound or ask for no devices. The value is True for one that holds cards.
+    others: dict[str, bool] = field(default_factory=dict)
+    assembly: Assembly | None = None
+    pod_group_was_read: bool = False  # The API server has been asked for its PodGroup, which the watch may lag behind.
+    stalls: int = 0
+    backoff_until: float = -math.inf
+    failed_attempt: FailedAttempt | None = None
+
+    @property
+    def has_started(self) -> bool:
+        return any(self.others.values())
+
+
+class Gangs:
+    """Tracks each gang's members and its assembly."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        queue: SchedulingQueue,
+        reservations: Reservations,
+        read_pod_request: Callable[[Pod], PodRequest],
+        random_between: Callable[[float, float], float],
+    ) -> None:
+        self._ledger, self._queue, self._reservations = ledger, queue, reservations
+        self._read_pod_request, self._random_between = read_pod_request, random_between
+        self.by_key: dict[str, Gang] = {}
+        self.by_member: dict[str, Gang] = {}
+        self.min_members: dict[str, int] = {}  # These come from PodGroups, and have the same keys as the gangs.
+        self.on_decided: list[Callable[[Assembly], None]] = []
+        self._members_to_wake: set[str] = set()
+
+    # Questions
+
+    def needed(self, gang: Gang, pod: Pod) -> int:
+        """Returns how many members must be placed together. Without a PodGroup, the pod states the gang's size."""
+        min_size = self.min_members.get(gang.key) or stated_size(pod) or 0
+        return members_needed(
+            min_size, placed=len(gang.others), pending=len(gang.pending), has_started=gang.has_started
+        )
+
+    def why_blocked(self, gang: Gang, needed: int, now: float) -> str | None:
+        """Returns why the gang may not start an assembly now, whatever room there is."""
+        if len(gang.pending) < needed:
+            return f"gang {gang.key} needs {needed} more pods with devices, and only {len(gang.pending)} exist"
+        if now < gang.backoff_until:
+            return f"not all pods of gang {gang.key} got through kube-scheduler last time; it will be tried again"
+        if any(self._reservations.awaits_victims(uid) for uid in gang.pending):
+            return f"gang {gang.key} waits for preempted pods to end"
+        return None
+
+    def is_assembling(self, uid: str) -> bool:
+        gang = self.by_member.get(uid)
+        return gang is not None and gang.assembly is not None
+
+    # Assemblies
+
+    def start_assembly(self, gang: Gang, needed: int, reserved: set[str], confirmed: set[str], now: float) -> None:
+        """The members in `reserved` have just got cards, and those in `confirmed` are being bound already."""
+        gang.assembly = Assembly(needed, reserved | confirmed, confirmed, now + PROGRESS_TIMEOUT)
+        self._members_to_wake.update(uid for uid in reserved if uid in self._queue.by_uid)
+
+    def take_members_to_wake(self) -> set[str]:
+        """Returns, once, the members that got cards while they waited. kube-scheduler must filter them again."""
+        members, self._members_to_wake = self._members_to_wake, set()
+        return members
+
+    def note_filtered(self, uid: str, now: float, *, placed: bool) -> None:
+        """A member that was placed is confirmed. One that was counted on and was refused cancels the assembly."""
+        self._members_to_wake.discard(uid)
+        gang = self.by_member.get(uid)
+        if gang is None or gang.assembly is None:
+            return
+        assembly = gang.assembly
+        if placed:
+            if uid not in assembly.confirmed:
+                assembly.confirmed.add(uid)
+                assembly.deadline = now + PROGRESS_TIMEOUT
+            if len(assembly.confirmed) >= assembly.needed:
+                self._decide(assembly)
+        elif not assembly.is_decided and (uid in assembly.planned or uid in assembly.confirmed):
+            self._end_assembly(gang)
+
+    def expire(self, now: float) -> None:
+        """Ends the assemblies that have made no progress in time, and the back-offs that are over."""
+        for gang in self.by_key.values():
+            if gang.assembly and gang.assembly.deadline <= now:
+                if not gang.assembly.is_decided:
+                    self._back_off(gang, now)
+                self._end_assembly(gang)
+            elif -math.inf < gang.backoff_until <= now:
+                gang.backoff_until = -math.inf
+                self._queue.advance_generation()
+
+    def _back_off(self, gang: Gang, now: float) -> None:
+        backoff = min(PROGRESS_TIMEOUT * 2 ** min(gang.stalls, _MAX_BACKOFF_DOUBLINGS), _MAX_BACKOFF)
+        gang.stalls += 1
+        # The jitter keeps competing gangs from stalling at the same time again.
+        gang.backoff_until = now + backoff * self._random_between(0.5, 1)
+
+    def _decide(self, assembly: Assembly) -> None:
+        assembly.is_decided = True
+        for listener in self.on_decided:
+            listener(assembly)
+
+    def _end_assembly(self, gang: Gang) -> None:
+        assembly, gang.assembly = gang.assembly, None
+        if assembly:
+            for uid in assembly.planned | assembly.confirmed:
+                self._reservations.release_unless_prepared(uid)
+                self._members_to_wake.discard(uid)
+            self._decide(assembly)
+
+    # Changes in the cluster
+
+    def put_pod(self, pod: Pod, now: float) -> None:
+        """Takes any pod. If it is bound, the ledger must have its charge already."""
+        uid, key = pod.metadata.uid, gang_of(pod)
+        previous = self.by_member.get(uid)
+        if not key and previous is None:
+            return
+        try:
+            pod_request = None if pod.spec.node_name else self._read_pod_request(pod)
+        except HamiError:  # The pod can never be placed, so it does not count as a member.
+            self.drop_pod(uid)
+            return
+        if pod.metadata.deletion_timestamp or not key:
+            self.drop_pod(uid)
+            return
+        if previous is not None and previous.key != key:
+            self.drop_pod(uid)
+        gang = self.by_member[uid] = self.by_key.setdefault(key, Gang(key))
+        if gang is not previous:  # A new member may be what the gang was missing.
+            gang.stalls, gang.backoff_until = 0, -math.inf
+            self._queue.advance_generation()
+        if pod_request and pod_request.requests:
+            gang.pending[uid] = Member(pod, pod_request)
+            return
+        gang.pending.pop(uid, None)
+        gang.others[uid] = bool(pod.spec.node_name) and uid in self._ledger.charges
+        if gang.assembly and gang.assembly.is_decided:
+            gang.assembly.deadline = now + PROGRESS_TIMEOUT
+            all_are_bound = gang.assembly.confirmed.isdisjoint(gang.pending)
+            if all_are_bound:
+                self._end_assembly(gang)
+
+    def drop_pod(self, uid: str) -> None:
+        gang = self.by_member.pop(uid, None)
+        if gang is None:
+            return
+        gang.pending.pop(uid, None)
+        gang.others.pop(uid, None)
+        if gang.assembly and not gang.assembly.is_decided:
+            self._end_assembly(gang)
+        if not (gang.pending or gang.others):
+            del self.by_key[gang.key]
+
+    def put_pod_group(self, key: str, min_members: int) -> None:
+        self.min_members[key] = min_members
+        self._queue.advance_generation()
+
+    def drop_pod_group(self, key: str) -> None:
+        self.min_members.pop(key, None)
+        self._queue.advance_generation()

@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.control.pod_requests import PodRequestReader
 from hami_scheduler_filter.control.scheduler import Scheduler
 from hami_scheduler_filter.telemetry.events import EventRecorder
 from hami_sdk.engine.ledger.ledger import Ledger
@@ -71,8 +72,16 @@ def _failed_nodes(names: Sequence[str], refusals: Sequence[Refusal | None]) -> d
 class Extender:
     """Turns the scheduler's decisions into the extender's replies, events and metrics."""
 
-    def __init__(self, scheduler: Scheduler, cache: ClusterCache, reports: EventRecorder, times: CallLatency) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        pod_requests: PodRequestReader,
+        cache: ClusterCache,
+        reports: EventRecorder,
+        times: CallLatency,
+    ) -> None:
         self._scheduler, self._cache, self._reports, self._times = scheduler, cache, reports, times
+        self._pod_requests = pod_requests
         self.on_offer: list[Callable[[Pod, SchedulingCycle, str], None]] = []  # after the reply, with the node or ""
         self._lowest_priority = 0  # of the pods that have been seen bound
         cache.on_bound.append(self._note_priority)
@@ -110,7 +119,7 @@ class Extender:
         """Which of these nodes would take the pod if they were empty. Only the quotas are the cluster's."""
         with self._times.measure("simulate"):
             try:
-                pod_request = self._scheduler.read_pod_request(pod)
+                pod_request = self._pod_requests.read(pod)
             except HamiError as error:
                 return Result(error=str(error))
             ledger = Ledger(self._cache.vendors, self._cache.ledger.quotas)

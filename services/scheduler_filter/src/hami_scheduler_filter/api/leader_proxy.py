@@ -46,7 +46,7 @@ class LeaderProxy:
         if leader := await self._remote_leader(forwarded=request.forwarded):
             request.forwarded = True
             return await leader.prepare_bind(request)
-        return await self._scheduler.claim(request)
+        return await self._scheduler.prepare_bind(request)
 
     async def abandon(self, request: pb.AbandonRequest) -> pb.AbandonReply:
         if leader := await self._remote_leader(forwarded=request.forwarded):

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from hami_scheduler_filter.control.pod_requests import PodRequestReader
 from hami_scheduler_filter.control.preemption import Preemption
-from hami_scheduler_filter.control.scheduler import Scheduler
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.service.http import decode_pod, extender_fields
@@ -33,12 +33,12 @@ def decode_proposal(body: bytes) -> Proposal:
     return Proposal(pod, msgspec.json.decode(fields.get("nodenametometavictims", b"null"), type=dict[str, _Victims]))
 
 
-async def answer_proposal(scheduler: Scheduler, preemption: Preemption, proposal: Proposal) -> dict[str, Any]:
+async def answer_proposal(pod_requests: PodRequestReader, preemption: Preemption, proposal: Proposal) -> dict[str, Any]:
     pod, victims = proposal
     chosen = {node: {victim.uid for victim in each.pods or ()} for node, each in victims.items()}
     try:
-        if (pod_request := scheduler.read_pod_request(pod)).requests:
-            chosen = preemption.amend(pod, pod_request, chosen)
+        if (pod_request := pod_requests.read(pod)).requests:
+            chosen = preemption.amend_proposal(pod, pod_request, chosen)
     except HamiError:  # no eviction would get it placed
         chosen = {}
     answer = {

@@ -29,7 +29,6 @@ class ClusterCache:
         # This is the highest resourceVersion of a pod creation or bind seen here. A new leader's watch must reach it.
         self.last_news_version = 0
         self.preferences = NodePreferences(self.ledger)
-        self._events_outside_ledger = 0
 
         # Listeners, each called after the ledger has changed.
         self.on_node: list[Callable[[Node], None]] = []
@@ -43,15 +42,6 @@ class ClusterCache:
         self.quotas = Watch(api, path_of("resourcequotas"), ResourceQuota, self._put_quota, self._drop_quota)
         self._watches = (self.nodes, self.pods, self.quotas)
         self.synced = asyncio.Event()  # everything has been listed once
-
-    @property
-    def generation(self) -> int:
-        """It grows with whatever may let a waiting pod in, so a pod need not be tried twice at one generation."""
-        return self.ledger.generation + self._events_outside_ledger
-
-    def reconsider_waiting_pods(self) -> None:
-        """Call this for a change that the ledger does not hold, such as one to a gang or a disruption budget."""
-        self._events_outside_ledger += 1
 
     async def run(self) -> None:
         async with running(self._watches):
@@ -100,8 +90,6 @@ class ClusterCache:
         self.unbound.pop(uid, None)
         self.bound[uid] = pod.spec.node_name
         book_bound_pod(self.ledger, pod, self.vendors)
-        if pod.metadata.deletion_timestamp:  # A preemptor can now count on its cards.
-            self.reconsider_waiting_pods()
         self.workload.observe(pod)
         for listener in self.on_bound:
             listener(pod)

@@ -1,1 +1,1 @@
-"""Runs the scheduling decisions against the live cluster."""
+"""Feeds `hami_sdk.scheduling` with watch events and the time, and carries out its plans in the live cluster."""

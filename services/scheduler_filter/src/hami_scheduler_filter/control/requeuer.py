@@ -1,135 +1,106 @@
-"""Looks after the waiting pods, off the request path.
+"""Tries the waiting pods again, off the request path.
 
 kube-scheduler requeues a refused pod only when it sees a change. It does not see a raised quota or an expired
-reservation, and it may see a deletion before our ledger does. So when a waiting pod would fit, we change one of its
-annotations, which makes kube-scheduler try it again.
+reservation, and it may see a deletion before our ledger does. So when a waiting pod would fit, we *wake* it: we change
+one of its annotations, which makes kube-scheduler try it again.
 """
 
 import asyncio
-import logging
 from collections.abc import Callable, Hashable
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.control.clock import loop_time
+from hami_scheduler_filter.control.executor import Executor
 from hami_scheduler_filter.control.preemption import Preemption
-from hami_scheduler_filter.control.reservations import Reservations
-from hami_scheduler_filter.control.scheduler import Scheduler, is_fenced_at_takeover
-from hami_scheduler_filter.control.unschedulable import Waiter
-from hami_scheduler_filter.ha.fences import fence
+from hami_scheduler_filter.ha.fences import is_fenced_at_takeover
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.engine.grants import may_hold_devices
-from hami_sdk.kube.api import Api, ApiError
-from hami_sdk.kube.watch import Ref
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
-
-log = logging.getLogger(__name__)
+from hami_sdk.scheduling.actions.allocate import has_room
+from hami_sdk.scheduling.queue import NEVER, QueuedPod
+from hami_sdk.scheduling.reserve import reserve_gang
+from hami_sdk.scheduling.state import SchedulingState
 
 # A round's work is bounded, so that thousands of waiting pods never crowd out the filter calls.
 _SECONDS_BETWEEN_ROUNDS = 0.25
-_SEARCHES_PER_ROUND = 64
-_WAKES_PER_ROUND = 16
-_PLANS_PER_ROUND = {"off": 0, "report": 1, "evict": 4}
+_MAX_SEARCHES_PER_ROUND = 64
+_MAX_WAKES_PER_ROUND = 16
 
 
 class Requeuer:
-    """In rounds, wakes the waiting pods that would now fit, and starts preemption for the others."""
+    """In rounds, runs the actions over the queue: it wakes the pods that would now fit, and preempts for the others."""
 
     def __init__(
         self,
-        api: Api,
         cache: ClusterCache,
-        reservations: Reservations,
-        scheduler: Scheduler,
+        state: SchedulingState,
+        *,
+        executor: Executor,
         preemption: Preemption,
-        rules: AdmissionConfig,
+        admission: AdmissionConfig,
         is_placing: Callable[[], bool],
     ) -> None:
-        self._api, self._cache, self._reservations, self._waiting = api, cache, reservations, scheduler.waiting
-        self._placer, self._gangs, self._preemption, self._is_placing = (
-            scheduler.placer,
-            scheduler.gangs,
-            preemption,
-            is_placing,
-        )
-        self._rules = rules
-        self._recalled: list[Pod] = []  # the most important last
+        self._cache, self._state, self._queue = cache, state, state.queue
+        self._executor, self._preemption = executor, preemption
+        self._admission, self._is_placing = admission, is_placing
+        self._requeued: list[Pod] = []  # The highest priority comes last.
 
     def requeue_all(self) -> None:
         """Wakes every unbound device pod, for when we cannot tell which of them would fit now."""
-        ours = (pod for pod in self._cache.unbound.values() if is_fenced_at_takeover(pod, self._rules))
-        self._recalled = sorted(ours, key=lambda pod: -pod.spec.priority)[::-1]
+        pods = [pod for pod in self._cache.unbound.values() if is_fenced_at_takeover(pod, self._admission)]
+        pods.sort(key=lambda pod: pod.spec.priority, reverse=True)
+        self._requeued = list(reversed(pods))
 
     async def run(self) -> None:
         while True:
-            # What changes during the pause is left for the next round: kube-scheduler may have seen it too.
-            settled = self._cache.generation
+            # What changes during the pause is left for the next round, because kube-scheduler may have seen it too.
+            generation = self._queue.generation
             await asyncio.sleep(_SECONDS_BETWEEN_ROUNDS)
-            self._gangs.expire()
-            if self._recalled:
-                await self._wake_recalled()
-            if self._is_placing() and self._waiting.by_uid:
-                waiters = sorted(self._waiting.by_uid.values(), key=lambda w: (-w.pod.spec.priority, w.tried_at))
-                await self._wake_those_that_fit([waiter for waiter in waiters if waiter.tried_at < settled])
-                await self._preempt_for(waiters)
+            self._state.gangs.expire(loop_time())
+            if self._requeued:
+                await self._wake_requeued()
+            if self._is_placing() and self._queue.by_uid:
+                in_order = self._queue.in_order()
+                await self._wake_those_that_fit([queued for queued in in_order if queued.tried_at < generation])
+                await self._preemption.run_round(in_order)
 
-    async def _wake_recalled(self) -> None:
-        cache, pods = self._cache, list[Pod]()
-        while self._recalled and len(pods) < _WAKES_PER_ROUND and self._is_placing():
-            uid = (pod := self._recalled.pop()).metadata.uid
-            if uid in cache.unbound and uid not in self._reservations.by_uid and may_hold_devices(pod, cache.vendors):
+    async def _wake_requeued(self) -> None:
+        pods: list[Pod] = []
+        while self._requeued and len(pods) < _MAX_WAKES_PER_ROUND and self._is_placing():
+            pod = self._requeued.pop()
+            uid = pod.metadata.uid
+            is_unplaced = uid in self._cache.unbound and uid not in self._state.reservations.by_uid
+            if is_unplaced and may_hold_devices(pod, self._cache.vendors):
                 pods.append(pod)
-        woken = await asyncio.gather(*map(self._wake, pods))
-        self._recalled[:0] = [pod for pod, is_awake in zip(pods, woken, strict=True) if not is_awake]
+        outcomes = await asyncio.gather(*map(self._executor.wake, pods))
+        failed = [pod for pod, was_woken in zip(pods, outcomes, strict=True) if not was_woken]
+        self._requeued = failed + self._requeued
 
-    async def _wake_those_that_fit(self, waiters: list[Waiter]) -> None:
-        fits: dict[Hashable, bool] = {}
-        woken: set[str] = set()
-        for waiter in waiters:
-            if len(fits) >= _SEARCHES_PER_ROUND or len(woken) >= _WAKES_PER_ROUND or not self._is_placing():
+    async def _wake_those_that_fit(self, in_order: list[QueuedPod]) -> None:
+        searches: dict[Hashable, bool] = {}
+        to_wake: set[str] = set()
+        for queued in in_order:
+            round_is_full = len(searches) >= _MAX_SEARCHES_PER_ROUND or len(to_wake) >= _MAX_WAKES_PER_ROUND
+            if round_is_full or not self._is_placing():
                 break
-            if (uid := waiter.pod.metadata.uid) not in self._waiting.by_uid:
+            if queued.uid not in self._queue.by_uid:
                 continue
-            if self._would_be_placed(waiter, fits):
-                woken.add(uid)
-            waiter.tried_at = self._cache.generation
+            if self._try_to_reserve_gang(queued) and has_room(self._state, queued, searches):
+                to_wake.add(queued.uid)
+            queued.tried_at = self._queue.generation
             await asyncio.sleep(0)
-        called, self._gangs.called = self._gangs.called, set()
-        await asyncio.gather(*map(self._wake_waiter, sorted(woken | called)))
+        to_wake |= self._state.gangs.take_members_to_wake()
+        await asyncio.gather(*map(self._wake_queued, sorted(to_wake)))
 
-    def _would_be_placed(self, waiter: Waiter, fits: dict[Hashable, bool]) -> bool:
-        uid = waiter.pod.metadata.uid
+    def _try_to_reserve_gang(self, queued: QueuedPod) -> bool:
+        """Returns True if the pod needs no others, or if they all have cards now."""
         try:
-            if self._gangs.admit(waiter.pod):
-                return False
+            return reserve_gang(self._state, queued.pod, loop_time()) is None
         except HamiError:
             return False
-        if uid in self._reservations.by_uid and not self._reservations.awaits_victims(uid):
-            return True
-        if (alike := (waiter.pod_request, id(waiter.nodes))) not in fits:
-            fits[alike] = self._placer.start_cycle(waiter.pod_request, waiter.nodes).best() is not None
-        return fits[alike]
 
-    async def _wake_waiter(self, uid: str) -> None:
-        if (waiter := self._waiting.by_uid.get(uid)) and not await self._wake(waiter.pod):
-            waiter.tried_at = -1
-
-    async def _wake(self, pod: Pod) -> bool:
-        try:
-            await fence(self._api, Ref.of(pod))
-        except ApiError as error:
-            log.warning("waking %s: %s", pod.key, error)
-            return False
-        return True
-
-    async def _preempt_for(self, waiters: list[Waiter]) -> None:
-        plans_left = _PLANS_PER_ROUND[self._preemption.mode]
-        if not plans_left:
-            return
-        for waiter in waiters:
-            uid = waiter.pod.metadata.uid
-            if self._preemption.is_due(waiter) and uid in self._waiting.by_uid and uid in self._cache.unbound:
-                if not (plans_left and self._is_placing()):
-                    return
-                plans_left -= 1
-                await self._preemption.consider(waiter)
-                await asyncio.sleep(0)
+    async def _wake_queued(self, uid: str) -> None:
+        queued = self._queue.by_uid.get(uid)
+        if queued is not None and not await self._executor.wake(queued.pod):
+            queued.tried_at = NEVER  # The next round tries it again.

@@ -4,12 +4,18 @@ import secrets
 
 import msgspec
 
+from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.objects import Pod
 from hami_sdk.wire import keys
 
 _decode = msgspec.json.Decoder(Pod).decode
+
+
+def is_fenced_at_takeover(pod: Pod, admission: AdmissionConfig) -> bool:
+    """A new leader leaves other schedulers' pods alone, unless one of our leaders has prepared a bind for them."""
+    return admission.scheduler_name in ("", pod.spec.scheduler_name) or keys.FENCE in pod.metadata.annotations
 
 
 async def fence(api: Api, pod: Ref) -> Pod | None:

@@ -5,14 +5,14 @@ import logging
 from collections.abc import Callable
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
-from hami_scheduler_filter.control.reservations import Reservations
-from hami_scheduler_filter.control.scheduler import is_fenced_at_takeover
-from hami_scheduler_filter.ha.fences import fence
+from hami_scheduler_filter.control.executor import Executor
+from hami_scheduler_filter.ha.fences import fence, is_fenced_at_takeover
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.engine.grants import may_hold_devices
 from hami_sdk.kube.api import Api, ApiError
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.objects import Pod
+from hami_sdk.scheduling.reservations import Reservations
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +25,11 @@ _MAX_BACKOFF = 2
 class Takeover:
     """Makes sure that a new leader's ledger has every Binding of its predecessors that can still take effect."""
 
-    def __init__(self, api: Api, cache: ClusterCache, reservations: Reservations, rules: AdmissionConfig) -> None:
-        self._api, self._cache, self._reservations, self._rules = api, cache, reservations, rules
+    def __init__(
+        self, api: Api, cache: ClusterCache, reservations: Reservations, executor: Executor, admission: AdmissionConfig
+    ) -> None:
+        self._api, self._cache, self._reservations = api, cache, reservations
+        self._executor, self._admission = executor, admission
         # These run after a clean handover. Fencing would have requeued the pending pods, so a listener must do that.
         self.on_handover: list[Callable[[], None]] = []
 
@@ -55,7 +58,7 @@ class Takeover:
         Returns the pod resourceVersion that a successor must have seen, or None if a bind is still in flight.
         """
         if not await self._binds_finish():
-            await asyncio.gather(*map(self._reservations.revoke_soon, self._reservations.by_uid.values()))
+            await asyncio.gather(*map(self._executor.try_to_revoke, self._reservations.by_uid.values()))
         if await self._binds_finish():
             return self._cache.last_news_version
         return None
@@ -75,7 +78,7 @@ class Takeover:
 
     async def _binds_finish(self) -> bool:
         def none_in_flight() -> bool:
-            return not any(reservation.claims for reservation in self._reservations.by_uid.values())
+            return not any(reservation.prepared_binds for reservation in self._reservations.by_uid.values())
 
         # A bind ends with a Binding, a deletion or a fence, and each of those is an event of the pod watch. If a
         # fence's event overtakes its reply, the check at the timeout finds that the bind has ended.
@@ -86,7 +89,7 @@ class Takeover:
         pods = [
             pod
             for pod in cache.unbound.values()
-            if is_fenced_at_takeover(pod, self._rules) and may_hold_devices(pod, cache.vendors)
+            if is_fenced_at_takeover(pod, self._admission) and may_hold_devices(pod, cache.vendors)
         ]
         log.info("fencing %d pods that a predecessor may be binding", len(pods))
         async with asyncio.TaskGroup() as tasks:

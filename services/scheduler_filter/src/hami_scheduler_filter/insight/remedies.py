@@ -6,12 +6,12 @@ from collections.abc import Hashable
 from time import monotonic
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
-from hami_scheduler_filter.control.unschedulable import UnschedulablePods
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_sdk.explain import words
 from hami_sdk.explain.pods import explain
 from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.kube.events import Events
+from hami_sdk.scheduling.queue import SchedulingQueue
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_EVENTS = 30  # for one pod
@@ -23,9 +23,9 @@ class Remedies:
     """Explains waiting pods in the background, and posts each one's remedy as an event."""
 
     def __init__(
-        self, context: ExplainContext, cache: ClusterCache, waiting: UnschedulablePods, pace: TimeSlicer, events: Events
+        self, context: ExplainContext, cache: ClusterCache, queue: SchedulingQueue, pace: TimeSlicer, events: Events
     ) -> None:
-        self._context, self._cache, self._waiting, self._pace, self._events = context, cache, waiting, pace, events
+        self._context, self._cache, self._queue, self._pace, self._events = context, cache, queue, pace, events
         self.lines: dict[str, str] = {}  # by UID
         self._due: dict[str, None] = {}  # UIDs, oldest first
         self._resting: dict[str, bool] = {}  # by UID: whether it was turned down again since its event
@@ -67,10 +67,10 @@ class Remedies:
             self._wanted.clear()
 
     async def _tell(self, uid: str) -> None:
-        if (waiter := self._waiting.by_uid.get(uid)) is None or uid not in self._cache.unbound:
+        if (queued := self._queue.by_uid.get(uid)) is None or uid not in self._cache.unbound:
             return
-        pod, meta, offered = waiter.pod, waiter.pod.metadata, waiter.nodes
-        alike = waiter.pod_request, hash(tuple(offered))
+        pod, meta, offered = queued.pod, queued.pod.metadata, queued.nodes
+        alike = queued.pod_request, hash(tuple(offered))
         found_at, line = self._shared.get(alike, (float("-inf"), ""))
         if monotonic() - found_at > _SECONDS_SHARED:
             found = await self._pace.run(explain(pod, self._context, offered), awaited=False)

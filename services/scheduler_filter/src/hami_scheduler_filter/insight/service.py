@@ -10,7 +10,6 @@ import numpy as np
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.preemption import Preemption
-from hami_scheduler_filter.control.unschedulable import UnschedulablePods
 from hami_scheduler_filter.insight.authorizer import Authorizer
 from hami_scheduler_filter.insight.decision_log import DecisionLog
 from hami_scheduler_filter.insight.kube_scheduler import ruling
@@ -26,7 +25,8 @@ from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import Steps
 from hami_sdk.proto import insight_pb2 as pb
-from hami_sdk.scheduling.preemption.planner import Plan
+from hami_sdk.scheduling.queue import SchedulingQueue
+from hami_sdk.scheduling.victims.planner import PreemptionPlan
 from hami_sdk.service.insight_client import MAX_USAGE_NODES
 
 _ENTRIES_A_PAGE = 5000  # nodes, cards and tenants: at most 2 MB of gRPC's 4
@@ -49,7 +49,7 @@ class InsightService:
         api: Api,
         context: ExplainContext,
         cache: ClusterCache,
-        waiting: UnschedulablePods,
+        queue: SchedulingQueue,
         preemption: Preemption,
         journal: DecisionLog,
         remedies: Mapping[str, str],
@@ -58,7 +58,7 @@ class InsightService:
         pace: TimeSlicer,
     ) -> None:
         self._api, self._context, self._ledger, self._journal = api, context, context.ledger, journal
-        self._cache, self._waiters, self._preemption = cache, waiting.by_uid, preemption
+        self._cache, self._queue, self._preemption = cache, queue, preemption
         self._remedies, self._meters, self._rights, self._pace = remedies, meters, rights, pace
         self._epoch = secrets.token_hex(8)
         self._stranded: tuple[float, Mapping[str, float]] = float("-inf"), {}
@@ -72,16 +72,16 @@ class InsightService:
         except ApiError as error:
             raise ApiError(404, f"there is no pod {namespace}/{name}") if error.status == 404 else error from None
         pod, ruled = msgspec.json.decode(stored, type=Pod), ruling(stored)
-        waiter = self._waiters.get(pod.metadata.uid)
-        offered = [] if ruled.left_no_node else waiter.nodes if waiter else None
+        queued = self._queue.by_uid.get(pod.metadata.uid)
+        offered = [] if ruled.left_no_node else queued.nodes if queued else None
         nodes = list(self._ledger.nodes) if offered is None else offered
         found = await self._pace.run(explain(pod, self._context, nodes))
         found.ruled_out = [reason for reason in ruled.reasons if found.summary not in reason]  # our own refusal, echoed
         if ruled.gang and found.state is State.FITS and pod.metadata.uid not in self._ledger.charges:
             found.state, found.node, found.granted = State.WAITING, "", []
             found.summary = f"It would fit alone, but {ruled.gang}."
-        elif waiter and waiter.plan:
-            self._add_plan(found, waiter.plan, pod.metadata.uid)
+        elif queued and queued.preemption_plan:
+            self._add_plan(found, queued.preemption_plan, pod.metadata.uid)
         if found.state is State.PLACED and found.granted:
             policy = pod.metadata.annotations.get(pod_keys.NODE_POLICY) or self._context.policy.node
             found.why_node = self._journal.why_node(pod, policy.strip())
@@ -89,7 +89,7 @@ class InsightService:
             found.notes.append("This counts all nodes: the filter has no record of which ones kube-scheduler left.")
         return await self._for_viewer(found, request.inquiry)
 
-    def _add_plan(self, found: Explanation, plan: Plan, uid: str) -> None:
+    def _add_plan(self, found: Explanation, plan: PreemptionPlan, uid: str) -> None:
         victims = [PodUsage(each.namespace, each.name) for each in plan.victims if each.uid in self._cache.bound]
         if not victims or uid not in plan.placements:
             return

@@ -1,7 +1,8 @@
-"""One fleet under one policy: kube-scheduler's part, and then the same calls that the live filter makes."""
+"""One fleet under one policy: it plays kube-scheduler's part, and runs the same actions as the live filter."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 import msgspec
 import numpy as np
@@ -18,13 +19,15 @@ from hami_sdk.engine.score.preferences import NodePreferences, PreferenceScores
 from hami_sdk.engine.steering import steer
 from hami_sdk.model.hosts import HostResources, host_request
 from hami_sdk.model.policy import LEAST_WASTE, DefaultPolicy
-from hami_sdk.scheduling.gangs import Applicant, place_together
-from hami_sdk.scheduling.preemption.occupants import Occupant, Occupants
-from hami_sdk.scheduling.preemption.planner import Planner
+from hami_sdk.scheduling.actions.allocate import plan_gang, plan_pod
+from hami_sdk.scheduling.actions.preempt import may_preempt
+from hami_sdk.scheduling.pending import PendingPod
+from hami_sdk.scheduling.victims.planner import VictimPlanner
+from hami_sdk.scheduling.victims.running_pods import RunningPod, RunningPods
 from hami_sdk.vendors.pod_request import PodRequest
 from hami_sdk.vendors.registry import Vendors
 
-Place = tuple[str, list[int]]  # a node, and the indexes of the cards there
+Place = tuple[str, list[int]]  # These are a node, and the indexes of the cards there.
 
 
 @dataclass(slots=True)
@@ -34,19 +37,21 @@ class _Pod:
     template: Template
     pod_request: PodRequest
     host: HostResources
-    eligible: NDArray[np.bool_]  # by row
+    eligible: NDArray[np.bool_]  # The index is the row.
     preference_scores: PreferenceScores | None
-    fits: list[FitContext] | None  # None if a departure from one node can make room for it on another
+    fits: list[FitContext] | None  # It is None if a departure from one node can make room for it on another
 
 
 class Cluster:
+    """A simulated fleet. A plan is carried out at once: pods are bound, and victims end, in no time."""
+
     def __init__(
         self, fleet: Fleet, vendors: Vendors, policy: DefaultPolicy, *, steering: bool, preemption: bool
     ) -> None:
         self._fleet, self._vendors, self._policy = fleet, vendors, policy
         self._steering, self._preemption = steering, preemption
         self.ledger, self.workload = fleet.build_ledger(vendors)
-        self._placer, self._planner = Placer(self.ledger, self.workload), Planner(self.ledger, Occupants())
+        self._placer, self._planner = Placer(self.ledger, self.workload), VictimPlanner(self.ledger, RunningPods())
         self._preferences = NodePreferences(self.ledger)
         for node in fleet.nodes:
             self._preferences.put_node(node)
@@ -63,17 +68,24 @@ class Cluster:
         """
         pods = {uid: self._prepare(template) for uid, template in templates.items()}
         if len(pods) > 1:
-            places = self._book_all(pods, place_together(self._placer, self._applicants(pods), needed), needed)
+            plan = plan_gang(self._placer, self._gang_members(pods), needed)
+            if plan.is_complete:
+                return self._book_all(pods, plan.placements), []
         else:
-            places = {uid: place for uid, pod in pods.items() if (place := self._place(uid, pod, freed))}
-        return (places, []) if places else self._preempt(dict(list(pods.items())[:needed]), freed)
+            [(uid, pod)] = pods.items()
+            if place := self._place(uid, pod, freed):
+                return {uid: place}, []
+        return self._preempt(dict(islice(pods.items(), needed)), freed)
+
+    def pod_request_of(self, template: Template) -> PodRequest:
+        return self._prepare(template).pod_request
 
     def release(self, uid: str) -> None:
         self._vacate(uid)
         self.workload.forget(uid)
 
     def might_fit(self, template: Template, freed: str) -> bool:
-        """A quick look at one node, which spares the engine most of the waiting pods."""
+        """Takes a quick look at one node, which spares the engine most of the waiting pods."""
         pod, node = self._prepare(template), self.ledger.nodes[freed]
         if pod.fits is None or self._may_preempt(pod):
             return True
@@ -89,21 +101,23 @@ class Cluster:
         rows = np.flatnonzero(pod.eligible & self.ledger.hosts.fitting(pod.host))
         return rows[rows == self.ledger.nodes[freed].row] if freed and pod.fits is not None else rows
 
-    def _applicants(self, pods: Mapping[str, _Pod]) -> Iterator[Applicant]:
+    def _gang_members(self, pods: Mapping[str, _Pod]) -> Iterator[PendingPod]:
         """Each is offered the nodes that have the CPU and memory for it, beside the members placed so far."""
         for uid, pod in pods.items():
             self.workload.distribution.add(uid, pod.pod_request, pod.host)
-            nodes = self._names[self._offered(pod, "")].tolist()
-            yield Applicant(uid, uid, pod.pod_request, nodes, pod.preference_scores, pod.host)
+            yield self._pending_pod(uid, pod, self._offered(pod, ""))
+
+    def _pending_pod(self, uid: str, pod: _Pod, rows: Rows) -> PendingPod:
+        return PendingPod(uid, uid, pod.pod_request, self._names[rows].tolist(), pod.preference_scores, pod.host)
 
     def _place(self, uid: str, pod: _Pod, freed: str) -> Place | None:
         rows = self._offered(pod, freed)
-        if not len(rows):  # kube-scheduler would not call the filter
+        if not len(rows):  # kube-scheduler would not call the filter.
             return None
         if not pod.pod_request.requests:
             return self._place_without_devices(uid, pod, rows)
         self.workload.distribution.add(uid, pod.pod_request, pod.host)
-        placement = self._placer.start_cycle(pod.pod_request, self._names[rows].tolist()).best(pod.preference_scores)
+        placement = plan_pod(self._placer, self._pending_pod(uid, pod, rows)).placement
         return placement and self._book(uid, pod, placement)
 
     def _place_without_devices(self, uid: str, pod: _Pod, rows: Rows) -> Place:
@@ -120,22 +134,24 @@ class Cluster:
         return node, []
 
     def _may_preempt(self, pod: _Pod) -> bool:
-        spec = pod.template.pod.spec
-        willing = self._preemption and bool(pod.pod_request.requests) and spec.preemption_policy != "Never"
-        return willing and self._planner.occupants.any_below(spec.priority)
+        if not (self._preemption and pod.pod_request.requests):
+            return False
+        return may_preempt(self._planner.running_pods, pod.template.pod)
 
     def _preempt(self, pods: Mapping[str, _Pod], freed: str) -> tuple[dict[str, Place], list[str]]:
         if not all(map(self._may_preempt, pods.values())):
             return {}, []
         offers = {uid: self._names[self._offered(pod, freed)].tolist() for uid, pod in pods.items()}
-        applicants = [Applicant(uid, uid, pod.pod_request, offers[uid]) for uid, pod in pods.items()]
-        plan = self._planner.plan(applicants, min(pod.template.pod.spec.priority for pod in pods.values()), now=0)
+        pending_pods = [PendingPod(uid, uid, pod.pod_request, offers[uid]) for uid, pod in pods.items()]
+        plan = self._planner.plan(
+            pending_pods, min(pod.template.pod.spec.priority for pod in pods.values()), unix_now=0
+        )
         if plan is None or not self._hosts_hold(pods, plan.placements):
             return {}, []
         victims = [victim.uid for victim in plan.victims]
         for uid in victims:
             self._vacate(uid)
-        return self._book_all(pods, plan.placements, len(pods)), victims
+        return self._book_all(pods, plan.placements), victims
 
     def _hosts_hold(self, pods: Mapping[str, _Pod], placements: Mapping[str, Placement]) -> bool:
         """Preemption looks at cards alone, so it may put more of a gang on a node than the host can run."""
@@ -146,20 +162,19 @@ class Cluster:
                 transaction.book(uid, Booking(placement.node, pods[uid].host))
         return True
 
-    def _book_all(self, pods: Mapping[str, _Pod], placements: Mapping[str, Placement], needed: int) -> dict[str, Place]:
-        enough = placements if len(placements) == needed else {}
-        return {uid: self._book(uid, pods[uid], placement) for uid, placement in enough.items()}
+    def _book_all(self, pods: Mapping[str, _Pod], placements: Mapping[str, Placement]) -> dict[str, Place]:
+        return {uid: self._book(uid, pods[uid], placement) for uid, placement in placements.items()}
 
     def _book(self, uid: str, pod: _Pod, placement: Placement) -> Place:
         self.ledger.book(uid, placement.booking(uid, pod.host))
         if self._preemption:
             namespace, priority = pod.pod_request.scope.namespace, pod.template.pod.spec.priority
-            self._planner.occupants.put(Occupant(namespace, uid, uid, placement.node, priority, pod.template.gang))
+            self._planner.running_pods.put(RunningPod(namespace, uid, uid, placement.node, priority, pod.template.gang))
         return placement.node, [card.index for card in placement.cards]
 
     def _vacate(self, uid: str) -> None:
         self.ledger.release(uid)
-        self._planner.occupants.drop(uid)
+        self._planner.running_pods.drop(uid)
 
     def _prepare(self, template: Template) -> _Pod:
         if template not in self._pods:
@@ -169,18 +184,18 @@ class Cluster:
                 for each in shapes_of(pod_request)
                 if each.vendor.device_pool in tables
             ]
-            shared = pod_request.scope.namespace in self.ledger.quotas.specs or any(
-                r.vendor.is_remote for r in pod_request.requests
-            )
+            has_quota = pod_request.scope.namespace in self.ledger.quotas.specs
+            spans_nodes = has_quota or any(request.vendor.is_remote for request in pod_request.requests)
             host, preference_scores = host_request(template.pod), self._preferences.of(template.pod)
             self._pods[template] = _Pod(
-                template, pod_request, host, self._rows_for(template), preference_scores, None if shared else fits
+                template, pod_request, host, self._rows_for(template), preference_scores, None if spans_nodes else fits
             )
         return self._pods[template]
 
     def _rows_for(self, template: Template) -> NDArray[np.bool_]:
         pinned = template.pinned_to in self.ledger.nodes
-        if (key := template.pinned_to if pinned else msgspec.json.encode(template.constraints)) not in self._eligible:
+        key = template.pinned_to if pinned else msgspec.json.encode(template.constraints)
+        if key not in self._eligible:
             allowed = (node.metadata.name for node in self._fleet.nodes if template.constraints.allow(node))
             self._eligible[key] = np.zeros(len(self._names), bool)
             self._eligible[key][self.ledger.rows([template.pinned_to] if pinned else list(allowed))] = True

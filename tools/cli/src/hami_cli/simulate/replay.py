@@ -5,19 +5,23 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from hami_cli.simulate.cluster import Cluster, Place
 from hami_cli.simulate.inputs import capacity
-from hami_cli.simulate.model import Job, Template
+from hami_cli.simulate.model import Job
 from hami_sdk.engine.score.least_waste.stranded import allocated, in_service
+from hami_sdk.scheduling.gangs import members_needed
+from hami_sdk.scheduling.queue import QueuedPod, SchedulingQueue
 
 _SAMPLES = 50
-Queue = Template | str  # pods that are alike wait in line, and so do the members of a gang
 
 
 class Sample(NamedTuple):
-    at: float  # seconds since the first arrival; without departures, the pods offered so far
+    """The state of the cluster at one moment."""
+
+    at: float  # These are the seconds since the first arrival or, without departures, the pods offered so far.
     allocated_percent: float
     stranded_percent: float
     waiting: int
@@ -25,27 +29,32 @@ class Sample(NamedTuple):
 
 @dataclass
 class Outcome:
+    """The figures of one replay."""
+
     cards: int
-    places: list[Place | None]  # for each pod
-    waits: list[float | None]  # seconds, for each pod that was placed
+    places: list[Place | None]  # There is one for each pod.
+    waits: list[float | None]  # These are seconds, for each pod that was placed.
     evictions: int = 0
-    timed: bool = False  # whether the figures are means over time, or those of the end
+    timed: bool = False  # It is True if the figures are means over time, and not those of the end.
     allocated_percent: float = 0
     peak_allocated_percent: float = 0
     stranded_percent: float = 0
     samples: list[Sample] = field(default_factory=list)
-    models: dict[str, tuple[int, float]] = field(default_factory=dict)  # cards, and how many are allocated at the end
+    # Each model has its number of cards, and how many of them are allocated at the end.
+    models: dict[str, tuple[int, float]] = field(default_factory=dict)
 
 
 class Replay:
+    """One run of a workload on a cluster. A pod's UID is its index in the workload."""
+
     def __init__(self, cluster: Cluster, jobs: Sequence[Job], advance: Callable[[], None] = lambda: None) -> None:
         self._cluster, self._jobs, self._advance = cluster, jobs, advance
         self._outcome = Outcome(capacity(cluster.ledger), [None] * len(jobs), [None] * len(jobs))
-        self._waiting: dict[Queue, deque[int]] = {}
+        self._queue = SchedulingQueue(cluster.ledger, self._kube_scheduler_sort)
         self._departures: list[tuple[float, int]] = []
-        self._ends: dict[int, float] = {}  # of the pods that run
-        self._running = Counter[str]()  # by gang
-        self._freed: deque[str] = deque()  # nodes that the waiting pods have not seen since they gained room
+        self._ends: dict[int, float] = {}  # Each running pod has its end time here.
+        self._running = Counter[str]()  # The key is the gang.
+        self._freed: deque[str] = deque()  # These nodes have gained room since the waiting pods were last tried.
         self._now = self._card_seconds = 0.0
         self._on_node = {name: self._allocated_on(name) for name in cluster.ledger.nodes}
         self._allocated = self._peak = sum(self._on_node.values())
@@ -81,7 +90,7 @@ class Replay:
         else:
             outcome.timed, outcome.allocated_percent = True, self._percent(self._card_seconds / (end - start))
             outcome.stranded_percent = sum(sample.stranded_percent for sample in outcome.samples) / _SAMPLES
-        while self._waiting and self._departures:
+        while self._queue.by_uid and self._departures:
             self._run_until(self._departures[0][0])
         return self._finish()
 
@@ -95,40 +104,49 @@ class Replay:
     def _arrive(self, index: int) -> None:
         template = self._jobs[index].template
         if template.gang_size > 1:
-            self._wait(index)
-            while template.gang in self._waiting and self._offer(template.gang):
+            self._enqueue(index)
+            while template.gang in self._queue.groups and self._try_gang(template.gang):
                 pass
         elif not (template.refusal or self._try([index], 1)):
-            self._wait(index)
+            self._enqueue(index)
         self._advance()
 
-    def _wait(self, index: int) -> None:
+    def _enqueue(self, index: int) -> None:
         template = self._jobs[index].template
-        self._waiting.setdefault(template.gang if template.gang_size > 1 else template, deque()).append(index)
+        group = template.gang if template.gang_size > 1 else template
+        # The queue is given no nodes, because the cluster works them out anew for each try.
+        self._queue.add(str(index), template.pod, self._cluster.pod_request_of(template), (), group)
 
-    def _offer(self, queue: Queue, freed: str = "") -> bool:
-        """Offers nodes to the first of a line, or to as many of a gang as it still needs."""
-        line = self._waiting[queue]
-        if isinstance(queue, Template):
-            placed = self._try([line[0]], 1, freed) if self._cluster.might_fit(queue, freed) else []
-        else:
-            needed = self._jobs[line[0]].template.gang_size - self._running[queue]
-            needed = max(min(needed, len(line)), 1) if self._running[queue] else needed
-            placed = self._try(list(line), needed) if len(line) >= needed else []
-        for index in placed:
-            line.remove(index)
-        if not line:
-            del self._waiting[queue]
-        return bool(placed)
+    def _kube_scheduler_sort(self, queued: QueuedPod) -> tuple[float, ...]:
+        """The highest priority goes first, and then the pod that has waited longest."""
+        index = int(queued.uid)
+        return -queued.pod.spec.priority, self._jobs[index].arrival, index
 
-    def _try(self, indexes: list[int], needed: int, freed: str = "") -> list[int]:
+    def _try_queued(self, freed: str, queued: QueuedPod) -> bool:
+        """Tries a waiting pod or its gang, now that the node `freed` has gained room."""
+        index = int(queued.uid)
+        template = self._jobs[index].template
+        if template.gang_size > 1:
+            return self._try_gang(template.gang)
+        return self._cluster.might_fit(template, freed) and self._try([index], 1, freed)
+
+    def _try_gang(self, gang: str) -> bool:
+        members, running = self._queue.groups[gang], self._running[gang]
+        size = self._jobs[int(members[0].uid)].template.gang_size
+        needed = members_needed(size, placed=running, pending=len(members), has_started=running > 0)
+        return len(members) >= needed and self._try([int(member.uid) for member in members], needed)
+
+    def _try(self, indexes: list[int], needed: int, freed: str = "") -> bool:
+        """Starts `needed` of those pods and returns True, or starts none."""
         places, victims = self._cluster.place({str(i): self._jobs[i].template for i in indexes}, needed, freed)
-        for index in map(int, victims):  # its controller makes it again, and it starts over
+        for index in map(int, victims):  # A victim's controller makes it again, and it starts over.
             self._stop(index)
             self._outcome.places[index] = self._outcome.waits[index] = None
             self._outcome.evictions += 1
-            self._wait(index)
-        for index, place in zip(map(int, places), places.values(), strict=True):
+            self._enqueue(index)
+        for uid, place in places.items():
+            self._queue.remove(uid)
+            index = int(uid)
             job = self._jobs[index]
             self._outcome.places[index], self._outcome.waits[index] = place, max(self._now - job.arrival, 0)
             self._ends[index] = self._now + job.duration
@@ -136,7 +154,7 @@ class Replay:
             if math.isfinite(job.duration):
                 heapq.heappush(self._departures, (self._ends[index], index))
             self._recount(place[0])
-        return list(map(int, places))
+        return bool(places)
 
     def _stop(self, index: int) -> None:
         del self._ends[index]
@@ -148,7 +166,7 @@ class Replay:
     def _run_until(self, time: float) -> None:
         while self._departures and self._departures[0][0] <= time:
             moment, index = heapq.heappop(self._departures)
-            if self._ends.get(index) == moment:  # else it was evicted
+            if self._ends.get(index) == moment:  # Otherwise it was evicted before its end.
                 self._pass_time(moment)
                 self._cluster.release(str(index))
                 self._stop(index)
@@ -156,25 +174,16 @@ class Replay:
         self._pass_time(time)
 
     def _retry(self) -> None:
-        """In kube-scheduler's order: by priority, and then the longest waiting."""
-
-        def turn(queue: Queue) -> tuple[int, float, int, Queue]:
-            job = self._jobs[first := self._waiting[queue][0]]
-            return -job.template.pod.spec.priority, job.arrival, first, queue
-
         while self._freed:
-            freed, turns = self._freed.popleft(), sorted(map(turn, self._waiting))
-            while turns:
-                if self._offer(queue := heapq.heappop(turns)[-1], freed) and queue in self._waiting:
-                    heapq.heappush(turns, turn(queue))
+            self._queue.retry_groups(partial(self._try_queued, self._freed.popleft()))
 
     def _pass_time(self, time: float) -> None:
         self._card_seconds += self._allocated * (time - self._now)
         self._now = time
 
     def _allocated_on(self, name: str) -> float:
-        families = self._cluster.ledger.nodes[name].cards.values()
-        return sum(allocated(card) for cards in families for card in cards if card.usage_by_owner)
+        pools = self._cluster.ledger.nodes[name].cards.values()
+        return sum(allocated(card) for cards in pools for card in cards if card.usage_by_owner)
 
     def _recount(self, node: str) -> None:
         before, self._on_node[node] = self._on_node[node], self._allocated_on(node)
@@ -185,13 +194,13 @@ class Replay:
         return 100 * cards / self._outcome.cards
 
     def _sample(self, at: float) -> None:
-        stranded, waiting = sum(self._cluster.workload.stranded().values()), sum(map(len, self._waiting.values()))
+        stranded, waiting = sum(self._cluster.workload.stranded().values()), len(self._queue.by_uid)
         self._outcome.samples.append(Sample(at, self._percent(self._allocated), self._percent(stranded), waiting))
 
     def _note_models(self) -> None:
         cards, used = Counter[str](), dict[str, float]()
         for node in self._cluster.ledger.nodes.values():
-            for card in (card for family in node.cards.values() for card in family if in_service(card)):
+            for card in (card for pool in node.cards.values() for card in pool if in_service(card)):
                 model = card.model.strip("[]") or "unnamed"
                 cards[model] += 1
                 used[model] = used.get(model, 0) + allocated(card)

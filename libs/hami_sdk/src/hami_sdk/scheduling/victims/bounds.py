@@ -30,10 +30,10 @@ class OwnerUsageIndex:
 
     def owner_usage(self, device_pool: str, rows: Sequence[int]) -> OwnerUsage:
         parts = [OwnerUsage([], np.zeros((0, 6), np.int64))]
-        for row, stamp in zip(rows, self._ledger.node_generations[rows].tolist(), strict=True):
+        for row, generation in zip(rows, self._ledger.node_generations[rows].tolist(), strict=True):
             known = self._read.get((device_pool, row))
-            if known is None or known[0] != stamp:
-                known = self._read[device_pool, row] = stamp, self._of_node(device_pool, row)
+            if known is None or known[0] != generation:
+                known = self._read[device_pool, row] = generation, self._of_node(device_pool, row)
             parts.append(known[1])
         return OwnerUsage(
             [uid for part in parts for uid in part.uids], np.concatenate([part.columns for part in parts])

@@ -5,9 +5,9 @@ import msgspec
 import pytest
 
 from hami_sdk.model.steps import finish
-from hami_sdk.scheduling.gangs import Applicant
-from hami_sdk.scheduling.preemption.occupants import DisruptionBudget, Exemptions, Occupant, Occupants
-from hami_sdk.scheduling.preemption.planner import Planner
+from hami_sdk.scheduling.pending import PendingPod
+from hami_sdk.scheduling.victims.planner import VictimPlanner
+from hami_sdk.scheduling.victims.running_pods import DisruptionBudget, Exemptions, RunningPod, RunningPods
 from tests.support.backends import BACKENDS
 from tests.support.books import Books
 from tests.support.builders import A100_MIG, gpu, nvidia_node, pod, quota
@@ -19,13 +19,13 @@ EXEMPTIONS = Exemptions("hami-scheduler", ["kube-system"], ["precious"])
 class Cluster(Books):
     def __init__(self, *nodes, **more):
         super().__init__(*nodes, **more)
-        self.occupants, self.pods = Occupants(), {}
-        self.planner = Planner(self.ledger, self.occupants)
+        self.running_pods, self.pods = RunningPods(), {}
+        self.planner = VictimPlanner(self.ledger, self.running_pods)
 
     def seat(self, bound):
         if bound.spec.node_name:
             self.pods[bound.metadata.name] = bound
-            self.occupants.put(Occupant.of(bound, EXEMPTIONS))
+            self.running_pods.put(RunningPod.of(bound, EXEMPTIONS))
 
     def tenant(self, name, card, memory, priority=0, **fields):
         self.seat(
@@ -38,15 +38,15 @@ class Cluster(Books):
             "spec": {"selector": {"matchLabels": labels}},
             "status": {"disruptionsAllowed": allowed},
         }
-        self.occupants.budgets["default"] = {"b": msgspec.convert(stored, DisruptionBudget)}
+        self.running_pods.budgets["default"] = {"b": msgspec.convert(stored, DisruptionBudget)}
 
     def victims(self, *pods, priority=10):
         """Their names; None if no eviction would help. Planning must leave the books as they were."""
-        applicants = [
-            Applicant(p.metadata.uid, "", self.vendors.read_pod_request(p), list(self.ledger.nodes)) for p in pods
+        pending_pods = [
+            PendingPod(p.metadata.uid, "", self.vendors.read_pod_request(p), list(self.ledger.nodes)) for p in pods
         ]
         before = dict(self.ledger.charges), repr(self.ledger.quotas.used)
-        plan = self.planner.plan(applicants, priority, NOW)
+        plan = self.planner.plan(pending_pods, priority, NOW)
         assert (self.ledger.charges, repr(self.ledger.quotas.used)) == before
         return plan and sorted(victim.name for victim in plan.victims)
 
@@ -181,7 +181,7 @@ def test_a_shortlist_of_a_large_cluster_leads_to_as_cheap_a_plan(seed):
     for memory in (4000, 7000, 10000):
         demand = cluster.vendors.read_pod_request(pod(gpu(1, memory)))
         few = finish(cluster.planner.shortlist(demand, names, 10, NOW, 1))
-        plans = [cluster.planner.plan([Applicant("p", "", demand, nodes)], 10, NOW) for nodes in (few, names)]
+        plans = [cluster.planner.plan([PendingPod("p", "", demand, nodes)], 10, NOW) for nodes in (few, names)]
         costs = {
             (plan.placements["p"].node, len(plan.victims), max(v.priority for v in plan.victims)) for plan in plans
         }

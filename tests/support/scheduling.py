@@ -1,0 +1,100 @@
+"""Runs `hami_sdk.scheduling` on a case that is stated as data: these nodes, these pods, this result."""
+
+from typing import NamedTuple
+
+from hami_sdk.engine.grants import book_bound_pod, write_grant
+from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.engine.score.least_waste.workload import WorkloadStats
+from hami_sdk.engine.score.preferences import NodePreferences
+from hami_sdk.model import pod_keys
+from hami_sdk.scheduling.reserve import reserve_for_bind, reserve_pod
+from hami_sdk.scheduling.state import SchedulingState
+from hami_sdk.scheduling.victims.running_pods import Exemptions
+from tests.support import builders
+from tests.support.backends import VENDORS
+
+CARD_MEMORY = 10_000
+RESERVATION_TIMEOUT = 60
+
+
+class PodCase(NamedTuple):
+    """A pod that asks for a share of one card."""
+
+    memory: int = CARD_MEMORY
+    priority: int = 0
+    gang: str = ""
+    gang_size: int = 0
+    runs_on: str = ""  # This is a node. Without one, the pod is pending.
+    preemption_policy: str = "PreemptLowerPriority"
+
+
+class Scenario:
+    """A scheduling state with a clock that the test sets. A pod's UID is its name, and back-offs have no jitter."""
+
+    def __init__(self, nodes, pods):
+        """`nodes` gives each node's number of cards, and `pods` each pod's `PodCase`."""
+        self.now, self.pods = 0, {}
+        self.ledger = ledger = Ledger(VENDORS)
+        for name, cards in nodes.items():
+            ledger.put_node(builders.nvidia_node(name, cards, CARD_MEMORY))
+        self.state = SchedulingState(
+            ledger,
+            WorkloadStats(ledger, VENDORS),
+            NodePreferences(ledger),
+            read_pod_request=VENDORS.read_pod_request,
+            reservation_timeout=RESERVATION_TIMEOUT,
+            exemptions=Exemptions(),
+            random_between=max,
+        )
+        for name, case in pods.items():
+            self.create(name, case)
+
+    def create(self, name, case):
+        pod = self.pods[name] = builders.pod(
+            builders.gpu(memory=case.memory),
+            name=name,
+            priority=case.priority,
+            preemptionPolicy=case.preemption_policy,
+            labels={pod_keys.POD_GROUP: case.gang} if case.gang else {},
+            annotations={pod_keys.POD_GROUP_SIZE: str(case.gang_size)} if case.gang_size else {},
+        )
+        pod.metadata.uid = name
+        if case.runs_on:
+            self.prepare_bind(name, case.runs_on)
+            self.bind(name)
+        else:
+            self.state.put_unbound_pod(pod, self.now)
+
+    def filter(self, name, nodes=None):
+        """Returns the pod's node, or the text of the first node's refusal."""
+        pod = self.pods[name]
+        offered = nodes or list(self.ledger.nodes)
+        result = reserve_pod(self.state, name, pod, VENDORS.read_pod_request(pod), offered, self.now)
+        return result.nodes[0] if result.nodes else result.refusals[0].text
+
+    def prepare_bind(self, name, node):
+        pod_request = VENDORS.read_pod_request(self.pods[name])
+        reserve_for_bind(self.state, name, name, pod_request, node, self.now).prepared_binds += 1
+
+    def bind(self, name):
+        """Binds the pod where it is reserved, and reports that as the watch would."""
+        pod, placement = self.pods[name], self.state.reservations.by_uid[name].placement
+        pod.spec.node_name = placement.node
+        pod.metadata.annotations |= write_grant(placement, now_ns=0)
+        book_bound_pod(self.ledger, pod, VENDORS)
+        self.state.put_bound_pod(pod, self.now)
+
+    def delete(self, name):
+        del self.pods[name]
+        self.ledger.release(name)
+        self.state.drop_pod(name)
+
+    def reserved(self):
+        """Returns the node of each reservation, and checks that the ledger has no other charge of an unbound pod."""
+        reserved = {uid: each.placement.node for uid, each in self.state.reservations.by_uid.items()}
+        bound = {name: pod.spec.node_name for name, pod in self.pods.items() if pod.spec.node_name}
+        assert {uid: charge.node for uid, charge in self.ledger.charges.items()} == reserved | bound
+        return reserved
+
+    def queued(self):
+        return [queued.uid for queued in self.state.queue.in_order()]
