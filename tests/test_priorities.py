@@ -205,7 +205,7 @@ async def test_preferences_count_before_the_policy(cluster):
     await add_node(cluster, "a-tainted", taints=[{"key": "spot", "effect": "PreferNoSchedule"}])
     await add_node(cluster, "b-fuller")
     await add_node(cluster, "c-liked", labels={"zone": "east"})
-    await bound(cluster, "barrier", nvidia(1, 1), nodeSelector={"zone": "east"})  # all three are in the books now
+    await bound(cluster, "barrier", nvidia(1, 1), nodeSelector={"zone": "east"})  # all three are in the ledger now
     await cluster.delete_pods("barrier")
     assert await bound(cluster, "first", nvidia(1, 3000)) == "b-fuller"
     term = {"weight": 100, "preference": {"matchExpressions": [{"key": "zone", "operator": "In", "values": ["east"]}]}}

@@ -34,7 +34,7 @@ def small(rng):
 class Case:
     probe: Callable  # (rng) -> a pod
     node: Callable = h100s  # (name) -> a node
-    tenant: Callable = small  # (rng) -> a pod
+    running_pod: Callable = small  # (rng) -> a pod
     fits: bool = True
     quota: dict = field(default_factory=dict)
 
@@ -51,10 +51,10 @@ def _of_vendor(backend, annotations):
             limits.pop(backend.vendor.cores.name, None)
         return pod_json(limits | backend.limits(1) if one_card or not limits else limits, annotations=annotations)
 
-    def tenant(rng):
+    def running_pod(rng):
         return pod_json(backend.smallest(), annotations=annotations)
 
-    return Case(make, lambda name: backend.node(name, 8), tenant)
+    return Case(make, lambda name: backend.node(name, 8), running_pod)
 
 
 _PREFERRED = {
@@ -103,10 +103,10 @@ VENDORS["RemoteGPU"] = Case(
     lambda name: BACKENDS["RemoteGPU"].node(name, 8) if int(name[1:]) % 2 else h100s(name),
 )
 CASES = NVIDIA | VENDORS
-TENANTS_PER_NODE = 5
+PODS_PER_NODE = 5
 
 
-def tenants(case, names, seed):
+def running_pods(case, names, seed):
     """Each with the one node that it is offered, so that nodes are unevenly used."""
     rng = random.Random(seed)
-    return [(case.tenant(rng), name) for name in names for _ in range(rng.randrange(1, 2 * TENANTS_PER_NODE))]
+    return [(case.running_pod(rng), name) for name in names for _ in range(rng.randrange(1, 2 * PODS_PER_NODE))]

@@ -52,8 +52,8 @@ def time_filters(case, names, calls, seed):
             ledger.book(new.metadata.uid, placement.booking(new.metadata.name))
         return placement or cycle.refusals()
 
-    for tenant, name in cases.tenants(case, names, seed):
-        place(msgspec.convert(tenant, Pod), [name])
+    for running_pod, name in cases.running_pods(case, names, seed):
+        place(msgspec.convert(running_pod, Pod), [name])
     gc.freeze()
     for _ in range(calls):
         new, offered = msgspec.convert(case.probe(rng), Pod), rng.sample(names, len(names))

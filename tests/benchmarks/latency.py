@@ -82,7 +82,7 @@ def review_of(pod):
 
 
 async def of_cases(options):
-    """The tenants are reservations, made through the filter itself: any vendor's can be had that way."""
+    """The running pods are reservations, made through the filter itself: any vendor's can be had that way."""
     names, plain, fleet = [f"n{i}" for i in range(options.nodes)], None, None
     async with open_cluster() as cluster:
         await cluster.add_namespace("limited")
@@ -97,8 +97,10 @@ async def of_cases(options):
                 {"apiVersion": "v1", "kind": "ResourceQuota", **quota_json(case.quota, namespace="limited")}
             )
             async with running(cluster, "ours", "--reservation-timeout=1h") as subject:
-                tenants = [{"Pod": pod, "NodeNames": [node]} for pod, node in cases.tenants(case, names, options.seed)]
-                await timed_posts(f"{subject.filter.url}/filter", tenants)
+                running_pods = [
+                    {"Pod": pod, "NodeNames": [node]} for pod, node in cases.running_pods(case, names, options.seed)
+                ]
+                await timed_posts(f"{subject.filter.url}/filter", running_pods)
                 rng = random.Random(options.seed)
                 probes = [case.probe(rng) for _ in range(options.calls)]
                 times = await _filter_times(subject, probes, names, rng, case.fits)

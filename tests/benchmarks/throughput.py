@@ -17,7 +17,7 @@ from tests.benchmarks.subjects import in_parallel, running
 from tests.support.builders import nvidia_json
 from tests.support.live import as_manifest
 
-_LONGEST_RUN = 60
+_MAX_RUN_SECONDS = 60
 _SECONDS_TO_ALLOCATE = 0.02
 
 
@@ -77,7 +77,7 @@ async def run(options):
                 )
                 with suppress(TimeoutError):
                     serving = _serve_pods(cluster.api, options.pods, served, unlock=options.locked or name == "hami")
-                    await asyncio.wait_for(serving, _LONGEST_RUN)
+                    await asyncio.wait_for(serving, _MAX_RUN_SECONDS)
                 seconds, after = monotonic() - began, _processor_seconds(cluster)
         rate = len(served) / seconds
         floor = floor or rate

@@ -124,7 +124,7 @@ class Storm(World):
             self.start_filter()
         self.start_binder(), self.start_binder()
         self.kube_scheduler = KubeScheduler(self)
-        # A full cluster hides bugs, since even stale books then refuse everything. So some begin empty and stay roomy.
+        # A full cluster hides bugs, since even a stale ledger then refuses all. So some begin empty and stay roomy.
         submits = rng.choice([1, 3, 5])
         for _ in range(submits // 2):
             self._submit()

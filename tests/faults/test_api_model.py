@@ -1,4 +1,4 @@
-"""The simulated API server must answer as the real one does wherever the books depend on it."""
+"""The simulated API server must answer as the real one does wherever the ledger depends on it."""
 
 import json
 

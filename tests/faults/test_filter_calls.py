@@ -1,4 +1,4 @@
-"""What filter calls and failed binds leave in the books, and what they tell people."""
+"""What filter calls and failed binds leave in the ledger, and what they tell people."""
 
 import asyncio
 

@@ -1,6 +1,6 @@
 """A small API server in memory, for tests on simulated time.
 
-It has what the books rely on: versions, preconditions, paged lists, watches, Bindings and Evictions.
+It has what the ledger relies on: versions, preconditions, paged lists, watches, Bindings and Evictions.
 `test_api_model.py` runs the same calls against it and a real one.
 """
 

@@ -77,13 +77,13 @@ def peaks(pod):
 
 def card_violations(cards, pods):
     """`cards` maps ids to their Limit. `pods` are JSON."""
-    found, totals, tenants, owners, exclusive = [], defaultdict(Counter), Counter(), {}, set()
+    found, totals, pods_on_card, owners, exclusive = [], defaultdict(Counter), Counter(), {}, set()
     placed_by_position = set()
     for pod in holding(pods):
         name = pod["metadata"]["name"]
         for card, peak in peaks(pod).items():
             totals[card].update(peak._asdict())
-            tenants[card] += 1
+            pods_on_card[card] += 1
         for moment in _moments(pod):
             places = [(use.card, place) for use in moment for place in use.places]
             if len(places) > len(set(places)) or any(owners.setdefault(place, name) != name for place in places):
@@ -105,7 +105,7 @@ def card_violations(cards, pods):
         for card in peaks(p)
     }
     return found + [
-        f"{card} is shared though a tenant has all its cores" for card in exclusive - online if tenants[card] > 1
+        f"{card} is shared though a pod has all its cores" for card in exclusive - online if pods_on_card[card] > 1
     ]
 
 

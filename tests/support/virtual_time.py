@@ -10,7 +10,7 @@ from collections import deque
 
 _PROCESS = contextvars.ContextVar("process", default=None)
 _NOWHERE = contextvars.Context()
-_MOST_TURNS = 1_000_000
+_MAX_TURNS = 1_000_000
 EPOCH = 1_800_000_000
 
 
@@ -65,7 +65,7 @@ class _Loop(asyncio.AbstractEventLoop):
 
     def run_until(self, is_over):
         ready, timers = self.ready, self._timers
-        for _ in range(_MOST_TURNS):
+        for _ in range(_MAX_TURNS):
             if is_over():
                 return
             if not ready:

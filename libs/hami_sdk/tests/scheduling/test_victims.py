@@ -22,13 +22,13 @@ class Cluster(Books):
         self.running_pods, self.pods = RunningPods(), {}
         self.planner = VictimPlanner(self.ledger, self.running_pods)
 
-    def seat(self, bound):
+    def track(self, bound):
         if bound.spec.node_name:
             self.pods[bound.metadata.name] = bound
             self.running_pods.put(RunningPod.of(bound, EXEMPTIONS))
 
-    def tenant(self, name, card, memory, priority=0, **fields):
-        self.seat(
+    def add_running(self, name, card, memory, priority=0, **fields):
+        self.track(
             self.hold(card, memory, name=name, priority=priority, **{"schedulerName": "hami-scheduler", **fields})
         )
 
@@ -41,7 +41,7 @@ class Cluster(Books):
         self.running_pods.budgets["default"] = {"b": msgspec.convert(stored, DisruptionBudget)}
 
     def victims(self, *pods, priority=10):
-        """Their names; None if no eviction would help. Planning must leave the books as they were."""
+        """Their names; None if no eviction would help. Planning must leave the ledger as it was."""
         pending_pods = [
             PendingPod(p.metadata.uid, "", self.vendors.read_pod_request(p), list(self.ledger.nodes)) for p in pods
         ]
@@ -57,12 +57,12 @@ def in_gang(name):
 
 def test_the_lowest_priority_goes_first_and_then_the_fewest():
     cluster = Cluster(nvidia_node(cards=3, memory=10000))
-    cluster.tenant("important", "n1-0", 10000, priority=5)
+    cluster.add_running("important", "n1-0", 10000, priority=5)
     for i in range(3):
-        cluster.tenant(f"crowd{i}", "n1-1", 3000, priority=1)
-    cluster.tenant("large", "n1-2", 5000, priority=1)
-    cluster.tenant("medium", "n1-2", 3000, priority=0)
-    cluster.tenant("small", "n1-2", 1000, priority=0)
+        cluster.add_running(f"crowd{i}", "n1-1", 3000, priority=1)
+    cluster.add_running("large", "n1-2", 5000, priority=1)
+    cluster.add_running("medium", "n1-2", 3000, priority=0)
+    cluster.add_running("small", "n1-2", 1000, priority=0)
     assert cluster.victims(pod(gpu(1, 4000))) == ["medium"]
     assert cluster.victims(pod(gpu(1, 9000))) == ["large", "medium"]
     assert cluster.victims(pod(gpu(1, 9000)), priority=1) is None
@@ -80,26 +80,26 @@ def test_the_lowest_priority_goes_first_and_then_the_fewest():
 )
 def test_some_pods_are_spared(fields):
     cluster = Cluster(nvidia_node())
-    cluster.tenant("spared", "n1-0", 40960, **fields)
+    cluster.add_running("spared", "n1-0", 40960, **fields)
     assert cluster.victims(pod(gpu())) is None
 
 
 def test_a_gang_member_costs_its_whole_gang():
     cluster = Cluster(nvidia_node(), nvidia_node("n2"), nvidia_node("n3", memory=100))
     for name, card in ("g0", "n1-0"), ("g1", "n3-0"), ("g2", "n3-0"):
-        cluster.tenant(name, card, 10, labels=in_gang("g"))
-    cluster.tenant("a", "n2-0", 10)
-    cluster.tenant("b", "n2-0", 10)
+        cluster.add_running(name, card, 10, labels=in_gang("g"))
+    cluster.add_running("a", "n2-0", 10)
+    cluster.add_running("b", "n2-0", 10)
     assert cluster.victims(pod(gpu(1, 40960))) == ["a", "b"]
     assert cluster.victims(pod(gpu(1, 40960)), pod(gpu(1, 40960))) == ["a", "b", "g0", "g1", "g2"]
-    cluster.tenant("g3", "n3-0", 10, priority=99, labels=in_gang("g"))
+    cluster.add_running("g3", "n3-0", 10, priority=99, labels=in_gang("g"))
     assert cluster.victims(pod(gpu(1, 40960)), pod(gpu(1, 40960))) is None
 
 
 def test_a_disruption_budget_limits_the_whole_set():
     cluster = Cluster(nvidia_node(memory=9000))
     for name, memory in ("web0", 3000), ("web1", 3000), ("batch0", 1500), ("batch1", 1500):
-        cluster.tenant(name, "n1-0", memory, labels={"app": name[:-1]})
+        cluster.add_running(name, "n1-0", memory, labels={"app": name[:-1]})
     assert cluster.victims(pod(gpu(1, 6000))) == ["web0", "web1"]
     cluster.budget(1, app="web")
     assert cluster.victims(pod(gpu(1, 6000))) in (["batch0", "batch1", "web0"], ["batch0", "batch1", "web1"])
@@ -109,8 +109,8 @@ def test_a_disruption_budget_limits_the_whole_set():
 
 def test_nobody_is_evicted_for_a_pod_that_its_quota_would_still_stop():
     cluster = Cluster(nvidia_node(memory=10000), quotas=[quota({"nvidia.com/gpumem": 7000})])
-    cluster.tenant("stranger", "n1-0", 5000, namespace="other")
-    cluster.tenant("neighbour", "n1-0", 2000)
+    cluster.add_running("stranger", "n1-0", 5000, namespace="other")
+    cluster.add_running("neighbour", "n1-0", 2000)
     assert cluster.victims(pod(gpu(1, 6000))) == ["neighbour", "stranger"]
     assert cluster.victims(pod(gpu(1, 8000))) is None
 
@@ -118,10 +118,10 @@ def test_nobody_is_evicted_for_a_pod_that_its_quota_would_still_stop():
 @pytest.mark.parametrize(("deadline", "victims"), [("2027-01-15T08:00:20Z", []), ("2027-01-15T07:00:00Z", ["low"])])
 def test_a_terminating_pod_is_waited_for_unless_it_is_stuck(deadline, victims):
     cluster = Cluster(nvidia_node(cards=2))
-    cluster.tenant("low", "n1-0", 40960)
-    cluster.tenant("leaving", "n1-1", 40960, priority=99)
+    cluster.add_running("low", "n1-0", 40960)
+    cluster.add_running("leaving", "n1-1", 40960, priority=99)
     cluster.pods["leaving"].metadata.deletion_timestamp = deadline
-    cluster.seat(cluster.pods["leaving"])
+    cluster.track(cluster.pods["leaving"])
     assert cluster.victims(pod(gpu())) == victims
 
 
@@ -160,7 +160,7 @@ def test_victims_are_as_cheap_as_brute_force_finds_on_small_random_nodes(kind):
             return pod(limits or backend.limits(), **fields)
 
         for node in "ab" * 6:
-            cluster.seat(cluster.schedule(valid_pod(priority=rng.randrange(3)), [node]))
+            cluster.track(cluster.schedule(valid_pod(priority=rng.randrange(3)), [node]))
         for new in (valid_pod() for _ in range(4)):
             if cluster.start_cycle(new).best() is None:
                 victims = cluster.victims(new, priority=(priority := rng.choice([2, 3])))
@@ -176,7 +176,7 @@ def test_a_shortlist_of_a_large_cluster_leads_to_as_cheap_a_plan(seed):
     cluster = Cluster(*(nvidia_node(name, memory=10000) for name in names))
     for name in names:
         for i in range(sharing := rng.choice([2] + [4] * 99)):
-            cluster.tenant(f"{name}-{i}", f"{name}-0", 10000 // sharing, priority=rng.choice([1, 2, 2, 3]))
+            cluster.add_running(f"{name}-{i}", f"{name}-0", 10000 // sharing, priority=rng.choice([1, 2, 2, 3]))
     rng.shuffle(names)
     for memory in (4000, 7000, 10000):
         demand = cluster.vendors.read_pod_request(pod(gpu(1, memory)))

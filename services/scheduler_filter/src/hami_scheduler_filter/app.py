@@ -237,7 +237,7 @@ async def _start_insight(
 ) -> InsightRouter:
     """Insight is not a part of `Replica`, because it slices its work by real time, which no simulation can replay."""
     settings, cache, queue = service.settings, replica.cache, replica.state.queue
-    pace, rights, journal = TimeSlicer(), Authorizer(api), DecisionLog(cache)
+    pace, authorizer, decisions = TimeSlicer(), Authorizer(api), DecisionLog(cache)
     context = ExplainContext(cache.ledger, cache.vendors, settings.admission_config, settings.default_policy)
     remedies = Remedies(context, cache, queue, pace, events)
     service.spawn(remedies.run())
@@ -245,22 +245,22 @@ async def _start_insight(
     def after_filter(pod: Pod, cycle: SchedulingCycle, node: str) -> None:
         pace.note_filter_call()
         if node:
-            journal.note(pod, cycle, node)
+            decisions.note(pod, cycle, node)
         else:
-            remedies.wanted_for(pod.metadata.uid)
+            remedies.enqueue(pod.metadata.uid)
 
-    replica.extender.on_offer.append(after_filter)
-    meters = UsageReader(api, pace, settings.node_agent_namespace, settings.node_agent_selector)
-    answers = InsightService(
-        api, context, cache, queue, replica.preemption, journal, remedies.lines, meters, rights, pace
+    replica.extender.on_cycle.append(after_filter)
+    usage = UsageReader(api, pace, settings.node_agent_namespace, settings.node_agent_selector)
+    insight = InsightService(
+        api, context, cache, queue, replica.preemption, decisions, remedies.lines, usage, authorizer, pace
     )
-    router = InsightRouter(answers, cache, replica.leadership, times)
+    router = InsightRouter(insight, cache, replica.leadership, times)
     if settings.insight_bind:
         if not (settings.insight_cert_file and settings.insight_key_file):
             raise ConfigError("--insight-bind needs --insight-cert-file and --insight-key-file")
         authenticator = FrontProxyAuthenticator(api, settings.insight_cert_file, settings.insight_key_file)
         service.spawn(authenticator.watch.run())
-        await service.listen(Gateway(router, rights, authenticator).app, settings.insight_bind, authenticator.tls)
+        await service.listen(Gateway(router, authorizer, authenticator).app, settings.insight_bind, authenticator.tls)
     return router
 
 

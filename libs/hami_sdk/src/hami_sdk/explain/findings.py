@@ -47,17 +47,15 @@ class CardUse(Struct, gc=False):
     booked_slots: int
     booked_memory: int
     booked_cores: int
-    tenants: list[PodUsage]
+    tenants: list[PodUsage]  # These are the pods on the card. The name is part of the API.
 
     @classmethod
     def of(cls, card: Card, device_pool: str, ledger: Ledger) -> "CardUse":
         charges = ledger.charges
-        tenants = [
-            PodUsage(charges[uid].scope.namespace, charges[uid].name, usage.memory, usage.cores)
-            for uid, usage in sorted(
-                card.usage_by_owner.items()
-            )  # The order of UIDs is stable, and reveals nothing about hidden names.
-        ]
+        pods = []
+        # The order of UIDs is stable, and reveals nothing about hidden names.
+        for uid, usage in sorted(card.usage_by_owner.items()):
+            pods.append(PodUsage(charges[uid].scope.namespace, charges[uid].name, usage.memory, usage.cores))
         return cls(
             vendor=device_pool,
             id=card.id,
@@ -72,7 +70,7 @@ class CardUse(Struct, gc=False):
             booked_slots=card.used_slots,
             booked_memory=card.used_memory,
             booked_cores=card.used_cores,
-            tenants=tenants,
+            tenants=pods,
         )
 
 
@@ -173,5 +171,5 @@ class Explanation(Struct):
     @property
     def other_pods(self) -> list[PodUsage]:
         """Every mention of another pod."""
-        holders = [tenant for near in self.nearest for tenant in near.card.tenants]
+        holders = [pod for near in self.nearest for pod in near.card.tenants]
         return holders + [pod for remedy in self.remedies for pod in remedy.pods]

@@ -1,4 +1,4 @@
-"""The cards that come closest. Closeness only decides what is shown and tried first; the checks give each verdict."""
+"""The cards that come closest. Closeness only decides what is shown and tried first; the checks say what fits."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -72,7 +72,7 @@ def _closest_first(fit: FitContext, node: NodeInfo) -> list[Card]:
 
 
 def quota_memory_on(fits: Sequence[FitContext], near: NearNode, resource: str) -> int:
-    """What the requests would count against a quota on that resource, if they got the node's closest cards."""
+    """Returns what the requests would count against a quota on that resource, on the node's closest cards."""
     own = [(fit, cards) for fit, cards in zip(fits, near.cards, strict=True) if fit.vendor.memory.name == resource]
     bills = ((fit, sum(fit.quota_usage_on(card)[0] for card in _needed(fit, cards))) for fit, cards in own)
     return peak_usage((fit.request.role, DeviceUsage(memory=int(memory))) for fit, memory in bills).memory

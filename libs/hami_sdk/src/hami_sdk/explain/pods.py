@@ -47,7 +47,7 @@ def review(pod: Pod, context: ExplainContext) -> tuple[Explanation, PodRequest |
 
 
 def check(pod: Pod, context: ExplainContext) -> Steps[Explanation]:
-    """What would become of the pod if it were created now."""
+    """Explains what would become of the pod if it were created now."""
     found, pod_request = review(pod, context)
     if pod_request is not None:
         yield from _explain_fit(found, pod, pod_request, WhatIf(context, list(context.ledger.nodes)))
@@ -57,7 +57,7 @@ def check(pod: Pod, context: ExplainContext) -> Steps[Explanation]:
 
 
 def explain(pod: Pod, context: ExplainContext, offered: Sequence[str]) -> Steps[Explanation]:
-    """For a pod that exists. `offered` are the nodes that kube-scheduler leaves to choose from."""
+    """Explains a pod that exists. `offered` are the nodes that kube-scheduler leaves to choose from."""
     found = _blank(pod, context)
     try:
         pod_request = context.vendors.read_pod_request(pod, context.policy)

@@ -126,5 +126,5 @@ class WhatIf:
     def fits_without(
         self, pod_request: PodRequest, requests: Sequence[ContainerRequest], node: NodeInfo, gone: Collection[str]
     ) -> bool:
-        """Whether those requests would fit the node once the pods with those UIDs have ended."""
+        """True if those requests would fit the node once the pods with those UIDs have ended."""
         return RemovalSimulation(self.ledger, pod_request, requests).fit_without(node, gone) is not None

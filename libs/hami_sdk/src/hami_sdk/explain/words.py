@@ -88,7 +88,7 @@ def redact(explanation: Explanation, visible: Collection[str]) -> None:
 
 
 def one_line(explanation: Explanation) -> str:
-    """For the pod's event. Empty if it needs none."""
+    """Returns the text of the pod's event, or "" if it needs none."""
     if explanation.state is not State.WAITING:
         return ""
     if not explanation.remedies:

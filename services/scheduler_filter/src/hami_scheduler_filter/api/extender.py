@@ -24,7 +24,7 @@ from hami_sdk.wire import keys
 
 log = logging.getLogger(__name__)
 
-MAX_NODES = 100_000  # in one call; Kubernetes supports 5,000
+MAX_NODES = 100_000  # This limit is for one call. Kubernetes supports 5,000.
 
 
 class NodeList(msgspec.Struct):
@@ -38,7 +38,7 @@ class Arguments(NamedTuple):
 
     pod: Pod
     names: Sequence[str]
-    nodes: list[tuple[Node, msgspec.Raw]] | None  # whole objects are sent only for a simulation
+    nodes: list[tuple[Node, msgspec.Raw]] | None  # Whole objects are sent only for a simulation.
 
 
 class Result(msgspec.Struct, rename="pascal"):
@@ -77,13 +77,14 @@ class Extender:
         scheduler: Scheduler,
         pod_requests: PodRequestReader,
         cache: ClusterCache,
-        reports: EventRecorder,
+        recorder: EventRecorder,
         times: CallLatency,
     ) -> None:
-        self._scheduler, self._cache, self._reports, self._times = scheduler, cache, reports, times
+        self._scheduler, self._cache, self._recorder, self._times = scheduler, cache, recorder, times
         self._pod_requests = pod_requests
-        self.on_offer: list[Callable[[Pod, SchedulingCycle, str], None]] = []  # after the reply, with the node or ""
-        self._lowest_priority = 0  # of the pods that have been seen bound
+        # These are called after the reply to a call that searched, with the chosen node or "".
+        self.on_cycle: list[Callable[[Pod, SchedulingCycle, str], None]] = []
+        self._lowest_priority = 0  # This is the lowest that a bound pod has had.
         cache.on_bound.append(self._note_priority)
 
     def _note_priority(self, pod: Pod) -> None:
@@ -97,26 +98,26 @@ class Extender:
                 nodes, refusals, cycle = self._scheduler.filter(pod, names)
             except HamiError as error:
                 measure.outcome = "refused"
-                self._reports.failed(pod, str(error))
+                self._recorder.failed(pod, str(error))
                 return Result(error=str(error))
             log.debug("%s: of %d nodes, it gets %s", pod.key, len(names), nodes[:3])
             if cycle is not None:
-                for listener in self.on_offer:
+                for listener in self.on_cycle:
                     after_reply(partial(listener, pod, cycle, nodes[0] if nodes else ""))
             if not nodes and (refusals or cycle):
                 measure.outcome = "no_room"
-                after_reply(self._reports.unplaced, pod, names, refusals)
+                after_reply(self._recorder.unplaced, pod, names, refusals)
                 failed = _failed_nodes(names, refusals)
                 # kube-scheduler's search for victims asks no extender, so on these nodes it would end in an error. That
                 # is worded differently each time, and each new wording in the pod's status has it tried again at once.
                 may_preempt = pod.spec.priority > self._lowest_priority
                 return Result(failed_nodes=failed, failed_and_unresolvable_nodes=failed if may_preempt else None)
             if cycle is not None:
-                after_reply(self._reports.placed, pod, nodes[0], len(names), cycle)
+                after_reply(self._recorder.placed, pod, nodes[0], len(names), cycle)
             return Result(node_names=nodes)
 
     def simulate(self, pod: Pod, nodes: list[tuple[Node, msgspec.Raw]]) -> Result:
-        """Which of these nodes would take the pod if they were empty. Only the quotas are the cluster's."""
+        """Answers which of these nodes would take the pod if they were empty. Only the quotas are the cluster's."""
         with self._times.measure("simulate"):
             try:
                 pod_request = self._pod_requests.read(pod)

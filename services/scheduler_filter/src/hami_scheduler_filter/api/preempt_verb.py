@@ -24,7 +24,7 @@ class Proposal(NamedTuple):
     """The victims that kube-scheduler proposes for a pod."""
 
     pod: Pod
-    victims: dict[str, _Victims]  # by node
+    victims: dict[str, _Victims]  # The key is the node.
 
 
 def decode_proposal(body: bytes) -> Proposal:
@@ -39,7 +39,7 @@ async def answer_proposal(pod_requests: PodRequestReader, preemption: Preemption
     try:
         if (pod_request := pod_requests.read(pod)).requests:
             chosen = preemption.amend_proposal(pod, pod_request, chosen)
-    except HamiError:  # no eviction would get it placed
+    except HamiError:  # No eviction would get it placed.
         chosen = {}
     answer = {
         node: _Victims([_Victim(uid) for uid in sorted(uids)], victims[node].budget_violations)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 from hami_sdk.engine.grants import book_bound_pod
 from hami_sdk.engine.ledger.ledger import Ledger
@@ -14,7 +15,7 @@ from hami_sdk.model.objects import Node, Pod, ResourceQuota
 from hami_sdk.vendors.registry import Vendors
 
 log = logging.getLogger(__name__)
-_SECONDS_BETWEEN_LOOKS_FOR_STRANGERS = 20
+_SECONDS_BETWEEN_CHECKS_OF_UNCONFIRMED_PODS = 20
 
 
 class ClusterCache:
@@ -23,34 +24,34 @@ class ClusterCache:
     def __init__(self, api: Api, vendors: Vendors, node_selector: str = "") -> None:
         self._api, self.vendors, self.ledger = api, vendors, Ledger(vendors)
         self.workload = WorkloadStats(self.ledger, vendors)
-        self.unbound: dict[str, Pod] = {}  # by UID
-        self.bound: dict[str, str] = {}  # each bound pod's node, by UID
-        self._unconfirmed_pods: dict[str, Ref] = {}  # by UID: pods that callers have named and the watch has not
+        self.unbound: dict[str, Pod] = {}  # The key is the UID.
+        self.bound: dict[str, str] = {}  # Each bound pod's UID maps to its node.
+        self._unconfirmed_pods: dict[str, Ref] = {}  # Callers have named these UIDs, and the watch has not.
         # This is the highest resourceVersion of a pod creation or bind seen here. A new leader's watch must reach it.
-        self.last_news_version = 0
+        self.last_create_or_bind_version = 0
         self.preferences = NodePreferences(self.ledger)
 
-        # Listeners, each called after the ledger has changed.
+        # Each listener is called after the ledger has changed.
         self.on_node: list[Callable[[Node], None]] = []
         self.on_unbound: list[Callable[[Pod], None]] = []
-        self.on_bound: list[Callable[[Pod], None]] = []  # at every change to a bound pod
-        self.on_gone: list[Callable[[Ref], None]] = []  # deleted or finished
+        self.on_bound: list[Callable[[Pod], None]] = []  # These hear of every change to a bound pod.
+        self.on_gone: list[Callable[[Ref], None]] = []  # These hear of pods that are deleted or have finished.
 
         unfinished = "status.phase!=Succeeded,status.phase!=Failed"
         self.pods = Watch(api, path_of("pods"), Pod, self._put_pod, self._drop_pod, fieldSelector=unfinished)
         self.nodes = Watch(api, path_of("nodes"), Node, self._put_node, self._drop_node, labelSelector=node_selector)
         self.quotas = Watch(api, path_of("resourcequotas"), ResourceQuota, self._put_quota, self._drop_quota)
         self._watches = (self.nodes, self.pods, self.quotas)
-        self.synced = asyncio.Event()  # everything has been listed once
+        self.synced = asyncio.Event()  # It is set once everything has been listed.
 
     async def run(self) -> None:
         async with running(self._watches):
             self.synced.set()
             log.info("read %d nodes and %d pods with devices", len(self.ledger.nodes), len(self.ledger.charges))
-            await self._drop_strangers_forever()
+            await self._drop_gone_pods_forever()
 
     def track(self, pod: Pod) -> None:
-        """For a pod that a caller names. If it was deleted just before, the watch will never speak of it again."""
+        """Remembers a pod that a caller names. If it was deleted just before, no watch event will ever drop it."""
         ref = Ref.of(pod)
         if ref.uid not in self.unbound and ref.uid not in self.bound:
             self._unconfirmed_pods.setdefault(ref.uid, ref)
@@ -58,29 +59,36 @@ class ClusterCache:
 
     def _note_version(self, pod: Pod) -> None:
         if (version := pod.metadata.resource_version).isdecimal() and len(version) <= 20:
-            self.last_news_version = max(self.last_news_version, int(version))
+            self.last_create_or_bind_version = max(self.last_create_or_bind_version, int(version))
 
-    async def _drop_strangers_forever(self) -> None:
+    async def _drop_gone_pods_forever(self) -> None:
         while True:
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_FOR_STRANGERS)
+            await asyncio.sleep(_SECONDS_BETWEEN_CHECKS_OF_UNCONFIRMED_PODS)
             for pod in list(self._unconfirmed_pods.values()):
-                try:
-                    current = await self._api.get(path_of("pods", pod.namespace, pod.name), Pod) if all(pod) else None
-                except ApiError as error:
-                    if error.status != 400:  # which is the answer to a name that no pod can have
-                        continue
-                    current = None
-                if (
-                    current is None or Ref.of(current) != pod or current.finished
-                ) and pod.uid in self._unconfirmed_pods:
-                    self._drop_pod(pod)
+                with suppress(ApiError):  # The next round asks again.
+                    if await self._is_gone(pod) and pod.uid in self._unconfirmed_pods:
+                        self._drop_pod(pod)
+
+    async def _is_gone(self, pod: Ref) -> bool:
+        """Raises ApiError."""
+        if not (pod.namespace and pod.name and pod.uid):
+            return True
+        try:
+            current = await self._api.get(path_of("pods", pod.namespace, pod.name), Pod)
+        except ApiError as error:
+            if error.status == 400:  # No pod can have such a name.
+                return True
+            raise
+        return current is None or Ref.of(current) != pod or current.finished
 
     async def relist(self) -> None:
         await asyncio.gather(*(watch.relist() for watch in self._watches))
 
     def _put_pod(self, pod: Pod) -> None:
-        self._unconfirmed_pods.pop(uid := pod.metadata.uid, None)
-        if uid not in (self.bound if pod.spec.node_name else self.unbound):
+        uid = pod.metadata.uid
+        self._unconfirmed_pods.pop(uid, None)
+        known = self.bound if pod.spec.node_name else self.unbound
+        if uid not in known:  # The pod has just been created or bound.
             self._note_version(pod)
         if not pod.spec.node_name:
             self.unbound[uid] = pod

@@ -15,8 +15,8 @@ from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_sdk.kube.api import Api, ApiError
 from hami_sdk.model.objects import Model, Node
 
-_FIRST_THAT_WAKES = (1, 32)
-_SECONDS_TO_SETTLE = 1  # kube-scheduler must see the node before the pod's change
+_FIRST_RELEASE_THAT_REQUEUES = (1, 32)
+_SECONDS_TO_SETTLE = 1  # kube-scheduler must see the node before the pod's change.
 
 
 class _Version(Model):
@@ -27,23 +27,23 @@ class NewNodes:
     """Requeues the waiting pods shortly after a node changes in a way that kube-scheduler filters by."""
 
     def __init__(self, api: Api, cache: ClusterCache, requeue_all: Callable[[], None]) -> None:
-        self._api, self._cache, self._recall = api, cache, requeue_all
-        self._seen: dict[str, int] = {}  # for each node, a digest of what kube-scheduler judges it by
+        self._api, self._cache, self._requeue_all = api, cache, requeue_all
+        self._seen: dict[str, int] = {}  # Each node has a hash of what kube-scheduler judges it by.
         self._changed = asyncio.Event()
 
     async def run(self) -> None:
         self._cache.on_node.append(self._note)
-        if await self._release() >= _FIRST_THAT_WAKES:
+        if await self._release() >= _FIRST_RELEASE_THAT_REQUEUES:
             self._cache.on_node.remove(self._note)
             return
         while await self._changed.wait():
             self._changed.clear()
             await asyncio.sleep(_SECONDS_TO_SETTLE)
             self._seen = {name: self._seen[name] for name in self._seen.keys() & self._cache.ledger.nodes.keys()}
-            self._recall()
+            self._requeue_all()
 
     async def _release(self) -> tuple[int, ...]:
-        """The API server's, which the chart gives kube-scheduler too."""
+        """Returns the API server's release, which the chart gives kube-scheduler too."""
         while True:
             with suppress(ApiError):
                 version = msgspec.json.decode(await self._api.call("GET", "/version"), type=_Version)

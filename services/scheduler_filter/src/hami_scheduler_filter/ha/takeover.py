@@ -60,7 +60,7 @@ class Takeover:
         if not await self._binds_finish():
             await asyncio.gather(*map(self._executor.try_to_revoke, self._reservations.by_uid.values()))
         if await self._binds_finish():
-            return self._cache.last_news_version
+            return self._cache.last_create_or_bind_version
         return None
 
     def step_down(self) -> None:

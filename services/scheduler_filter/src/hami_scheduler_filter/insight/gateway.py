@@ -45,8 +45,8 @@ class _Body(msgspec.Struct):
 class Gateway:
     """Authenticates, authorises and decodes each HTTP request, and hands it to the router."""
 
-    def __init__(self, router: InsightRouter, rights: Authorizer, authenticator: FrontProxyAuthenticator) -> None:
-        self._router, self._rights, self._authenticator = router, rights, authenticator
+    def __init__(self, router: InsightRouter, authorizer: Authorizer, authenticator: FrontProxyAuthenticator) -> None:
+        self._router, self._authorizer, self._authenticator = router, authorizer, authenticator
         self.app = web.Application(handler_args={"max_line_size": _MAX_REQUEST_LINE})
         self.app.router.add_get(API_ROOT, self._discovery)
         for method, resource in RESOURCES.items():
@@ -80,7 +80,7 @@ class Gateway:
         plural, verb = RESOURCES[method]
         viewer = self._authenticator.viewer(request)
         target = {"namespace": "", **request.match_info}
-        if not await self._rights.allows(viewer, group=GROUP, resource=plural, verb=verb, **target):
+        if not await self._authorizer.allows(viewer, group=GROUP, resource=plural, verb=verb, **target):
             raise ApiError(403, f"user {viewer.user!r} cannot {verb} {plural}.{GROUP} there")
         message = await _decode_message(method, request)
         # RBAC judged the path and the headers, so they replace whatever the message says about its target and user.

@@ -29,20 +29,20 @@ class _Pod(Model):
     status: _Status = msgspec.field(default_factory=_Status)
 
 
-class Ruling(NamedTuple):
+class SchedulingStatus(NamedTuple):
     """What kube-scheduler wrote in a pod's status about why it waits."""
 
     reasons: list[str]
     left_no_node: bool
-    gang: str = ""  # why the filter last held the pod back for its gang
+    gang: str = ""  # This is why the filter last made the pod wait for its gang.
 
 
-def ruling(pod_json: bytes) -> Ruling:
+def read_scheduling_status(pod_json: bytes) -> SchedulingStatus:
     conditions = msgspec.json.decode(pod_json, type=_Pod).status.conditions
     message = next((each.message for each in conditions if (each.type, each.status) == ("PodScheduled", "False")), "")
-    if not (counted := _REASONS.fullmatch(message)):  # a scheduling gate, or an error
-        return Ruling([message] if message else [], "scheduling gates" in message)
+    if not (counted := _REASONS.fullmatch(message)):  # The message is about a scheduling gate or an error.
+        return SchedulingStatus([message] if message else [], "scheduling gates" in message)
     items = re.split(r", (?=\d)", counted[1])
     own = [item for item in items if not _OURS.search(item)]
     gang = next((item.partition(f"{Reason.GANG}: ")[2] for item in items if Reason.GANG in item), "")
-    return Ruling(own, own == items, gang)
+    return SchedulingStatus(own, own == items, gang)

@@ -19,9 +19,9 @@ class InsightRouter:
     """Sends a call to the leader, which alone knows the reservations. If no leader can answer, this replica does."""
 
     def __init__(
-        self, answers: InsightService, cache: ClusterCache, leadership: Leadership, times: CallLatency
+        self, service: InsightService, cache: ClusterCache, leadership: Leadership, times: CallLatency
     ) -> None:
-        self._answers, self._cache, self._leadership, self._times = answers, cache, leadership, times
+        self._service, self._cache, self._leadership, self._times = service, cache, leadership, times
         self._calls_in_flight: Counter[str] = Counter()
 
     async def answer(self, method: str, request: Any) -> Any:
@@ -53,4 +53,4 @@ class InsightRouter:
                     raise
         if not self._cache.synced.is_set():
             raise ApiError(503, "the filter is still reading the cluster")
-        return await getattr(self._answers, method)(request)
+        return await getattr(self._service, method)(request)

@@ -2,7 +2,7 @@
 
 import heapq
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from time import monotonic
 
 import msgspec
@@ -12,7 +12,7 @@ from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.preemption import Preemption
 from hami_scheduler_filter.insight.authorizer import Authorizer
 from hami_scheduler_filter.insight.decision_log import DecisionLog
-from hami_scheduler_filter.insight.kube_scheduler import ruling
+from hami_scheduler_filter.insight.kube_scheduler import read_scheduling_status
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_scheduler_filter.insight.usage import UsageReader
 from hami_sdk.explain import words
@@ -29,10 +29,10 @@ from hami_sdk.scheduling.queue import SchedulingQueue
 from hami_sdk.scheduling.victims.planner import PreemptionPlan
 from hami_sdk.service.insight_client import MAX_USAGE_NODES
 
-_ENTRIES_A_PAGE = 5000  # nodes, cards and tenants: at most 2 MB of gRPC's 4
+_MAX_ENTRIES_PER_PAGE = 5000  # Nodes, cards and pods each count. A page then takes at most 2 MB of gRPC's 4.
 _MAX_WAITING = 200
-_SECONDS_BETWEEN_SURVEYS = 10  # of stranded capacity
-_MAX_POD_BYTES = 256 * 1024  # of what we read of one, which each trial copies
+_SECONDS_BETWEEN_SURVEYS = 10  # A survey measures stranded capacity.
+_MAX_POD_BYTES = 256 * 1024  # Each trial of an explanation copies the pod.
 
 
 class _Node(msgspec.Struct, gc=False):
@@ -51,15 +51,15 @@ class InsightService:
         cache: ClusterCache,
         queue: SchedulingQueue,
         preemption: Preemption,
-        journal: DecisionLog,
+        decisions: DecisionLog,
         remedies: Mapping[str, str],
-        meters: UsageReader,
-        rights: Authorizer,
-        pace: TimeSlicer,
+        usage: UsageReader,
+        authorizer: Authorizer,
+        slicer: TimeSlicer,
     ) -> None:
-        self._api, self._context, self._ledger, self._journal = api, context, context.ledger, journal
+        self._api, self._context, self._ledger, self._decisions = api, context, context.ledger, decisions
         self._cache, self._queue, self._preemption = cache, queue, preemption
-        self._remedies, self._meters, self._rights, self._pace = remedies, meters, rights, pace
+        self._remedies, self._usage, self._authorizer, self._slicer = remedies, usage, authorizer, slicer
         self._epoch = secrets.token_hex(8)
         self._stranded: tuple[float, Mapping[str, float]] = float("-inf"), {}
 
@@ -71,21 +71,26 @@ class InsightService:
             stored = await self._api.call("GET", path_of("pods", namespace, name))
         except ApiError as error:
             raise ApiError(404, f"there is no pod {namespace}/{name}") if error.status == 404 else error from None
-        pod, ruled = msgspec.json.decode(stored, type=Pod), ruling(stored)
+        pod, status = msgspec.json.decode(stored, type=Pod), read_scheduling_status(stored)
         queued = self._queue.by_uid.get(pod.metadata.uid)
-        offered = [] if ruled.left_no_node else queued.nodes if queued else None
+        offered: Sequence[str] | None = None
+        if status.left_no_node:
+            offered = []
+        elif queued:
+            offered = queued.nodes
         nodes = list(self._ledger.nodes) if offered is None else offered
-        found = await self._pace.run(explain(pod, self._context, nodes))
-        found.ruled_out = [reason for reason in ruled.reasons if found.summary not in reason]  # our own refusal, echoed
-        if ruled.gang and found.state is State.FITS and pod.metadata.uid not in self._ledger.charges:
+        found = await self._slicer.run(explain(pod, self._context, nodes))
+        # kube-scheduler repeats our own refusal, which is left out here.
+        found.ruled_out = [reason for reason in status.reasons if found.summary not in reason]
+        if status.gang and found.state is State.FITS and pod.metadata.uid not in self._ledger.charges:
             found.state, found.node, found.granted = State.WAITING, "", []
-            found.summary = f"It would fit alone, but {ruled.gang}."
+            found.summary = f"It would fit alone, but {status.gang}."
         elif queued and queued.preemption_plan:
             self._add_plan(found, queued.preemption_plan, pod.metadata.uid)
         if found.state is State.PLACED and found.granted:
             policy = pod.metadata.annotations.get(pod_keys.NODE_POLICY) or self._context.policy.node
-            found.why_node = self._journal.why_node(pod, policy.strip())
-        elif offered is None and ruled.reasons and (found.remedies or found.state is State.FITS):
+            found.why_node = self._decisions.why_node(pod, policy.strip())
+        elif offered is None and status.reasons and (found.remedies or found.state is State.FITS):
             found.notes.append("This counts all nodes: the filter has no record of which ones kube-scheduler left.")
         return await self._for_viewer(found, request.inquiry)
 
@@ -108,24 +113,26 @@ class InsightService:
             pod = msgspec.json.decode(request.pod, type=Pod)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise ApiError(400, f"that is no pod: {error}") from error
-        pod.metadata.namespace = request.inquiry.namespace or "default"  # the one whose quota the caller may see
-        return await self._for_viewer(await self._pace.run(check(pod, self._context)), request.inquiry)
+        pod.metadata.namespace = request.inquiry.namespace or "default"  # The caller may see this one's quota.
+        return await self._for_viewer(await self._slicer.run(check(pod, self._context)), request.inquiry)
 
     async def _for_viewer(self, found: Explanation, inquiry: pb.Inquiry) -> pb.Explanation:
-        words.redact(found, await self._rights.visible(inquiry, (pod.namespace for pod in found.other_pods)))
+        words.redact(found, await self._authorizer.visible(inquiry, (pod.namespace for pod in found.other_pods)))
         return pb.Explanation(**msgspec.to_builtins(found))
 
     async def ListCards(self, request: pb.CardsRequest) -> pb.CardsPage:
-        namespace, since = request.inquiry.namespace, request.cursor.stamp * (request.cursor.epoch == self._epoch)
+        namespace = request.inquiry.namespace
+        # A cursor from another process means nothing here, so the listing starts again.
+        since = request.cursor.stamp if request.cursor.epoch == self._epoch else 0
         page = pb.CardsPage(cursor=pb.Cursor(epoch=self._epoch, stamp=since))
-        nodes = await self._pace.run(self._changed_nodes(page, namespace))
-        tenants = [tenant for node in nodes for card in node.cards for tenant in card.tenants]
-        words.hide(tenants, await self._rights.visible(request.inquiry, (tenant.namespace for tenant in tenants)))
-        await self._pace.map(lambda node: page.nodes.add(**msgspec.to_builtins(node)), nodes)
+        nodes = await self._slicer.run(self._changed_nodes(page, namespace))
+        pods = [pod for node in nodes for card in node.cards for pod in card.tenants]
+        words.hide(pods, await self._authorizer.visible(request.inquiry, (pod.namespace for pod in pods)))
+        await self._slicer.map(lambda node: page.nodes.add(**msgspec.to_builtins(node)), nodes)
         if not (namespace or page.more):
             page.all_nodes = len(self._ledger.nodes)
             if monotonic() - self._stranded[0] > _SECONDS_BETWEEN_SURVEYS:
-                self._stranded = monotonic(), await self._pace.run(self._cache.workload.survey())
+                self._stranded = monotonic(), await self._slicer.run(self._cache.workload.survey())
             page.stranded.update(self._stranded[1])
         return page
 
@@ -136,7 +143,7 @@ class InsightService:
         nodes, entries = list[_Node](), 0
         for row in rows[np.argsort(node_generations[rows])].tolist():
             yield
-            if entries >= _ENTRIES_A_PAGE:
+            if entries >= _MAX_ENTRIES_PER_PAGE:
                 page.more = True
                 break
             page.cursor.stamp, node_info = int(node_generations[row]), ledger.by_row[row]
@@ -152,7 +159,7 @@ class InsightService:
         return nodes
 
     async def ListQuotas(self, request: pb.ListRequest) -> pb.QuotaList:
-        return await self._pace.run(self._quotas(request.inquiry.namespace))
+        return await self._slicer.run(self._quotas(request.inquiry.namespace))
 
     def _quotas(self, only: str) -> Steps[pb.QuotaList]:
         quotas, reply = self._ledger.quotas, pb.QuotaList()
@@ -170,17 +177,17 @@ class InsightService:
         return reply
 
     async def ListWaiting(self, request: pb.ListRequest) -> pb.WaitingList:
-        pods = await self._pace.run(self._waiting(request.inquiry.namespace))
-        visible = await self._rights.visible(request.inquiry, (pod.metadata.namespace for pod in pods))
+        pods = await self._slicer.run(self._waiting(request.inquiry.namespace))
+        visible = await self._authorizer.visible(request.inquiry, (pod.metadata.namespace for pod in pods))
         pods = [pod for pod in pods if pod.metadata.namespace in visible]
         oldest = heapq.nsmallest(_MAX_WAITING, pods, lambda pod: pod.metadata.creation_timestamp or "")
-        return pb.WaitingList(total=len(pods), pods=await self._pace.map(self._waiting_entry, oldest))
+        return pb.WaitingList(total=len(pods), pods=await self._slicer.map(self._waiting_entry, oldest))
 
     def _waiting(self, namespace: str) -> Steps[list[Pod]]:
         pods, context = [], self._context
         for pod in list(self._cache.unbound.values()):
             wanted = namespace in ("", pod.metadata.namespace) and context.rules.is_ours(pod)
-            if wanted and _may_ask(pod, context):
+            if wanted and _may_request_devices(pod, context):
                 pods.append(pod)
             yield
         return pods
@@ -201,11 +208,13 @@ class InsightService:
         if len(request.nodes) > MAX_USAGE_NODES:
             raise ApiError(400, f"ask for at most {MAX_USAGE_NODES} nodes at a time")
         only = request.inquiry.namespace
-        readings = [each for each in await self._meters.read(request.nodes) if only in ("", each.namespace)]
-        visible = await self._rights.visible(request.inquiry, (each.namespace for each in readings if each.namespace))
+        readings = [each for each in await self._usage.read(request.nodes) if only in ("", each.namespace)]
+        visible = await self._authorizer.visible(
+            request.inquiry, (each.namespace for each in readings if each.namespace)
+        )
         return pb.Usage(readings=[each for each in readings if not each.namespace or each.namespace in visible])
 
 
-def _may_ask(pod: Pod, context: ExplainContext) -> bool:
+def _may_request_devices(pod: Pod, context: ExplainContext) -> bool:
     named = ((vendor, container) for container in pod.containers for vendor in context.vendors.named_by(container))
     return any(str(container.amount(vendor.count.name)) != "0" for vendor, container in named)

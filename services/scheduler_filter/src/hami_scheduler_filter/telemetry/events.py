@@ -15,7 +15,7 @@ from hami_sdk.model.errors import WireError
 from hami_sdk.model.objects import Node, Pod
 from hami_sdk.vendors.nvidia.links import LINK_SCORES, decode_links
 
-_NODES_NAMED = 10  # in one event
+_MAX_NODES_NAMED = 10  # This limit is for one event.
 
 
 class EventRecorder:
@@ -29,8 +29,8 @@ class EventRecorder:
     def placed(self, pod: Pod, node: str, offered: int, cycle: SchedulingCycle) -> None:
         """The nodes that count as fitting are the cycle's candidates."""
         costs = -cycle.ranks
-        among_best = np.flatnonzero(costs <= np.sort(costs)[:_NODES_NAMED].max(initial=-np.inf))
-        best = among_best[np.argsort(costs[among_best], kind="stable")[:_NODES_NAMED]]
+        among_best = np.flatnonzero(costs <= np.sort(costs)[:_MAX_NODES_NAMED].max(initial=-np.inf))
+        best = among_best[np.argsort(costs[among_best], kind="stable")[:_MAX_NODES_NAMED]]
         scores = {self._ledger.by_row[cycle.candidates[i]].name: cycle.scores[i] for i in reversed(best)}
         listed = ",".join(f"{name}:{scores[name]:.2f}" for name in sorted(scores, key=node.__eq__))
         fit = len(cycle.candidates)
@@ -43,7 +43,9 @@ class EventRecorder:
             for reason in refusal.reasons:
                 by_reason[reason] += names
         for reason, names in sorted(by_reason.items()):
-            named = ",".join(heapq.nsmallest(_NODES_NAMED, names)) + (",..." if len(names) > _NODES_NAMED else "")
+            named = ",".join(heapq.nsmallest(_MAX_NODES_NAMED, names)) + (
+                ",..." if len(names) > _MAX_NODES_NAMED else ""
+            )
             self.failed(pod, f"{len(names)} nodes {reason}({named})")
         self.failed(pod, f"no available node, {len(nodes)} nodes do not meet")
 

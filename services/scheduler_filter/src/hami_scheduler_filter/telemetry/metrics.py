@@ -1,7 +1,7 @@
 """HAMi's scheduler metrics, read from the ledger.
 
-40,000 cards make half a million lines. So each node's are kept as text until the node changes, and a scrape gives way
-to other work after every node that it renders and every piece that it sends.
+40,000 cards make half a million lines. So each node's are kept as text until the node changes, and a scrape lets other
+work run after every node that it renders and every chunk that it sends.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from hami_sdk.vendors.cards import Card
 from hami_sdk.wire.mig import MIG_ALLOCATIONS, MigAllocation, decode_mig_allocations
 
 _MIB = 2**20
-_NODES_IN_A_PIECE = 64
+_NODES_PER_CHUNK = 64
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
@@ -79,22 +79,37 @@ QUOTA_USED = _Family(
     "hami_resource_quota_used", "namespace quota_name limit", "QuotaUsed", "quotanamespace quotaName limit", "In use."
 )
 QUOTA_LIMIT = _Family("hami_resource_quota_limit", "namespace quota_name", "", "", "The tightest quota, as written.")
-_FAMILIES = [value for value in list(globals().values()) if isinstance(value, _Family)]
+# A scrape has the families in this order.
+_FAMILIES = [
+    MEMORY_LIMIT,
+    CORE_LIMIT,
+    MEMORY,
+    CORES,
+    SHARES,
+    OVERVIEW,
+    FULLNESS,
+    INSTANCE,
+    POD_MEMORY,
+    POD_CORES,
+    CLOSED,
+    QUOTA_USED,
+    QUOTA_LIMIT,
+]
 
 
 class _Sample(NamedTuple):
-    device_pool: _Family
+    family: _Family
     labels: tuple[object, ...]
     value: float
-    legacy: tuple[tuple[object, ...], float] | None = None  # its labels and value, if they differ
+    legacy: tuple[tuple[object, ...], float] | None = None  # The legacy metric has these, if they differ.
 
 
-def _text(value: str) -> str:
+def _escape(value: str) -> str:
     return value.translate(_ESCAPES)
 
 
 def _line_format(name: str, labels: str) -> str:
-    """To be filled with the value and then the labels, of which any extra ones are left out."""
+    """Returns a format to be filled with the value and then the labels, of which any extra ones are left out."""
     pairs = "".join(f'{label}="{{{number}}}",' for number, label in enumerate(labels.split(), 1))
     return f'{name}{{{{{pairs}zone="vGPU"}}}} {{0}}\n'
 
@@ -106,13 +121,14 @@ class LedgerMetrics:
         self._ledger, self._vendors, self._is_leading, self._legacy = cache.ledger, cache.vendors, is_leading, legacy
         self._formats = {f.name: _line_format(f.name, f.labels) for f in _FAMILIES}
         self._formats |= {f.legacy_name: _line_format(f.legacy_name, f.legacy_labels) for f in _FAMILIES}
-        self._rendered: dict[str, tuple[int, dict[str, bytes]]] = {}  # by node: its stamp, and its lines by metric
-        self._instances: dict[str, list[MigAllocation]] = {}  # by pod UID; the ledger do not hold their ids
+        # Each node has the generation at which it was rendered, and its lines by metric.
+        self._rendered: dict[str, tuple[int, dict[str, bytes]]] = {}
+        self._instances: dict[str, list[MigAllocation]] = {}  # The key is the pod's UID. The ledger lacks their ids.
         cache.on_bound.append(self._note_instances)
         cache.on_gone.append(self._forget_instances)
 
     async def render(self) -> AsyncIterator[bytes]:
-        """Nothing from a standby, or every sum over the replicas would count each card twice."""
+        """A standby exports nothing, or every sum over the replicas would count each card twice."""
         ledger, parts = self._ledger, list[dict[str, bytes]]()
         self._rendered = {name: kept for name, kept in self._rendered.items() if name in ledger.nodes}
         if not self._is_leading():
@@ -121,28 +137,29 @@ class LedgerMetrics:
         for number, name in enumerate(list(ledger.nodes)):
             if (node_info := ledger.nodes.get(name)) is None:
                 continue
-            stamp, kept = int(ledger.node_generations[node_info.row]), self._rendered.get(name)
-            if is_stale := kept is None or kept[0] != stamp:
-                self._rendered[name] = stamp, self._lines(self._of_node(node_info))
+            generation, kept = int(ledger.node_generations[node_info.row]), self._rendered.get(name)
+            is_stale = kept is None or kept[0] != generation
+            if is_stale:
+                self._rendered[name] = generation, self._lines(self._of_node(node_info))
             parts.append(self._rendered[name][1])
-            if is_stale or number % _NODES_IN_A_PIECE == 0:
+            if is_stale or number % _NODES_PER_CHUNK == 0:
                 await asyncio.sleep(0)
         for namespace in ledger.quotas.specs.keys() | ledger.quotas.used.keys():
             parts.append(self._lines(self._of_quotas(namespace)))
             await asyncio.sleep(0)
-        for device_pool in _FAMILIES:
-            for name in filter(None, (device_pool.name, device_pool.legacy_name if self._legacy else "")):
-                yield f"# HELP {name} {device_pool.help}\n# TYPE {name} gauge\n".encode()
-                for start in range(0, len(parts), _NODES_IN_A_PIECE):
-                    if piece := b"".join(part.get(name, b"") for part in parts[start : start + _NODES_IN_A_PIECE]):
-                        yield piece
+        for family in _FAMILIES:
+            for name in filter(None, (family.name, family.legacy_name if self._legacy else "")):
+                yield f"# HELP {name} {family.help}\n# TYPE {name} gauge\n".encode()
+                for start in range(0, len(parts), _NODES_PER_CHUNK):
+                    if chunk := b"".join(part.get(name, b"") for part in parts[start : start + _NODES_PER_CHUNK]):
+                        yield chunk
                     await asyncio.sleep(0)
 
     def _lines(self, samples: Iterator[_Sample]) -> dict[str, bytes]:
         lines: dict[str, list[str]] = {}
-        for device_pool, labels, value, legacy in samples:
-            lines.setdefault(device_pool.name, []).append(self._formats[device_pool.name].format(value, *labels))
-            if self._legacy and (name := device_pool.legacy_name):
+        for family, labels, value, legacy in samples:
+            lines.setdefault(family.name, []).append(self._formats[family.name].format(value, *labels))
+            if self._legacy and (name := family.legacy_name):
                 labels, value = legacy or (labels, value)
                 lines.setdefault(name, []).append(self._formats[name].format(value, *labels))
         return {name: "".join(each).encode() for name, each in lines.items()}
@@ -152,17 +169,17 @@ class LedgerMetrics:
         for vendor, cards in node_info.cards.items():
             for card in cards:
                 yield from _of_card(node, card, counts_units=vendor == "AMD")
-        yield from (_Sample(CLOSED, (node, _text(vendor)), 1) for vendor in node_info.closed)
+        yield from (_Sample(CLOSED, (node, _escape(vendor)), 1) for vendor in node_info.closed)
         indexes = {card.id: card.index for cards in node_info.cards.values() for card in cards}
         memory, cores, percent = (Counter[tuple[str, str, str, int, str]]() for _ in range(3))
         for uid, charge in self._ledger.charges_on.get(node, {}).items():
             for allocation in (allocation for allocation in charge.allocations if allocation.node == node):
                 share = (
-                    _text(charge.scope.namespace),
+                    _escape(charge.scope.namespace),
                     node,
-                    _text(charge.name),
+                    _escape(charge.name),
                     allocation.position,
-                    _text(allocation.card_id),
+                    _escape(allocation.card_id),
                 )
                 memory[share] += allocation.usage.memory * _MIB
                 cores[share] += allocation.usage.cores
@@ -183,14 +200,14 @@ class LedgerMetrics:
                 hard = limit.hard // ((vendor.memory if limit.is_memory else vendor.cores).unit or 1)
                 written[limit.resource] = min(hard, written.get(limit.resource, hard))
         for resource in sorted(filter(None, used.keys() | written.keys())):
-            labels = (_text(namespace), _text(resource))
+            labels = (_escape(namespace), _escape(resource))
             yield _Sample(QUOTA_USED, (*labels, written.get(resource, 0)), used[resource])
             if resource in written:
                 yield _Sample(QUOTA_LIMIT, labels, written[resource])
 
     def _note_instances(self, pod: Pod) -> None:
         if text := pod.metadata.annotations.get(MIG_ALLOCATIONS):
-            with suppress(WireError):  # its node shows as closed
+            with suppress(WireError):  # Its node is reported as closed.
                 self._instances[pod.metadata.uid] = [each for each in decode_mig_allocations(text) if each.mig_uuid]
                 self._rendered.pop(pod.spec.node_name, None)
 
@@ -199,8 +216,8 @@ class LedgerMetrics:
 
 
 def _of_card(node: str, card: Card, *, counts_units: bool) -> Iterator[_Sample]:
-    """`counts_units`: its cores are compute units, which only the older names show as they are."""
-    labels = (node, _text(card.id), card.index, _text(card.model), card.cores, card.memory)
+    """With `counts_units`, its cores are compute units, which only the older names show as they are."""
+    labels = (node, _escape(card.id), card.index, _escape(card.model), card.cores, card.memory)
     limit, used = card.cores, card.used_cores
     if counts_units and limit:
         limit, used = 100, -(-100 * used // limit)
@@ -215,9 +232,9 @@ def _of_card(node: str, card: Card, *, counts_units: bool) -> Iterator[_Sample]:
 
 
 def _of_instance(node: str, index: int, entry: MigAllocation) -> _Sample:
-    card, profile, place = (node, _text(entry.card), index), _text(entry.profile), entry.placement
+    card, profile, place = (node, _escape(entry.card), index), _escape(entry.profile), entry.placement
     details = (
-        _text(entry.mig_uuid or ""),
+        _escape(entry.mig_uuid or ""),
         profile,
         entry.gpu_instance,
         entry.compute_instance,

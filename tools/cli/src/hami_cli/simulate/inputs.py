@@ -23,7 +23,7 @@ def read_inputs(
 ) -> tuple[list[Fleet], list[Job]]:
     """A dump's pods are placed anew if it is also a workload. Otherwise they stay where they are."""
 
-    @cache  # standard input can be read only once
+    @cache  # Standard input can be read only once.
     def manifests(path: str) -> list[Manifest]:
         return list(read_manifests([path]))
 

@@ -20,13 +20,13 @@ FOREVER = math.inf
 class Template:
     """What many pods have in common."""
 
-    pod: Pod  # as the webhook left it
-    refusal: str = ""  # why the webhook would refuse it
-    ours: bool = True  # it names our scheduler, so that it can be steered even without devices
+    pod: Pod  # It is as the webhook left it.
+    refusal: str = ""  # This is why the webhook would refuse it.
+    ours: bool = True  # It names our scheduler, so it can be steered even without devices.
     constraints: Constraints = field(default_factory=Constraints)
     gang: str = ""
     gang_size: int = 0
-    pinned_to: str = ""  # the node that it was given by another scheduler
+    pinned_to: str = ""  # Another scheduler gave it this node.
 
 
 class Job(NamedTuple):
@@ -35,14 +35,16 @@ class Job(NamedTuple):
     name: str
     template: Template
     arrival: float = 0
-    duration: float = FOREVER  # from when it is placed
+    duration: float = FOREVER  # It counts from when the pod is placed.
 
 
 @dataclass
 class Fleet:
+    """The nodes of a simulated cluster, with the pods and quotas that it starts with."""
+
     name: str
     nodes: Sequence[Node]
-    residents: Sequence[Pod] = field(default_factory=list)  # bound before the first arrival, and never leaving
+    residents: Sequence[Pod] = field(default_factory=list)  # They are bound from the start, and never leave.
     quotas: Sequence[ResourceQuota] = field(default_factory=list)
     from_sheet: bool = False
 

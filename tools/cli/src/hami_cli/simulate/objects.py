@@ -23,8 +23,9 @@ from hami_sdk.model.quantity import Quantity, parse_quantity
 from hami_sdk.vendors.registry import Vendors
 
 T = TypeVar("T", bound=Object)
-ARRIVAL, DURATION = "hami.io/simulate-arrival", "hami.io/simulate-duration"  # in seconds
-_UNLIMITED: dict[str, Quantity] = {"cpu": 10**6, "memory": "1Pi", "pods": NO_POD_LIMIT}  # for a node that does not say
+ARRIVAL, DURATION = "hami.io/simulate-arrival", "hami.io/simulate-duration"  # Their values are seconds.
+# A node that does not state its allocatable resources gets these.
+_UNLIMITED: dict[str, Quantity] = {"cpu": 10**6, "memory": "1Pi", "pods": NO_POD_LIMIT}
 
 
 class _PriorityClass(Object):
@@ -35,7 +36,7 @@ class _PriorityClass(Object):
 def _reading(source: str, kind: str, name: object) -> Iterator[None]:
     try:
         yield
-    except (HamiError, ValueError) as error:  # msgspec's errors are ValueErrors
+    except (HamiError, ValueError) as error:  # msgspec's errors are ValueErrors.
         raise InputError(f"{source}: {kind} {name}: {error}") from error
 
 
@@ -106,7 +107,7 @@ def _template(workload: Workload, pod: Pod, vendors: Vendors, scheduler_name: st
     constraints = msgspec.convert(workload.template.get("spec", {}), Constraints)
     template = Template(pod, ours=pod.spec.scheduler_name == scheduler_name, constraints=constraints)
     bound_to, pod.spec.node_name, pod.spec.scheduler_name = pod.spec.node_name, "", ""
-    host_request(pod)  # so that a bad quantity is reported with its file
+    host_request(pod)  # This raises on a bad quantity now, while its file is known.
     try:
         # Its variables are not the question here, and those of a dump were set by the webhook.
         if not admit(PodEdit(pod), vendors, AdmissionConfig(trusted_namespaces=[pod.metadata.namespace])).pod_request:

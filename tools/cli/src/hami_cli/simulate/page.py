@@ -7,7 +7,8 @@ from html import escape
 from hami_cli.simulate.replay import Sample
 from hami_cli.simulate.report import Run, caption, duration, labels, summary
 
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#888888")  # safe for colour blindness
+# People with colour blindness can tell these apart.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#888888")
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN, _TICKS = 460, 280, 56, 50, 22, 4
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
@@ -95,7 +96,7 @@ def _plot(title: str, runs: Sequence[Run], value: Callable[[Sample], float]) -> 
         )
     for index, run in enumerate(runs):
         points = [f"{x(sample.at)},{y(value(sample))}" for sample in run.outcome.samples]
-        if len(points) == 1:  # everything arrived at once
+        if len(points) == 1:  # All pods arrived at once.
             points.append(f"{x(right)},{y(value(run.outcome.samples[0]))}")
         parts.append(f'<polyline stroke="{_colour(index)}" points="{" ".join(points)}"/>')
     svg = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{title}">{"".join(parts)}</svg>'

@@ -10,6 +10,8 @@ from hami_cli.simulate.replay import Outcome
 
 
 class Run(NamedTuple):
+    """The outcome of one fleet under one policy."""
+
     fleet: str
     policy: str
     departures: bool
@@ -17,7 +19,7 @@ class Run(NamedTuple):
 
     @property
     def waits(self) -> dict[str, float]:
-        """Of the pods that were placed, in seconds."""
+        """Returns how many seconds the placed pods waited."""
         waits = [wait for wait in self.outcome.waits if wait is not None] or [0]
         return {"mean": float(np.mean(waits)), "p95": float(np.percentile(waits, 95)), "max": max(waits)}
 

@@ -13,7 +13,7 @@ from hami_sdk.model.errors import HamiError
 
 MAX_BYTES = 256 * 2**20
 _SEPARATORS = ",;\t"
-_HEADER_WITHIN = 50  # lines, since a sheet may have a title
+_HEADER_WITHIN = 50  # The header is within this many lines, since a sheet may have a title.
 _NUMBER = re.compile(r"\+?\d{1,18}(?:[.,]\d{0,18})?(?:[eE][+-]?\d{1,2})?", re.ASCII)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.'\s])\d{3}(?:\1\d{3})*")
 
@@ -27,9 +27,11 @@ def is_sheet(path: str) -> bool:
 
 
 class Row(NamedTuple):
+    """One line of a CSV file, which knows where it is from so that errors can say so."""
+
     file: str
     line: int
-    cells: dict[str, str]  # by column; one that the file lacks reads as empty
+    cells: dict[str, str]  # The key is the column. One that the file lacks reads as empty.
     separator: str
 
     def text(self, column: str) -> str:

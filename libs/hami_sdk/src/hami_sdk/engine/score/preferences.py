@@ -33,9 +33,8 @@ class NodePreferences:
         self._ledger = ledger
         self._nodes: dict[str, _NodeFacts] = {}
         self._tainted: set[str] = set()
-        self._cached_scores: dict[
-            bytes, PreferenceScores
-        ] = {}  # The pods of one workload all have the same preferences.
+        # The pods of one workload all have the same preferences.
+        self._cached_scores: dict[bytes, PreferenceScores] = {}
 
     def put_node(self, node: Node) -> None:
         """The ledger must have the node already."""

@@ -67,7 +67,7 @@ def cell(card: Card) -> int:
 
 
 def holds(cells: NDArray[np.intp], steps: NDArray[np.intp]) -> NDArray[np.bool_]:
-    """Whether each cell has the slots, memory and cores of its step."""
+    """Returns whether each cell has the slots, memory and cores of its step."""
     shape = (MAX_FREE_SLOTS + 1, _SIDE, _SIDE)
     free, asked = (np.array(np.unravel_index(each % CELLS, shape)) for each in (cells, steps))
     return np.asarray(~is_short(free, asked).any(axis=0))

@@ -9,7 +9,7 @@ from hami_sdk.model.steps import Steps
 
 
 def _part(cards: Cards, slots: Column, memory: Column, cores: Column, exclusive: Column) -> Column:
-    """Of each card: the larger of the parts of its memory and of its cores, or where it has neither, of its slots."""
+    """Returns the larger of the used parts of a card's memory and cores. A card with neither counts its slots."""
     memory, cores = memory / at_least(cards.memory, 1), cores / at_least(cards.cores, 1)
     cores_or_slots = where(cores > 0, cores, slots / at_least(cards.slots, 1))
     part = where(memory > cores, memory, cores_or_slots)
@@ -26,7 +26,7 @@ def allocated(cards: Cards) -> Column:
 
 
 def cards_asked(fit: FitContext) -> float:
-    """What the request comes to, on average over the cards of its table."""
+    """Returns what the request comes to, on average over the cards of its table."""
     table = fit.table
     part = _part(table, fit.slots_on(table), fit.memory_on(table), fit.cores_on(table), fit.exclusive)
     return float((part * fit.shares_on(table))[table.listed].mean())

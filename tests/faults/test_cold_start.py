@@ -1,4 +1,4 @@
-"""A replica places nothing until its books hold all that was bound before its term."""
+"""A replica places nothing until its ledger holds all that was bound before its term."""
 
 import asyncio
 
