@@ -69,9 +69,9 @@ def overdue(scenario, now):
 
 
 def test_a_plan_changes_nothing(scenario):
-    state, pod = scenario.state, scenario.pods["a"]
+    state, pod = scenario.state, scenario.pods["b"]
     generation = state.queue.generation
-    plan = plan_pod(state.placer, state.pending_pod("a", pod, VENDORS.read_pod_request(pod), ["n2"]))
+    plan = plan_pod(state.placer, state.pending_pod("b", pod, VENDORS.read_pod_request(pod), ["n1", "n2"]))
     assert plan.placement.node == "n2"
     assert (scenario.reserved(), state.queue.generation) == ({"a": "n1"}, generation)
 

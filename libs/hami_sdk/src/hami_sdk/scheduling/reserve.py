@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from hami_sdk.engine.ledger.transaction import Transaction
 from hami_sdk.engine.placement import SchedulingCycle
 from hami_sdk.engine.reasons import Reason, Refusal, node_refusal
 from hami_sdk.model.errors import HamiError
@@ -63,17 +64,21 @@ def _repeat_reservation(reservation: Reservation, nodes: Sequence[str]) -> Sched
 
 def _reserve_best_node(state: SchedulingState, pod: PendingPod, now: float) -> ScheduleResult:
     reservations = state.reservations
-    placement, refusals, cycle = plan_pod(state.placer, pod, with_refusals=True)
-    if placement is None and reservations.awaits_victims(pod.uid):
+    awaits_victims = reservations.awaits_victims(pod.uid)
+    with Transaction(state.ledger) as transaction:
+        transaction.release(pod.uid)
+        placement, refusals, cycle = plan_pod(state.placer, pod, with_refusals=True)
         # A preemptor that fits nowhere yet keeps the room that its victims are leaving.
+        if placement or not awaits_victims:
+            transaction.commit()
+    if placement:
+        reservations.reserve(pod.uid, pod.name, placement, now)
+        return ScheduleResult([placement.node], cycle=cycle)
+    if awaits_victims:
         reservations.extend(reservations.by_uid[pod.uid], now)
-        return ScheduleResult([], refusals, cycle)
-    reservations.forget(pod.uid)
-    state.ledger.release(pod.uid)  # Even with no reservation, a pod that was steered holds CPU and memory.
-    if placement is None:
-        return ScheduleResult([], refusals, cycle)
-    reservations.reserve(pod.uid, pod.name, placement, now)
-    return ScheduleResult([placement.node], cycle=cycle)
+    else:
+        reservations.release(pod.uid)
+    return ScheduleResult([], refusals, cycle)
 
 
 def reserve_gang(state: SchedulingState, pod: Pod, now: float) -> str | None:

@@ -27,12 +27,10 @@ class GangPlan(NamedTuple):
 
 
 def plan_pod(placer: Placer, pod: PendingPod, *, with_refusals: bool = False) -> PodPlan:
-    """Plans as if the pod held nothing. Refusals take time to work out, so they are given only on request."""
-    with Transaction(placer.ledger) as transaction:
-        transaction.release(pod.uid)
-        cycle = placer.start_cycle(pod.pod_request, pod.nodes)
-        placement = cycle.best(pod.preference_scores)
-        refusals = cycle.refusals() if with_refusals and placement is None else []
+    """The pod must hold nothing. Refusals take time to work out, so they are given only on request."""
+    cycle = placer.start_cycle(pod.pod_request, pod.nodes)
+    placement = cycle.best(pod.preference_scores)
+    refusals = cycle.refusals() if with_refusals and placement is None else []
     return PodPlan(placement, refusals, cycle)
 
 
