@@ -99,7 +99,9 @@ class Cluster:
 
     def _offered(self, pod: _Pod, freed: str) -> Rows:
         rows = np.flatnonzero(pod.eligible & self.ledger.hosts.fitting(pod.host))
-        return rows[rows == self.ledger.nodes[freed].row] if freed and pod.fits is not None else rows
+        if freed and pod.fits is not None:  # The other nodes have refused it already.
+            return rows[rows == self.ledger.nodes[freed].row]
+        return rows
 
     def _gang_members(self, pods: Mapping[str, _Pod]) -> Iterator[PendingPod]:
         """Each is offered the nodes that have the CPU and memory for it, beside the members placed so far."""

@@ -67,6 +67,8 @@ class HostTable:
 
 def _covers(available: Floats, host: HostResources) -> NDArray[np.bool_]:
     # As in kube-scheduler, a request for none of a resource fits even where that resource is overbooked.
-    cpu, memory, pods = (amount >= (asked or -math.inf) for amount, asked in zip(available, host, strict=True))
-    covers: NDArray[np.bool_] = cpu & memory & pods
+    has_cpu = available[0] >= (host.cpu or -math.inf)
+    has_memory = available[1] >= (host.memory or -math.inf)
+    has_pods = available[2] >= (host.pods or -math.inf)
+    covers: NDArray[np.bool_] = has_cpu & has_memory & has_pods
     return covers
