@@ -21,8 +21,8 @@ from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.victims.planner import VictimPlanner
 from hami_sdk.scheduling.victims.running_pods import RunningPod, RunningPods
 from tests.benchmarks import cases
-from tests.support.books import Books
 from tests.support.builders import as_node, gpu, pod, quota
+from tests.support.fake_cluster import FakeCluster
 
 PREEMPTORS = {
     "preemption, a slice": lambda rng: pod(gpu(1, rng.randrange(20000, 60000), 30)),
@@ -34,18 +34,18 @@ PREEMPTORS = {
 
 def time_filters(case, names, calls, seed):
     nodes, rng = [as_node(case.node(name)) for name in names], random.Random(seed)
-    books = Books(*nodes, quotas=[quota(case.quota, namespace="limited")])
+    cluster = FakeCluster(*nodes, quotas=[quota(case.quota, namespace="limited")])
     ledger, workload, preferences = (
-        books.ledger,
-        WorkloadStats(books.ledger, books.vendors),
-        NodePreferences(books.ledger),
+        cluster.ledger,
+        WorkloadStats(cluster.ledger, cluster.vendors),
+        NodePreferences(cluster.ledger),
     )
     placer = Placer(ledger, workload)
     for node in nodes:
         preferences.put_node(node)
 
     def place(new, offered):
-        pod_request = books.vendors.read_pod_request(new)
+        pod_request = cluster.vendors.read_pod_request(new)
         workload.expect(new.metadata.uid, pod_request)
         cycle = placer.start_cycle(pod_request, offered)
         if placement := cycle.best(preferences.of(new)):
@@ -64,15 +64,15 @@ def time_filters(case, names, calls, seed):
 
 def time_preemptions(preemptor, names, calls, seed):
     """On cards that two to four pods of three priorities fill."""
-    books, running_pods, rng = Books(*map(cases.h100s, names)), RunningPods(), random.Random(seed)
+    cluster, running_pods, rng = FakeCluster(*map(cases.h100s, names)), RunningPods(), random.Random(seed)
     for name, card in ((name, card) for name in names for card in range(8)):
         for _ in range(sharing := rng.randrange(2, 5)):
-            meta = books.hold(f"{name}-{card}", rng.randrange(70000, 81920) // sharing, 20).metadata
+            meta = cluster.hold(f"{name}-{card}", rng.randrange(70000, 81920) // sharing, 20).metadata
             running_pods.put(RunningPod("default", meta.name, meta.uid, name, rng.randrange(3)))
-    planner = VictimPlanner(books.ledger, running_pods)
+    planner = VictimPlanner(cluster.ledger, running_pods)
     gc.freeze()
     for _ in range(min(calls, 10)):
-        pending_pod = PendingPod("preemptor", "", books.vendors.read_pod_request(preemptor(rng)), names)
+        pending_pod = PendingPod("preemptor", "", cluster.vendors.read_pod_request(preemptor(rng)), names)
         began = thread_time()
         assert planner.plan([pending_pod], 10, 0).victims
         yield thread_time() - began

@@ -14,8 +14,8 @@ from hami_sdk.engine.score.preferences import NodePreferences
 from hami_sdk.model.errors import ConfigError, ErrInvalidDeviceRequest
 from hami_sdk.service.http import MALFORMED, json_handler, refuse_bad_request
 from tests.fuzz.scenes import run
-from tests.support.books import Books
 from tests.support.builders import gpu, nvidia_node, pod, pod_json
+from tests.support.fake_cluster import FakeCluster
 
 
 def preferring(terms, values=1):
@@ -41,16 +41,16 @@ PODS = {
 
 @pytest.mark.parametrize("what", PODS)
 def test_a_pod_at_a_limit_is_placed_and_one_past_it_is_refused(what):
-    (limit, build), books = PODS[what], Books(nvidia_node("n1", 128))
-    assert books.schedule(build(limit)).spec.node_name == "n1"
+    (limit, build), cluster = PODS[what], FakeCluster(nvidia_node("n1", 128))
+    assert cluster.schedule(build(limit)).spec.node_name == "n1"
     with pytest.raises(ErrInvalidDeviceRequest, match=f"{limit + 1} .*{what}.*; the limit is {limit}"):
-        books.start_cycle(build(limit + 1), webhook=False)
+        cluster.start_cycle(build(limit + 1), webhook=False)
 
 
 def test_a_pod_without_devices_loses_only_its_preferences_for_having_too_many():
-    books, plain = Books(node := nvidia_node()), pod({}, affinity=preferring(129))
-    (preferences := NodePreferences(books.ledger)).put_node(node)
-    assert books.vendors.read_pod_request(plain).requests == ()
+    cluster, plain = FakeCluster(node := nvidia_node()), pod({}, affinity=preferring(129))
+    (preferences := NodePreferences(cluster.ledger)).put_node(node)
+    assert cluster.vendors.read_pod_request(plain).requests == ()
     assert preferences.of(plain) is None and preferences.of(pod({}, affinity=preferring(128))) is not None
 
 
@@ -83,8 +83,8 @@ def profiles(count, placements=1):
     ],
 )
 def test_an_inventory_past_a_limit_is_not_used(limit, build, cause):
-    assert Books(build(limit)).ledger.nodes["n1"].cards["NVIDIA"]
-    assert cause in Books(build(limit + 1)).why(gpu())
+    assert FakeCluster(build(limit)).ledger.nodes["n1"].cards["NVIDIA"]
+    assert cause in FakeCluster(build(limit + 1)).why(gpu())
 
 
 @pytest.mark.parametrize(

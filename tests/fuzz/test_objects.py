@@ -26,15 +26,15 @@ from tests.fuzz.mutations import changed_text, quantities, seeded, words
 from tests.fuzz.scenes import OWNERS_KEYS, SCENES
 from tests.support import virtual_time
 from tests.support.backends import VENDORS
-from tests.support.books import Books
 from tests.support.builders import gpu, nvidia_json, pod, pod_json, quota_json
+from tests.support.fake_cluster import FakeCluster
 
 
 def cast(name):
     """A sound node, a pod that runs on it, a waiting pod and a quota."""
     vendor, node, limits = SCENES[name]
     running = pod(limits, name="running", schedulerName="hami-scheduler")
-    Books(node, nvidia_json("sound")).schedule(running, ["sound" if vendor.is_remote else "odd"])
+    FakeCluster(node, nvidia_json("sound")).schedule(running, ["sound" if vendor.is_remote else "odd"])
     assert running.spec.node_name
     waiting = msgspec.to_builtins(running)
     waiting["metadata"] = {"name": "waiting", "namespace": "default", "annotations": {}, "labels": {}}

@@ -18,22 +18,22 @@ from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import finish
 from tests.support.backends import BACKENDS, VENDORS
-from tests.support.books import Books
 from tests.support.builders import A100_MIG, gpu, node_json, nvidia_json, nvidia_node, pod, pod_json, quota
+from tests.support.fake_cluster import FakeCluster
 
 ONE_OF_EACH_KIND = [word for word in BACKENDS if not re.match(r"Ascend(?!910B3|910C)|BI-|MR-V50", word)]
 
 
-def explained(books, new, offered=None):
-    world = ExplainContext(books.ledger, VENDORS)
+def explained(cluster, new, offered=None):
+    world = ExplainContext(cluster.ledger, VENDORS)
     review(new, world)
-    return finish(explain(new, world, list(books.ledger.nodes) if offered is None else offered))
+    return finish(explain(new, world, list(cluster.ledger.nodes) if offered is None else offered))
 
 
-def fits(books, written):
+def fits(cluster, written):
     """None if admission refuses it, or it asks for no device."""
     try:
-        placement = books.start_cycle(msgspec.convert(copy.deepcopy(written), Pod)).best()
+        placement = cluster.start_cycle(msgspec.convert(copy.deepcopy(written), Pod)).best()
     except (ErrInvalidDeviceRequest, Forbidden):
         return None
     return placement is not None and (bool(placement.allocations) or None)
@@ -56,14 +56,14 @@ def applied(written, edits):
     return written
 
 
-def random_books(backend, rng):
+def random_cluster(backend, rng):
     nodes = [backend.node(name, rng.choice([1, 2, 4])) for name in "ab"[: rng.randint(1, 2)]]
     if backend.word == "NVIDIA":
         odd = rng.choice([A100_MIG, {"custominfo": {"memoryFactor": 512}}, {"memory": 15360, "type": "Tesla T4"}])
         nodes.append(nvidia_json("c", rng.choice([1, 2]), **odd))
     memory, limited = backend.vendor.memory, backend.memories and rng.random() < 0.3
     quotas = [quota({memory.name: rng.randint(8000, 120_000) // memory.unit}, namespace="mine")] if limited else []
-    return Books(node_json("no-cards", {}), *nodes, quotas=quotas)
+    return FakeCluster(node_json("no-cards", {}), *nodes, quotas=quotas)
 
 
 def random_pod(backend, rng):
@@ -84,9 +84,9 @@ def random_pod(backend, rng):
     return pod_json(*containers, init=init, namespace=rng.choice(["mine", "theirs"]), annotations=annotations)
 
 
-def prove_change(books, written, stored, remedy):
-    assert fits(books, applied(written, remedy.edits))
-    assert fits(books, applied(stored, remedy.edits))
+def prove_change(cluster, written, stored, remedy):
+    assert fits(cluster, applied(written, remedy.edits))
+    assert fits(cluster, applied(stored, remedy.edits))
     for edit in (edit for edit in remedy.edits if edit.place == "limit"):
         one_more = replace(edit, after=re.sub(r"\d+", lambda number: str(int(number[0]) + 1), edit.after))
         vendor = VENDORS.by_resource[edit.key]
@@ -94,31 +94,31 @@ def prove_change(books, written, stored, remedy):
         follows_the_count = vendor.word in ("Mthreads", "MR-V100") and any(
             other.key == vendor.count.name != edit.key for other in remedy.edits
         )
-        assert follows_the_count or not fits(books, applied(stored, [*remedy.edits, one_more])), one_more
+        assert follows_the_count or not fits(cluster, applied(stored, [*remedy.edits, one_more])), one_more
 
 
-def prove_wait(books, written, _, remedy):
-    charges = {f"uid-{each.name}": books.ledger.charges[f"uid-{each.name}"] for each in remedy.pods}
+def prove_wait(cluster, written, _, remedy):
+    charges = {f"uid-{each.name}": cluster.ledger.charges[f"uid-{each.name}"] for each in remedy.pods}
     for uid in charges:
-        books.ledger.release(uid)
-    assert fits(books, written)
+        cluster.ledger.release(uid)
+    assert fits(cluster, written)
     for uid, charge in charges.items():
-        books.ledger.book(uid, Booking(charge.node, charge=charge))
+        cluster.ledger.book(uid, Booking(charge.node, charge=charge))
 
 
-def prove_quota(books, written, _, remedy):
-    spec = books.ledger.quotas.specs["mine"]["quota"]
+def prove_quota(cluster, written, _, remedy):
+    spec = cluster.ledger.quotas.specs["mine"]["quota"]
     hard, spec.hard = spec.hard, {edit.key: edit.after for edit in remedy.edits}
-    assert fits(books, written)
+    assert fits(cluster, written)
     spec.hard = hard
 
 
 PROOFS = {"change": prove_change, "wait": prove_wait, "quota": prove_quota}
 
 
-def state_of(books):
-    cards = [card for node in books.ledger.nodes.values() for cards in node.cards.values() for card in cards]
-    quota_usage = {name: dict(used) for name, used in books.ledger.quotas.used.items()}
+def state_of(cluster):
+    cards = [card for node in cluster.ledger.nodes.values() for cards in node.cards.values() for card in cards]
+    quota_usage = {name: dict(used) for name, used in cluster.ledger.quotas.used.items()}
     return [dict(card.usage_by_owner) for card in cards], quota_usage
 
 
@@ -127,19 +127,19 @@ def test_every_remedy_fits_once_applied_and_one_unit_more_does_not(word):
     backend, proved = BACKENDS[word], Counter()
     for seed in range(40 if word == "NVIDIA" else 10):
         rng = random.Random(f"{word} {seed}")
-        books = random_books(backend, rng)
+        cluster = random_cluster(backend, rng)
         for written in (random_pod(backend, rng) for _ in range(12)):
-            new, verdict = msgspec.convert(copy.deepcopy(written), Pod), fits(books, written)
+            new, verdict = msgspec.convert(copy.deepcopy(written), Pod), fits(cluster, written)
             if verdict and rng.random() < (0.3 if backend.vendor.is_remote else 1):  # one such pod takes a whole server
-                books.schedule(new)
+                cluster.schedule(new)
             if verdict is not False:
                 continue
-            before = state_of(books)
-            found = explained(books, new)
-            assert (found.state, state_of(books)) == ("waiting", before)
+            before = state_of(cluster)
+            found = explained(cluster, new)
+            assert (found.state, state_of(cluster)) == ("waiting", before)
             for remedy in found.remedies:
                 try:
-                    PROOFS[remedy.kind](books, written, msgspec.to_builtins(new), remedy)
+                    PROOFS[remedy.kind](cluster, written, msgspec.to_builtins(new), remedy)
                 except AssertionError as error:
                     error.add_note(f"seed {seed}: {written}\n{remedy}")
                     raise
@@ -148,21 +148,21 @@ def test_every_remedy_fits_once_applied_and_one_unit_more_does_not(word):
 
 
 @pytest.fixture
-def books():
+def cluster():
     """Two cards of 24,000 MiB, with 7,800 and 4,000 free."""
-    books = Books(nvidia_json("a", memory=24000), nvidia_json("b", memory=24000))
-    books.hold("a-0", 16000, 10, namespace="team-a", name="train-0")
-    books.hold("a-0", 200, 10, namespace="team-b", name="small")
-    books.hold("b-0", 20000, 10, namespace="team-b", name="big")
-    return books
+    cluster = FakeCluster(nvidia_json("a", memory=24000), nvidia_json("b", memory=24000))
+    cluster.hold("a-0", 16000, 10, namespace="team-a", name="train-0")
+    cluster.hold("a-0", 200, 10, namespace="team-b", name="small")
+    cluster.hold("b-0", 20000, 10, namespace="team-b", name="big")
+    return cluster
 
 
 def texts(found):
     return [remedy.text for remedy in found.remedies]
 
 
-def test_a_pod_short_of_memory_is_told_the_size_the_holder_and_the_shortfall(books):
-    found = explained(books, pod(gpu(1, 9000)))
+def test_a_pod_short_of_memory_is_told_the_size_the_holder_and_the_shortfall(cluster):
+    found = explained(cluster, pod(gpu(1, 9000)))
     assert texts(found) == ["ask for 7,800 MiB or less (nvidia.com/gpumem: 7800)", "wait until team-a/train-0 ends"]
     assert {near.card.id: near.shortfall for near in found.nearest} == {
         "a-0": "1,200 MiB short",
@@ -171,28 +171,28 @@ def test_a_pod_short_of_memory_is_told_the_size_the_holder_and_the_shortfall(boo
     assert [(each.reason, each.nodes) for each in found.obstacles] == [("CardInsufficientMemory", 2)]
 
 
-def test_the_event_names_no_pod_of_another_namespace(books):
-    found = explained(books, pod(gpu(1, 9000), namespace="team-c"))
+def test_the_event_names_no_pod_of_another_namespace(cluster):
+    found = explained(cluster, pod(gpu(1, 9000), namespace="team-c"))
     words.redact(found, ["team-c"])
     assert words.one_line(found).endswith("7800), or wait until a pod of another namespace ends.")
     assert not re.search("team-[ab]|train|big|small", repr(found))
 
 
-def test_a_selector_that_matches_nothing_is_to_be_dropped(books):
-    found = explained(books, pod(gpu(1, 1000), annotations={"nvidia.com/use-gputype": "H100"}))
+def test_a_selector_that_matches_nothing_is_to_be_dropped(cluster):
+    found = explained(cluster, pod(gpu(1, 1000), annotations={"nvidia.com/use-gputype": "H100"}))
     assert texts(found) == ["drop the annotation nvidia.com/use-gputype"]
 
 
-def test_a_whole_card_pod_is_offered_the_largest_slice(books):
-    assert set(texts(explained(books, pod(gpu(1))))) == {
+def test_a_whole_card_pod_is_offered_the_largest_slice(cluster):
+    assert set(texts(explained(cluster, pod(gpu(1))))) == {
         "ask for 7,800 MiB or less (nvidia.com/gpumem: 7800) and nvidia.com/gpucores: 80",
         "wait until team-b/big ends",
     }
 
 
-def test_a_quota_shows_its_arithmetic_and_three_ways_out(books):
-    books.ledger.quotas.put(quota({"nvidia.com/gpumem": "18k"}, name="gpus", namespace="team-a"))
-    found = explained(books, pod(gpu(1, 3000), namespace="team-a"))
+def test_a_quota_shows_its_arithmetic_and_three_ways_out(cluster):
+    cluster.ledger.quotas.put(quota({"nvidia.com/gpumem": "18k"}, name="gpus", namespace="team-a"))
+    found = explained(cluster, pod(gpu(1, 3000), namespace="team-a"))
     assert [(line.hard, line.used, line.asked) for line in found.quota] == [(18000, 16000, 3000)]
     assert texts(found) == [
         "ask for 2,000 MiB or less (nvidia.com/gpumem: 2000)",
@@ -201,22 +201,22 @@ def test_a_quota_shows_its_arithmetic_and_three_ways_out(books):
     ]
 
 
-def test_remedies_count_only_on_the_nodes_that_kube_scheduler_left(books):
-    found = explained(books, pod(gpu(1, 6000)), offered=["b"])
+def test_remedies_count_only_on_the_nodes_that_kube_scheduler_left(cluster):
+    found = explained(cluster, pod(gpu(1, 6000)), offered=["b"])
     assert found.remedies[0].edits[0].after == "4000"
     assert found.notes == ["a has the cards for it, but kube-scheduler ruled that node out."]
 
 
 def test_amounts_are_in_the_vendors_own_unit():
     mlu = BACKENDS["MLU"]
-    books = Books(mlu.node("a", 1))
-    books.run(mlu.limits(1, 60, 10))
-    found = explained(books, pod(mlu.limits(1, 60, 10)))
+    cluster = FakeCluster(mlu.node("a", 1))
+    cluster.run(mlu.limits(1, 60, 10))
+    found = explained(cluster, pod(mlu.limits(1, 60, 10)))
     assert texts(found)[0] == "ask for 9,216 MiB or less (cambricon.com/mlu.smlu.vmemory: 36)"
 
 
-def test_a_vendor_with_no_node_is_named(books):
-    line = words.one_line(explained(books, pod({"hygon.com/dcunum": 1})))
+def test_a_vendor_with_no_node_is_named(cluster):
+    line = words.one_line(explained(cluster, pod({"hygon.com/dcunum": 1})))
     assert line.endswith("No node offers DCU cards. Is their device plugin running?")
 
 
@@ -228,14 +228,14 @@ def test_a_vendor_with_no_node_is_named(books):
         (gpu(1), "hami-scheduler", "waiting"),
     ],
 )
-def test_a_pod_that_missed_the_webhook_is_told_so(books, limits, scheduler, state):
-    found = finish(explain(pod(limits, schedulerName=scheduler), ExplainContext(books.ledger, VENDORS), ["a", "b"]))
+def test_a_pod_that_missed_the_webhook_is_told_so(cluster, limits, scheduler, state):
+    found = finish(explain(pod(limits, schedulerName=scheduler), ExplainContext(cluster.ledger, VENDORS), ["a", "b"]))
     assert found.state == state
     assert "missed HAMi's webhook" in found.notes[0]
 
 
-def test_the_books_may_change_between_any_two_steps(books):
-    rng, ledger, steps = random.Random(1), books.ledger, 0
+def test_the_ledger_may_change_between_any_two_steps(cluster):
+    rng, ledger, steps = random.Random(1), cluster.ledger, 0
     ledger.quotas.put(quota({"nvidia.com/gpumem": 45000}))
     for round_ in range(1, 13):
         for _ in check(pod(gpu(1, 20000), gpu(1, 20000)), ExplainContext(ledger, VENDORS)):
@@ -245,18 +245,18 @@ def test_the_books_may_change_between_any_two_steps(books):
             else:
                 ledger.drop_node(name)
             ledger.release(f"uid-p{rng.randrange(30)}")
-            books.hold(f"{name}-0", 300, name=f"p{rng.randrange(30)}")
+            cluster.hold(f"{name}-0", 300, name=f"p{rng.randrange(30)}")
     assert steps > 200
 
 
 @pytest.mark.parametrize("steps_before", range(1, 16))
 def test_many_larger_nodes_may_join_between_any_two_steps(steps_before):
-    books = Books(*(nvidia_node(f"n{number}", 4, 10000) for number in range(24)))
+    cluster = FakeCluster(*(nvidia_node(f"n{number}", 4, 10000) for number in range(24)))
     for number in range(96):
-        books.hold(f"n{number // 4}-{number % 4}", 2000 + number, 10)
-    steps = check(pod(gpu(3, 5000, 10), gpu(3, 5000, 10)), ExplainContext(books.ledger, books.vendors))
+        cluster.hold(f"n{number // 4}-{number % 4}", 2000 + number, 10)
+    steps = check(pod(gpu(3, 5000, 10), gpu(3, 5000, 10)), ExplainContext(cluster.ledger, cluster.vendors))
     for _ in range(steps_before):
         next(steps)
     for number in range(30):
-        books.ledger.put_node(nvidia_node(f"new{number}", 8, 1000))
+        cluster.ledger.put_node(nvidia_node(f"new{number}", 8, 1000))
     assert finish(steps).summary == "It fits none of 24 nodes."

@@ -8,14 +8,14 @@ from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.telemetry.metrics import LedgerMetrics
 from hami_sdk.wire.mig import MIG_ALLOCATIONS
 from tests.support.backends import VENDORS
-from tests.support.books import Books
 from tests.support.builders import A100_MIG, as_node, gpu, inventory, node_json, nvidia_node, quota
+from tests.support.fake_cluster import FakeCluster
 
 MIB = 2**20
 CARD = {"node": "n1", "device_uuid": "n1-0", "device_index": "0", "device_type": "NVIDIA A100-SXM4-40GB"}
 
 
-class Scraped(Books):
+class Scraped(FakeCluster):
     def __init__(self, *nodes, legacy=False, **more):
         super().__init__(*nodes, **more)
         self.cache, self.leading = ClusterCache(None, VENDORS), True
@@ -33,13 +33,13 @@ class Scraped(Books):
 
 
 async def test_cards_shares_and_quotas_have_hamis_names_and_labels():
-    books = Scraped(nvidia_node(), quotas=[quota({"nvidia.com/gpumem": n}, name=str(n)) for n in (30000, 50000)])
-    books.run({}, gpu(1, 8192, 20), gpu(1, 2048, 10), name="train")
+    cluster = Scraped(nvidia_node(), quotas=[quota({"nvidia.com/gpumem": n}, name=str(n)) for n in (30000, 50000)])
+    cluster.run({}, gpu(1, 8192, 20), gpu(1, 2048, 10), name="train")
     share = {"namespace": "default", "node": "n1", "pod": "train", "device_uuid": "n1-0"}
     first, second = share | {"container_index": "1"}, share | {"container_index": "2"}
     memory, cores = ({"namespace": "default", "quota_name": f"nvidia.com/{name}"} for name in ("gpumem", "gpucores"))
 
-    assert await books.scrape() == {
+    assert await cluster.scrape() == {
         "hami_gpu_memory_limit_bytes": [(CARD, 40960 * MIB)],
         "hami_gpu_core_limit_ratio": [(CARD, 100)],
         "hami_gpu_memory_allocated_bytes": [(CARD | {"device_cores": "100"}, 10240 * MIB)],
@@ -55,22 +55,22 @@ async def test_cards_shares_and_quotas_have_hamis_names_and_labels():
 
 
 async def test_a_scrape_follows_pods_nodes_and_leadership():
-    books = Scraped(nvidia_node("n1"), nvidia_node("n2"))
-    await books.scrape()
-    pod = books.run(gpu(1, 1000), nodes=["n1"])
-    assert [value for _, value in (await books.scrape())["hami_gpu_shared_count"]] == [1, 0]
-    books.end(pod)
-    books.ledger.drop_node("n2")
-    assert (await books.scrape())["hami_gpu_shared_count"] == [(CARD, 0)]
-    books.leading = False
-    assert await books.scrape() == {}
+    cluster = Scraped(nvidia_node("n1"), nvidia_node("n2"))
+    await cluster.scrape()
+    pod = cluster.run(gpu(1, 1000), nodes=["n1"])
+    assert [value for _, value in (await cluster.scrape())["hami_gpu_shared_count"]] == [1, 0]
+    cluster.end(pod)
+    cluster.ledger.drop_node("n2")
+    assert (await cluster.scrape())["hami_gpu_shared_count"] == [(CARD, 0)]
+    cluster.leading = False
+    assert await cluster.scrape() == {}
 
 
 async def test_amd_cores_are_percent_but_stay_compute_units_under_the_older_names():
     cards = json.dumps(inventory("n1", 1, count=10, devmem=1000, devcore=304, type="MI300X"))
-    books = Scraped(as_node(node_json("n1", {"amd.com/gpu": 10}, {"hami.io/node-amd-register": cards})), legacy=True)
-    books.run({"amd.com/gpu": 1, "amd.com/gpumem": 100, "amd.com/gpucores": 30})
-    scraped = await books.scrape()
+    cluster = Scraped(as_node(node_json("n1", {"amd.com/gpu": 10}, {"hami.io/node-amd-register": cards})), legacy=True)
+    cluster.run({"amd.com/gpu": 1, "amd.com/gpumem": 100, "amd.com/gpucores": 30})
+    scraped = await cluster.scrape()
 
     values = {name: series[0][1] for name, series in scraped.items()}
     assert (values["hami_gpu_core_limit_ratio"], values["hami_gpu_core_allocated_ratio"]) == (100, 30)
@@ -80,18 +80,18 @@ async def test_amd_cores_are_percent_but_stay_compute_units_under_the_older_name
 
 
 async def test_a_mig_instance_shows_once_the_plugin_has_made_it():
-    books = Scraped(nvidia_node(**A100_MIG), legacy=True)
-    pod = books.run(gpu(1, 4000))
-    assert "hami_node_gpu_mig_instance_info" not in await books.scrape()
+    cluster = Scraped(nvidia_node(**A100_MIG), legacy=True)
+    pod = cluster.run(gpu(1, 4000))
+    assert "hami_node_gpu_mig_instance_info" not in await cluster.scrape()
 
     made = {"migUUID": "MIG-a", "gpuInstanceID": 7, "computeInstanceID": 0}
     pod.metadata.annotations[MIG_ALLOCATIONS] = json.dumps(
         [json.loads(pod.metadata.annotations[MIG_ALLOCATIONS])[0] | made]
     )
-    for listener in books.cache.on_bound:
+    for listener in cluster.cache.on_bound:
         listener(pod)
 
-    scraped = await books.scrape()
+    scraped = await cluster.scrape()
     assert (
         scraped["hami_node_gpu_mig_instance_info"][0][0].items() >= {"mig_uuid": "MIG-a", "placement_size": "1"}.items()
     )
@@ -104,14 +104,14 @@ async def test_text_from_a_node_stays_text(model):
 
 
 async def test_a_node_with_an_unreadable_inventory_shows_as_closed():
-    books = Scraped(nvidia_node(annotations={"hami.io/node-nvidia-register": "["}))
-    assert await books.scrape() == {"hami_node_closed": [({"node": "n1", "vendor": "NVIDIA"}, 1)]}
+    cluster = Scraped(nvidia_node(annotations={"hami.io/node-nvidia-register": "["}))
+    assert await cluster.scrape() == {"hami_node_closed": [({"node": "n1", "vendor": "NVIDIA"}, 1)]}
 
 
-async def test_the_books_may_change_while_a_scrape_gives_way():
-    books = Scraped(*(nvidia_node(f"n{number}") for number in range(10)))
-    scrape = asyncio.create_task(books.scrape())
+async def test_the_ledger_may_change_while_a_scrape_gives_way():
+    cluster = Scraped(*(nvidia_node(f"n{number}") for number in range(10)))
+    scrape = asyncio.create_task(cluster.scrape())
     await asyncio.sleep(0)
-    books.ledger.drop_node("n9")
-    books.ledger.put_node(nvidia_node("new"))
+    cluster.ledger.drop_node("n9")
+    cluster.ledger.put_node(nvidia_node("new"))
     assert len((await scrape)["hami_gpu_shared_count"]) == 9

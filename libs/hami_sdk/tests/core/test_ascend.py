@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.vendors.registry import Vendors
 from tests.support.backends import BACKENDS, CONFIG
-from tests.support.books import Books
 from tests.support.builders import inventory, node_json, pod
+from tests.support.fake_cluster import FakeCluster
 
 SOFT = {"huawei.com/vnpu-mode": "hami-core"}
 npu = BACKENDS["Ascend910B3"].limits
@@ -37,7 +37,7 @@ def configured(word, **fields):
 @pytest.mark.parametrize("webhook", [True, False])
 def test_memory_is_rounded_up_to_a_template_or_the_whole_card(written, entry, webhook):
     backend = BACKENDS["Ascend310P"]
-    bound = Books(backend.node("n1", 1)).run(backend.limits(1, written), webhook=webhook)
+    bound = FakeCluster(backend.node("n1", 1)).run(backend.limits(1, written), webhook=webhook)
     assert json.loads(bound.metadata.annotations["huawei.com/Ascend310P"]) == [{"UUID": "n1-0", **entry}]
     assert bound.metadata.annotations["predicate-time"] == "1700000000"
 
@@ -48,66 +48,66 @@ def test_memory_is_rounded_up_to_a_template_or_the_whole_card(written, entry, we
 )
 def test_what_templates_cannot_give_is_invalid(limits, cause):
     with pytest.raises(ErrInvalidDeviceRequest, match=cause):
-        Books(ascend_node()).run(limits)
+        FakeCluster(ascend_node()).run(limits)
 
 
 def test_a_memory_factor_applies_before_rounding():
-    books = Books(ascend_node(), vendors=configured("Ascend910B3", memory_factor=10))
-    assert books.run(npu(1, 1000)).containers[0].amount("huawei.com/Ascend910B3-memory") == "1638"
-    assert books.used("n1-0") == (1, 16384, 0)
-    books.run(npu(1, 1000), webhook=False)
-    assert books.used("n1-0") == (2, 2 * 16384, 0)
+    cluster = FakeCluster(ascend_node(), vendors=configured("Ascend910B3", memory_factor=10))
+    assert cluster.run(npu(1, 1000)).containers[0].amount("huawei.com/Ascend910B3-memory") == "1638"
+    assert cluster.used("n1-0") == (1, 16384, 0)
+    cluster.run(npu(1, 1000), webhook=False)
+    assert cluster.used("n1-0") == (2, 2 * 16384, 0)
 
 
 @pytest.mark.parametrize(("budget", "fourth_fits"), [(150, True), (100, False), (20, False)])
 def test_soft_slices_share_the_budget_that_the_plugin_advertises(budget, fourth_fits):
-    books = Books(ascend_node(budget=budget))
+    cluster = FakeCluster(ascend_node(budget=budget))
     for _ in range(3):
-        books.run(npu(1, 1000, 30), annotations=SOFT)
+        cluster.run(npu(1, 1000, 30), annotations=SOFT)
     if fourth_fits:
-        bound = books.run(npu(1, 1000, 20), annotations=SOFT)
+        bound = cluster.run(npu(1, 1000, 20), annotations=SOFT)
         assert bound.metadata.annotations["huawei.com/Ascend910B3"] == '[{"UUID":"n1-0","memory":1000,"core":20}]'
     else:
-        assert books.why(npu(1, 1000, 20), annotations=SOFT) == "1/1 CardInsufficientCore"
+        assert cluster.why(npu(1, 1000, 20), annotations=SOFT) == "1/1 CardInsufficientCore"
 
 
 def test_a_tenant_of_100_cores_stays_alone_whatever_follows():
-    books = Books(ascend_node(budget=150))
-    alone = books.run(npu(1, 1000, 100), annotations=SOFT)
+    cluster = FakeCluster(ascend_node(budget=150))
+    alone = cluster.run(npu(1, 1000, 100), annotations=SOFT)
     followers = [(npu(1, 1000), {}), (npu(1, 1000, 0), SOFT), (npu(1, 1000, 50), SOFT)]
-    assert {books.why(limits, annotations=mode) for limits, mode in followers} == {
+    assert {cluster.why(limits, annotations=mode) for limits, mode in followers} == {
         "1/1 ExclusiveDeviceAllocateConflict"
     }
-    books.end(alone)
-    books.run(npu(1, 1000))
-    assert books.why(npu(1, 1000, 100), annotations=SOFT) == "1/1 ExclusiveDeviceAllocateConflict"
+    cluster.end(alone)
+    cluster.run(npu(1, 1000))
+    assert cluster.why(npu(1, 1000, 100), annotations=SOFT) == "1/1 ExclusiveDeviceAllocateConflict"
 
 
 def test_a_tenant_of_100_cores_is_exclusive_even_if_hami_gave_it_company_but_two_of_50_are_not():
     def with_tenants(*cores):
-        books = Books(ascend_node(budget=150))
+        cluster = FakeCluster(ascend_node(budget=150))
         for each in cores:
             grant = {"hami.io/Ascend910B3-devices-allocated": f"n1-0,Ascend910B3,1000,{each}:;"}
-            books.observe(pod(npu(1), annotations=grant, nodeName="n1"))
-        return books
+            cluster.observe(pod(npu(1), annotations=grant, nodeName="n1"))
+        return cluster
 
     assert with_tenants(100, 0).why(npu(1, 1000, 50), annotations=SOFT) == "1/1 ExclusiveDeviceAllocateConflict"
     assert with_tenants(50, 50).cards(npu(1, 1000, 50), annotations=SOFT) == [0]
 
 
 def test_a_soft_pod_needs_a_node_that_allows_it():
-    assert Books(ascend_node(soft="false")).why(npu(1, 1000), annotations=SOFT) == "1/1 ModeNotFit"
+    assert FakeCluster(ascend_node(soft="false")).why(npu(1, 1000), annotations=SOFT) == "1/1 ModeNotFit"
 
 
 def test_910c_comes_in_whole_modules():
     cards, limits = [{"health": index in (1, 2, 3, 5)} for index in range(6)], BACKENDS["Ascend910C"].limits
-    books = Books(ascend_node(cards, word="Ascend910C"))
-    assert books.why(limits(4)) == "2/6 AllocatedCardsInsufficientRequest, 2/6 CardNotHealth"
-    assert books.cards(limits(1)) == [3, 2]
-    assert books.why(limits(2)).startswith("0/6 AllocatedCardsInsufficientRequest")
+    cluster = FakeCluster(ascend_node(cards, word="Ascend910C"))
+    assert cluster.why(limits(4)) == "2/6 AllocatedCardsInsufficientRequest, 2/6 CardNotHealth"
+    assert cluster.cards(limits(1)) == [3, 2]
+    assert cluster.why(limits(2)).startswith("0/6 AllocatedCardsInsufficientRequest")
     with pytest.raises(ErrInvalidDeviceRequest, match="modules of two"):
-        books.run(limits(3))
-    unpaired = Books(ascend_node(cards, word="Ascend910C"), vendors=configured("Ascend910C", super_pod=False))
+        cluster.run(limits(3))
+    unpaired = FakeCluster(ascend_node(cards, word="Ascend910C"), vendors=configured("Ascend910C", super_pod=False))
     assert len(unpaired.cards(limits(3))) == 3
 
 
@@ -116,11 +116,11 @@ def test_cards_come_from_the_largest_network_and_the_node_with_one_wins_under_ei
     def networks(*ids):
         return [{"custominfo": {"NetworkID": network}} for network in ids]
 
-    books = Books(ascend_node(networks(0, 0, 1, 1), name="a"), ascend_node(networks(1, 1, 1, 0, 0), name="b"))
-    bound = books.run(npu(3), annotations={"hami.io/node-scheduler-policy": policy})
-    assert (bound.spec.node_name, sorted(books.indexes(bound))) == ("b", [0, 1, 2])
+    cluster = FakeCluster(ascend_node(networks(0, 0, 1, 1), name="a"), ascend_node(networks(1, 1, 1, 0, 0), name="b"))
+    bound = cluster.run(npu(3), annotations={"hami.io/node-scheduler-policy": policy})
+    assert (bound.spec.node_name, sorted(cluster.indexes(bound))) == ("b", [0, 1, 2])
 
 
 def test_a_chip_never_gets_the_cards_of_one_whose_name_contains_its_own():
-    books = Books(ascend_node(word="Ascend910B4-1"))
-    assert books.why({"huawei.com/Ascend910B4": 1}) == "NodeInsufficientDevice"
+    cluster = FakeCluster(ascend_node(word="Ascend910B4-1"))
+    assert cluster.why({"huawei.com/Ascend910B4": 1}) == "NodeInsufficientDevice"

@@ -4,8 +4,8 @@ import pytest
 
 from hami_sdk.engine.grants import charge_of
 from tests.support.backends import BACKENDS, VENDORS
-from tests.support.books import Books
 from tests.support.builders import as_node, gpu, nvidia_json, nvidia_node, pod, sidecar
+from tests.support.fake_cluster import FakeCluster
 
 GRANT = "hami.io/vgpu-devices-allocated"
 
@@ -19,9 +19,9 @@ def exited(**codes):
 
 
 def charged(running):
-    books = Books(nvidia_node())
-    books.observe(running)
-    return books.used("n1-0")
+    cluster = FakeCluster(nvidia_node())
+    cluster.observe(running)
+    return cluster.used("n1-0")
 
 
 @pytest.mark.parametrize(
@@ -73,13 +73,13 @@ def test_an_unreadable_grant_closes_only_that_node_for_that_vendor_until_the_pod
     both, hygon = nvidia_json(), BACKENDS["DCU"].node("n1", 1)
     both["metadata"]["annotations"] |= hygon["metadata"]["annotations"]
     both["status"]["allocatable"] |= hygon["status"]["allocatable"]
-    books, broken = Books(both, nvidia_node("n2")), bound("n1-0,NVIDIA,-3000,0:;", gpu())
-    books.observe(broken)
-    assert books.why(gpu(1, 1), nodes=["n1"]) == "NodeClosed: a pod there has an unreadable NVIDIA grant"
-    assert books.run(gpu(1, 1)).spec.node_name == "n2"
-    assert books.run({"hygon.com/dcunum": 1}).spec.node_name == "n1"
-    books.end(broken)
-    books.run(gpu(1, 1), nodes=["n1"])
+    cluster, broken = FakeCluster(both, nvidia_node("n2")), bound("n1-0,NVIDIA,-3000,0:;", gpu())
+    cluster.observe(broken)
+    assert cluster.why(gpu(1, 1), nodes=["n1"]) == "NodeClosed: a pod there has an unreadable NVIDIA grant"
+    assert cluster.run(gpu(1, 1)).spec.node_name == "n2"
+    assert cluster.run({"hygon.com/dcunum": 1}).spec.node_name == "n1"
+    cluster.end(broken)
+    cluster.run(gpu(1, 1), nodes=["n1"])
 
 
 @pytest.mark.parametrize(
@@ -93,47 +93,47 @@ def test_an_unreadable_grant_closes_only_that_node_for_that_vendor_until_the_pod
     ],
 )
 def test_a_corrupt_inventory_replaces_the_old_one_and_costs_only_its_node(inventory, cause):
-    books = Books(nvidia_node(), nvidia_node("n2"))
-    books.ledger.put_node(nvidia_node(annotations={"hami.io/node-nvidia-register": inventory}))
-    assert cause in books.why(gpu(), nodes=["n1"])
-    assert books.run(gpu()).spec.node_name == "n2"
+    cluster = FakeCluster(nvidia_node(), nvidia_node("n2"))
+    cluster.ledger.put_node(nvidia_node(annotations={"hami.io/node-nvidia-register": inventory}))
+    assert cause in cluster.why(gpu(), nodes=["n1"])
+    assert cluster.run(gpu()).spec.node_name == "n2"
 
 
 @pytest.mark.parametrize("left", [{}, {"hami.io/node-nvidia-register": ""}, {"hami.io/node-nvidia-register": "[]"}])
 def test_a_node_whose_inventory_is_removed_or_emptied_takes_nothing_until_it_is_back(left):
-    books, bare = Books(nvidia_node()), nvidia_node()
+    cluster, bare = FakeCluster(nvidia_node()), nvidia_node()
     bare.metadata.annotations = left
-    books.ledger.put_node(bare)
-    assert books.why(gpu(1, 1)) == "node unregistered"
-    books.ledger.put_node(nvidia_node())
-    assert books.cards(gpu(1, 1)) == [0]
+    cluster.ledger.put_node(bare)
+    assert cluster.why(gpu(1, 1)) == "node unregistered"
+    cluster.ledger.put_node(nvidia_node())
+    assert cluster.cards(gpu(1, 1)) == [0]
 
 
 @pytest.mark.parametrize("nothing", [{"count": 0}, {"devmem": 0}, {"count": 0, "devmem": 0, "devcore": 0}])
 @pytest.mark.parametrize("policy", ["binpack", "spread"])
 def test_a_card_with_no_capacity_is_skipped(nothing, policy):
-    books = Books(nvidia_node(cards=[nothing, {}, nothing]), nvidia_node("n0", cards=[nothing]))
+    cluster = FakeCluster(nvidia_node(cards=[nothing, {}, nothing]), nvidia_node("n0", cards=[nothing]))
     annotations = {"hami.io/node-scheduler-policy": policy, "hami.io/gpu-scheduler-policy": policy}
     for limits in gpu(1, 1), gpu(percent=10):
-        assert books.cards(limits, annotations=annotations) == [1]
+        assert cluster.cards(limits, annotations=annotations) == [1]
 
 
 def test_a_node_whose_plugin_is_down_takes_nothing_and_keeps_its_charges_for_its_return():
-    books, down = Books(nvidia_node()), nvidia_json()
-    books.hold("n1-0", 30000)
+    cluster, down = FakeCluster(nvidia_node()), nvidia_json()
+    cluster.hold("n1-0", 30000)
     down["status"]["allocatable"] = {"nvidia.com/gpu": "0"}
-    books.ledger.put_node(as_node(down))
-    assert books.why(gpu(1, 1)) == "node unregistered: its NVIDIA device plugin offers nothing to the kubelet"
-    books.ledger.put_node(nvidia_node())
-    assert books.why(gpu(1, 20000)) == "1/1 CardInsufficientMemory"
+    cluster.ledger.put_node(as_node(down))
+    assert cluster.why(gpu(1, 1)) == "node unregistered: its NVIDIA device plugin offers nothing to the kubelet"
+    cluster.ledger.put_node(nvidia_node())
+    assert cluster.why(gpu(1, 20000)) == "1/1 CardInsufficientMemory"
 
 
 def test_pods_may_arrive_before_their_node_and_outlive_its_object():
-    books = Books()
-    books.hold("n1-0", 30000)
-    books.hold("n1-7", 30000)
+    cluster = FakeCluster()
+    cluster.hold("n1-0", 30000)
+    cluster.hold("n1-7", 30000)
     for _ in range(2):
-        books.ledger.put_node(nvidia_node())
-        assert books.used("n1-0") == (1, 30000, 0)
-        books.ledger.drop_node("n1")
-        assert books.why(gpu(1, 1), nodes=["n1"]) == "node unregistered"
+        cluster.ledger.put_node(nvidia_node())
+        assert cluster.used("n1-0") == (1, 30000, 0)
+        cluster.ledger.drop_node("n1")
+        assert cluster.why(gpu(1, 1), nodes=["n1"]) == "node unregistered"

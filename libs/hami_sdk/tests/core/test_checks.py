@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from hami_sdk.engine.fit import checks
 from hami_sdk.engine.fit.vendors.nvidia import NvidiaFit
 from hami_sdk.engine.fit.vendors.table import new_fit_context
-from tests.support.books import Books
 from tests.support.builders import gpu, nvidia_node, pod, quota
+from tests.support.fake_cluster import FakeCluster
 
 MUTEX = {"hami.io/gpu-scheduler-policy": "mutex"}
 
@@ -37,10 +37,10 @@ CASES = [
 )
 def test_a_check_fails_only_the_card_that_it_is_about(check, limits, annotations, oddity, tenants):
     node = nvidia_node(cards=[{}, oddity], annotations={"hami.io/device-cordon": "x, cordoned"})
-    books = Books(node, quotas=[quota({"nvidia.com/gpumem": 50000})])
+    cluster = FakeCluster(node, quotas=[quota({"nvidia.com/gpumem": 50000})])
     for memory, cores in tenants:
-        books.hold("n1-1", memory, cores)
-    pod_request, ledger = books.vendors.read_pod_request(pod(limits, annotations=annotations)), books.ledger
+        cluster.hold("n1-1", memory, cores)
+    pod_request, ledger = cluster.vendors.read_pod_request(pod(limits, annotations=annotations)), cluster.ledger
     (request,), table, node = pod_request.requests, ledger.tables["NVIDIA"], ledger.nodes["n1"]
     fit = new_fit_context(request, pod_request, table, ledger.quotas.headroom(pod_request.scope, request.vendor))
 
@@ -50,8 +50,8 @@ def test_a_check_fails_only_the_card_that_it_is_about(check, limits, annotations
 
 
 def test_a_bug_in_a_check_is_an_error_and_never_a_reason_for_refusing_a_card(monkeypatch):
-    books = Books(nvidia_node())
+    cluster = FakeCluster(nvidia_node())
     broken = replace(checks.short_of_memory, fails=lambda cards, fit: 1 / 0)
     monkeypatch.setattr(NvidiaFit, "checks", (broken,))
     with pytest.raises(ZeroDivisionError):
-        books.why(gpu())
+        cluster.why(gpu())

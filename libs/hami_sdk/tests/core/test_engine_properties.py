@@ -13,9 +13,9 @@ from hami_sdk.engine.reasons import Refusal
 from hami_sdk.engine.score.table import plain_card_key
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from tests.support.backends import BACKENDS, Backend
-from tests.support.books import Books
 from tests.support.builders import A100_MIG, as_node, node_json, nvidia_json, pod, quota, sidecar
 from tests.support.checker import Limit, card_violations, memory_in_use
+from tests.support.fake_cluster import FakeCluster
 
 POLICIES = ["binpack", "spread", "mutex", "topology-aware", "numa,binpack"]
 
@@ -48,9 +48,9 @@ def random_pod(backend, rng):
     )
 
 
-def try_every_node(books, new, names):
+def try_every_node(cluster, new, names):
     """The engine's answer with no prefilter, no grouping of nodes and no cache."""
-    pod_request, ledger = books.vendors.read_pod_request(new), books.ledger
+    pod_request, ledger = cluster.vendors.read_pod_request(new), cluster.ledger
     fits, card_key = fit_contexts(ledger, pod_request, pod_request.requests), plain_card_key(ledger, pod_request)
     refusals, totals = [], {}
     for name in names:
@@ -91,31 +91,31 @@ def test_the_fast_path_agrees_with_the_plain_one_nothing_is_overbooked_and_every
         vendor.memory.name: 300_000 // (vendor.memory.unit or 1),
         vendor.cores.name: 12 if subject == "AWSNeuron" else 500,
     }
-    books, running, refused = Books(*nodes.values(), quotas=[quota(hard)]), [], 0
+    cluster, running, refused = FakeCluster(*nodes.values(), quotas=[quota(hard)]), [], 0
     # Soft Ascend slices are in percent, whatever the number of physical cores.
     least_cores = 100 if subject.startswith("Ascend") else 0
-    every_card = (card for node in books.ledger.nodes.values() for card in node.cards.get(vendor.device_pool, ()))
+    every_card = (card for node in cluster.ledger.nodes.values() for card in node.cards.get(vendor.device_pool, ()))
     cards = {card.id: Limit(card.slots, card.memory, max(card.cores, least_cores)) for card in every_card}
     for _ in range(120):
         if running and rng.random() < 0.25:
-            books.end(running.pop(rng.randrange(len(running))))
+            cluster.end(running.pop(rng.randrange(len(running))))
         if rng.random() < 0.05:
             name = rng.choice(names)
-            books.ledger.drop_node(name)
-            books.ledger.put_node(as_node(nodes[name]))
+            cluster.ledger.drop_node(name)
+            cluster.ledger.put_node(as_node(nodes[name]))
         new, offered = random_pod(backend, rng), rng.sample(sorted(nodes), 5)
         try:
-            offer = books.start_cycle(new, offered)
+            offer = cluster.start_cycle(new, offered)
         except (ErrInvalidDeviceRequest, Forbidden):
             continue
-        if not books.vendors.read_pod_request(new).requests:
+        if not cluster.vendors.read_pod_request(new).requests:
             continue
         best = offer.best()
         if not vendor.is_remote:
             texts = [refusal and refusal.text for refusal in offer.refusals()]
-            assert (best and best.node, texts) == try_every_node(books, new, offered)
+            assert (best and best.node, texts) == try_every_node(cluster, new, offered)
         if best:
-            running.append(books.schedule(new, offered))
+            running.append(cluster.schedule(new, offered))
             pods = msgspec.to_builtins(running)
             assert card_violations(cards, pods) == []
             assert memory_in_use(pods, "default") <= 300_000 or not vendor.memory.name
@@ -123,26 +123,26 @@ def test_the_fast_path_agrees_with_the_plain_one_nothing_is_overbooked_and_every
     assert running, "the history placed nothing"
     assert refused, "the history never reached a limit"
 
-    rebuilt = Books(*nodes.values())
+    rebuilt = FakeCluster(*nodes.values())
     for bound in running:
         rebuilt.observe(bound)
-    assert snapshot(books.ledger) == snapshot(rebuilt.ledger)
+    assert snapshot(cluster.ledger) == snapshot(rebuilt.ledger)
     for bound in running:
-        books.end(bound)
-    assert snapshot(books.ledger) == snapshot(Books(*nodes.values()).ledger)
+        cluster.end(bound)
+    assert snapshot(cluster.ledger) == snapshot(FakeCluster(*nodes.values()).ledger)
 
 
 @pytest.mark.parametrize("subject", ["NVIDIA", "MIG", "AMD", "DCU", "Metax-SGPU", "Enflame", "AWSNeuron", "GCU"])
 def test_in_a_large_cluster_refusals_are_briefer_but_name_exactly_the_nodes_that_fail(subject):
     backend, rng, names = SUBJECTS[subject], random.Random(subject), [f"n{i}" for i in range(80)]
-    books = Books(*(backend.node(name, rng.choice([2, 4])) for name in names))
+    cluster = FakeCluster(*(backend.node(name, rng.choice([2, 4])) for name in names))
     for name in names * 2:
-        books.schedule(pod(backend.random_limits(rng) or backend.limits(), namespace="free"), [name])
+        cluster.schedule(pod(backend.random_limits(rng) or backend.limits(), namespace="free"), [name])
     for _ in range(40):
-        books.ledger.quotas.put(quota({"nvidia.com/gpumem": rng.choice([20_000, 50_000, 100_000])}))
+        cluster.ledger.quotas.put(quota({"nvidia.com/gpumem": rng.choice([20_000, 50_000, 100_000])}))
         containers = [backend.random_limits(rng) or backend.limits() for _ in range(rng.choice([1, 2, 2, 3]))]
         new = pod(*containers, namespace=rng.choice(["default", "free"]))
-        offer = books.start_cycle(new, names)
-        best, (node, texts) = offer.best(), try_every_node(books, new, names)
+        offer = cluster.start_cycle(new, names)
+        best, (node, texts) = offer.best(), try_every_node(cluster, new, names)
         assert (best and best.node) == node
         assert [refusal is None for refusal in offer.refusals()] == [text is None for text in texts]

@@ -10,8 +10,8 @@ from hami_sdk.engine.reasons import Reason
 from hami_sdk.engine.score.table import SCORERS
 from hami_sdk.model.policy import CARD_POLICIES, MUTEX, NODE_POLICIES, TOPOLOGY_AWARE
 from hami_sdk.vendors.nvidia.vendor import Nvidia
-from tests.support.books import Books
 from tests.support.builders import gpu, nvidia_node, pod
+from tests.support.fake_cluster import FakeCluster
 
 
 def test_every_policy_that_a_user_can_name_has_a_scorer():
@@ -33,10 +33,10 @@ def test_outcomes_are_not_shared_unless_the_context_and_all_its_checks_opt_in(
     if context_opts_in:
         rules["cache_by"] = CacheBy.FAILURE_COUNTS
     monkeypatch.setitem(FIT_RULES, Nvidia, type("BarringFit", (FitContext,), rules))
-    books = Books(nvidia_node("n1"), nvidia_node("n2"))
+    cluster = FakeCluster(nvidia_node("n1"), nvidia_node("n2"))
 
     def refused():
-        return [refusal is not None for refusal in books.start_cycle(pod(gpu())).refusals()]
+        return [refusal is not None for refusal in cluster.start_cycle(pod(gpu())).refusals()]
 
     assert refused() == [True, False]
     barred.clear()

@@ -2,14 +2,14 @@ import json
 
 import pytest
 
-from tests.support.books import Books
 from tests.support.builders import A100_MIG, gpu, nvidia_node, quota
+from tests.support.fake_cluster import FakeCluster
 
 RECORD = "hami.io/vgpu-mig-allocations"
 
 
-def mig_books(**more):
-    return Books(nvidia_node(**A100_MIG), **more)
+def mig_cluster(**more):
+    return FakeCluster(nvidia_node(**A100_MIG), **more)
 
 
 def instances(bound):
@@ -18,7 +18,7 @@ def instances(bound):
 
 
 def test_one_card_gives_several_instances_each_at_its_profiles_end():
-    bound = mig_books().run(gpu(2, 8000), gpu(1, 3000))
+    bound = mig_cluster().run(gpu(2, 8000), gpu(1, 3000))
     assert instances(bound) == [(0, "2g.10gb", 0), (0, "2g.10gb", 2), (1, "1g.5gb", 6)]
     assert bound.metadata.annotations["hami.io/vgpu-devices-allocated"] == (
         "n1-0,NVIDIA,9856,29:n1-0,NVIDIA,9856,29:;n1-0,NVIDIA,4864,15:;"
@@ -29,29 +29,29 @@ def test_one_card_gives_several_instances_each_at_its_profiles_end():
     ("limits", "profile"), [(gpu(), "7g.40gb"), (gpu(1, 100, 40), "3g.20gb"), (gpu(percent=20), "2g.10gb")]
 )
 def test_the_profile_covers_both_memory_and_cores(limits, profile):
-    assert instances(mig_books().run(limits))[0][1] == profile
+    assert instances(mig_cluster().run(limits))[0][1] == profile
 
 
 def test_a_card_with_memory_left_but_no_free_placement_is_refused_until_one_frees():
-    books = mig_books()
-    small = [books.run(gpu(1, 100)) for _ in range(4)]
-    assert books.why(gpu(1, 15000)) == "1/1 CardMigTopologyInfeasible"
-    books.end(small[-1])
-    assert instances(books.run(gpu(1, 15000))) == [(0, "3g.20gb", 0)]
+    cluster = mig_cluster()
+    small = [cluster.run(gpu(1, 100)) for _ in range(4)]
+    assert cluster.why(gpu(1, 15000)) == "1/1 CardMigTopologyInfeasible"
+    cluster.end(small[-1])
+    assert instances(cluster.run(gpu(1, 15000))) == [(0, "3g.20gb", 0)]
 
 
 def test_quota_counts_the_profile_and_not_the_request():
-    assert mig_books(quotas=[quota({"nvidia.com/gpumem": 4000})]).why(gpu(1, 3000)) == "1/1 ResourceQuotaNotFit"
+    assert mig_cluster(quotas=[quota({"nvidia.com/gpumem": 4000})]).why(gpu(1, 3000)) == "1/1 ResourceQuotaNotFit"
 
 
 def test_init_and_app_containers_share_one_instance_or_get_disjoint_ones():
-    assert instances(mig_books().run(gpu(), init=[gpu()])) == [(0, "7g.40gb", 0), (1, "7g.40gb", 0)]
-    assert instances(mig_books().run(gpu(1, 15000), init=[gpu(1, 100)])) == [(0, "1g.5gb", 6), (1, "3g.20gb", 0)]
+    assert instances(mig_cluster().run(gpu(), init=[gpu()])) == [(0, "7g.40gb", 0), (1, "7g.40gb", 0)]
+    assert instances(mig_cluster().run(gpu(1, 15000), init=[gpu(1, 100)])) == [(0, "1g.5gb", 6), (1, "3g.20gb", 0)]
 
 
 def test_a_card_whose_tenants_come_from_another_mode_takes_no_more():
-    now_mig = mig_books()
+    now_mig = mig_cluster()
     now_mig.hold("n1-0", 100)
-    no_longer_mig = Books(nvidia_node())
-    no_longer_mig.observe(mig_books().run(gpu(1, 100)))
+    no_longer_mig = FakeCluster(nvidia_node())
+    no_longer_mig.observe(mig_cluster().run(gpu(1, 100)))
     assert now_mig.why(gpu(1, 100)) == no_longer_mig.why(gpu(1, 100)) == "1/1 CardNotHealth"

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.vendors.registry import Vendors
 from tests.support.backends import CONFIG
-from tests.support.books import Books
 from tests.support.builders import gpu, nvidia_node, quota, sidecar
+from tests.support.fake_cluster import FakeCluster
 
 GRANT = "hami.io/vgpu-devices-allocated"
 NUMA_BIND = {"nvidia.com/numa-bind": "true"}
@@ -36,12 +36,12 @@ def configured(**fields):
     ],
 )
 def test_what_a_request_is_granted(config, limits, share):
-    bound = Books(nvidia_node(), vendors=configured(**config)).run(limits)
+    bound = FakeCluster(nvidia_node(), vendors=configured(**config)).run(limits)
     assert bound.metadata.annotations[GRANT] == f"n1-0,NVIDIA,{share}:;"
 
 
 def test_a_grant_has_every_annotation_that_hamis_plugin_needs():
-    bound = Books(nvidia_node(cards=2)).run(gpu(2, 3000, 30), {}, init=[{}])
+    bound = FakeCluster(nvidia_node(cards=2)).run(gpu(2, 3000, 30), {}, init=[{}])
     slots = ";n1-1,NVIDIA,3000,30:n1-0,NVIDIA,3000,30:;;"
     assert bound.metadata.annotations == {
         GRANT: slots,
@@ -54,12 +54,14 @@ def test_a_grant_has_every_annotation_that_hamis_plugin_needs():
 
 
 def test_a_refusal_counts_each_card_under_its_first_failing_check():
-    books = Books(nvidia_node(cards=[{}, {"health": False, "type": "NVIDIA T4"}, {"devmem": 100}, {"devmem": 100}]))
-    assert books.why(gpu(2, 3000), annotations={"nvidia.com/nouse-gputype": "T4"}) == (
+    cluster = FakeCluster(
+        nvidia_node(cards=[{}, {"health": False, "type": "NVIDIA T4"}, {"devmem": 100}, {"devmem": 100}])
+    )
+    assert cluster.why(gpu(2, 3000), annotations={"nvidia.com/nouse-gputype": "T4"}) == (
         "1/4 AllocatedCardsInsufficientRequest, 1/4 CardNotHealth, 2/4 CardInsufficientMemory"
     )
-    assert books.why(gpu(5)) == "NodeInsufficientDevice"
-    assert books.why(gpu(), nodes=["elsewhere"]) == "node unregistered"
+    assert cluster.why(gpu(5)) == "NodeInsufficientDevice"
+    assert cluster.why(gpu(), nodes=["elsewhere"]) == "node unregistered"
 
 
 @pytest.mark.parametrize(
@@ -67,18 +69,18 @@ def test_a_refusal_counts_each_card_under_its_first_failing_check():
     [("binpack", 0), ("spread", 3), ("mutex", 3), ("numa", 3), ("numa,binpack", 2), ("binpack,numa", 0), ("Typo", 3)],
 )
 def test_card_policies_and_chains(words, index):
-    books = Books(nvidia_node(cards=[{}, {}, {"numa": 1}, {"numa": 1}]))
-    books.hold("n1-0", 20480, 60)
-    books.hold("n1-2", 1000, 10)
-    assert books.cards(gpu(1, 4096, 20), annotations=policy(words)) == [index]
+    cluster = FakeCluster(nvidia_node(cards=[{}, {}, {"numa": 1}, {"numa": 1}]))
+    cluster.hold("n1-0", 20480, 60)
+    cluster.hold("n1-2", 1000, 10)
+    assert cluster.cards(gpu(1, 4096, 20), annotations=policy(words)) == [index]
 
 
 @pytest.mark.parametrize(("weights", "index"), [("slot=0,core=1,memory=0", 1), (" memory=3, slot=0,core=0", 0)])
 def test_weights_decide_what_counts_as_full(weights, index):
-    books = Books(nvidia_node(cards=2))
-    books.hold("n1-0", 30000, 10)
-    books.hold("n1-1", 1000, 60)
-    assert books.cards(gpu(1, 1, 1), annotations=policy("binpack") | {"hami.io/device-scoring-weights": weights}) == [
+    cluster = FakeCluster(nvidia_node(cards=2))
+    cluster.hold("n1-0", 30000, 10)
+    cluster.hold("n1-1", 1000, 60)
+    assert cluster.cards(gpu(1, 1, 1), annotations=policy("binpack") | {"hami.io/device-scoring-weights": weights}) == [
         index
     ]
 
@@ -89,79 +91,79 @@ def test_weights_decide_what_counts_as_full(weights, index):
 )
 def test_bad_weights_are_invalid(weights):
     with pytest.raises(ErrInvalidDeviceRequest, match="device-scoring-weights"):
-        Books(nvidia_node()).run(gpu(), annotations={"hami.io/device-scoring-weights": weights})
+        FakeCluster(nvidia_node()).run(gpu(), annotations={"hami.io/device-scoring-weights": weights})
 
 
 def test_the_card_score_includes_the_request_so_binpack_prefers_the_smaller_of_two_idle_cards():
-    books = Books(nvidia_node(cards=[{"devmem": 16384}, {"devmem": 81920}]))
-    assert books.cards(gpu(1, 8000), annotations=policy("binpack")) == [0]
+    cluster = FakeCluster(nvidia_node(cards=[{"devmem": 16384}, {"devmem": 81920}]))
+    assert cluster.cards(gpu(1, 8000), annotations=policy("binpack")) == [0]
 
 
 def test_equal_cards_go_by_highest_index_then_listed_last_afresh_for_each_container():
     cards = [{"index": 1}, {"index": 5}, {"index": 5}, {"index": 0}]
-    assert Books(nvidia_node(cards=cards)).cards(*[gpu(1, 1)] * 5) == [2, 1, 0, 3, 2]
+    assert FakeCluster(nvidia_node(cards=cards)).cards(*[gpu(1, 1)] * 5) == [2, 1, 0, 3, 2]
 
 
 def test_node_policies_with_ties_going_to_the_lowest_name():
-    books = Books(*(nvidia_node(name, cards=2) for name in ("c", "b", "a")))
-    books.hold("b-0", 20480, 60)
-    books.hold("b-0", 0, 0)
-    assert books.ledger.fullness[books.ledger.nodes["b"].row] == 6.5
-    assert books.run(gpu(1, 1), annotations=policy(nodes="spread"), nodes=["c", "b", "a"]).spec.node_name == "a"
-    assert books.run(gpu(1, 1)).spec.node_name == "b"
-    assert books.run(gpu(1, 1), nodes=["c"]).spec.node_name == "c"
+    cluster = FakeCluster(*(nvidia_node(name, cards=2) for name in ("c", "b", "a")))
+    cluster.hold("b-0", 20480, 60)
+    cluster.hold("b-0", 0, 0)
+    assert cluster.ledger.fullness[cluster.ledger.nodes["b"].row] == 6.5
+    assert cluster.run(gpu(1, 1), annotations=policy(nodes="spread"), nodes=["c", "b", "a"]).spec.node_name == "a"
+    assert cluster.run(gpu(1, 1)).spec.node_name == "b"
+    assert cluster.run(gpu(1, 1), nodes=["c"]).spec.node_name == "c"
 
 
 def test_numa_binding_keeps_a_containers_cards_together_and_counts_those_it_drops():
-    books = Books(nvidia_node(cards=[{}, {}, {"numa": 1}, {"numa": 1}, {"numa": 1, "health": False}]))
-    assert books.why(gpu(3, 1), annotations=NUMA_BIND) == (
+    cluster = FakeCluster(nvidia_node(cards=[{}, {}, {"numa": 1}, {"numa": 1}, {"numa": 1, "health": False}]))
+    assert cluster.why(gpu(3, 1), annotations=NUMA_BIND) == (
         "1/5 CardNotHealth, 2/5 AllocatedCardsInsufficientRequest, 2/5 NumaNotFit"
     )
-    books.hold("n1-3", 40960)
-    assert books.cards(gpu(2, 1), annotations=NUMA_BIND) == [1, 0]
+    cluster.hold("n1-3", 40960)
+    assert cluster.cards(gpu(2, 1), annotations=NUMA_BIND) == [1, 0]
 
 
 def test_selectors_that_are_blank_constrain_nothing_and_modes_select_by_name():
-    books = Books(nvidia_node(cards=[{}, {"mode": "mps"}]))
-    assert books.cards(
+    cluster = FakeCluster(nvidia_node(cards=[{}, {"mode": "mps"}]))
+    assert cluster.cards(
         gpu(1, 1), annotations={"nvidia.com/use-gpuuuid": " ", "nvidia.com/vgpu-mode": "hami-core,mig"}
     ) == [0]
-    assert books.why(gpu(), annotations={"nvidia.com/vgpu-mode": "mig"}) == "2/2 CardTypeMismatch"
+    assert cluster.why(gpu(), annotations={"nvidia.com/vgpu-mode": "mig"}) == "2/2 CardTypeMismatch"
 
 
 def test_a_whole_cards_worth_of_cores_is_exclusive_also_where_cores_are_oversold():
-    books = Books(nvidia_node(devcore=200))
-    alone = books.run(gpu(1, 1, 100))
-    assert {books.why(gpu(1, 1, cores)) for cores in (0, 50, 100)} == {"1/1 ExclusiveDeviceAllocateConflict"}
-    books.end(alone)
-    assert books.cards(gpu(1, 1, 50), gpu(1, 1, 50), gpu(1, 1, 50)) == [0, 0, 0]
+    cluster = FakeCluster(nvidia_node(devcore=200))
+    alone = cluster.run(gpu(1, 1, 100))
+    assert {cluster.why(gpu(1, 1, cores)) for cores in (0, 50, 100)} == {"1/1 ExclusiveDeviceAllocateConflict"}
+    cluster.end(alone)
+    assert cluster.cards(gpu(1, 1, 50), gpu(1, 1, 50), gpu(1, 1, 50)) == [0, 0, 0]
 
 
 def test_app_containers_see_each_other_but_init_containers_run_alone():
-    books = Books(nvidia_node(memory=10000))
-    assert books.why(gpu(1, 6000), gpu(1, 6000)) == "1/1 CardInsufficientMemory"
-    books.run(gpu(1, 4000), gpu(1, 3000), init=[gpu(1, 9000), gpu(1, 8000)])
-    assert books.used("n1-0") == (2, 9000, 0)
+    cluster = FakeCluster(nvidia_node(memory=10000))
+    assert cluster.why(gpu(1, 6000), gpu(1, 6000)) == "1/1 CardInsufficientMemory"
+    cluster.run(gpu(1, 4000), gpu(1, 3000), init=[gpu(1, 9000), gpu(1, 8000)])
+    assert cluster.used("n1-0") == (2, 9000, 0)
 
 
 def test_a_sidecar_runs_beside_everything_even_an_init_container_listed_before_it():
-    books = Books(nvidia_node(memory=10000))
-    assert books.why({}, init=[gpu(1, 7000), sidecar(gpu(1, 4000))]) == "1/1 CardInsufficientMemory"
-    books.run(gpu(1, 4000), init=[sidecar(gpu(1, 4000))])
-    assert books.why(gpu(1, 4000)) == "1/1 CardInsufficientMemory"
+    cluster = FakeCluster(nvidia_node(memory=10000))
+    assert cluster.why({}, init=[gpu(1, 7000), sidecar(gpu(1, 4000))]) == "1/1 CardInsufficientMemory"
+    cluster.run(gpu(1, 4000), init=[sidecar(gpu(1, 4000))])
+    assert cluster.why(gpu(1, 4000)) == "1/1 CardInsufficientMemory"
 
 
 def test_a_node_with_chunks_rounds_shares_up_to_at_most_the_card():
-    books = Books(nvidia_node(cards=3, memory=10000, custominfo={"memoryFactor": 4096}))
-    shares = [books.run(gpu(1, memory)).metadata.annotations[GRANT].split(",")[2] for memory in (1, 4097, 9000)]
+    cluster = FakeCluster(nvidia_node(cards=3, memory=10000, custominfo={"memoryFactor": 4096}))
+    shares = [cluster.run(gpu(1, memory)).metadata.annotations[GRANT].split(",")[2] for memory in (1, 4097, 9000)]
     assert shares == ["4096", "8192", "10000"]
-    assert Books(nvidia_node(memory=10000, custominfo={"memoryFactor": 4096})).why(gpu(1, 10001))
+    assert FakeCluster(nvidia_node(memory=10000, custominfo={"memoryFactor": 4096})).why(gpu(1, 10001))
 
 
 def test_a_quota_counts_whole_chunks():
-    books = Books(nvidia_node(custominfo={"memoryFactor": 4096}), quotas=[quota({"nvidia.com/gpumem": 8000})])
-    books.run(gpu(1, 1))
-    assert books.why(gpu(1, 1)) == "1/1 ResourceQuotaNotFit"
+    cluster = FakeCluster(nvidia_node(custominfo={"memoryFactor": 4096}), quotas=[quota({"nvidia.com/gpumem": 8000})])
+    cluster.run(gpu(1, 1))
+    assert cluster.why(gpu(1, 1)) == "1/1 ResourceQuotaNotFit"
 
 
 def linked_node(scores, cards):
@@ -173,7 +175,7 @@ def linked_node(scores, cards):
 
 
 def linked(scores, cards, **more):
-    return Books(linked_node(scores, cards), **more)
+    return FakeCluster(linked_node(scores, cards), **more)
 
 
 LINKS = {(0, 1): 1230, (0, 2): 20, (0, 3): 10, (1, 2): 20, (1, 3): 10, (2, 3): 430}
@@ -186,31 +188,31 @@ def test_topology_takes_the_best_linked_cards_or_the_one_worst_linked(count, ind
 
 @pytest.mark.parametrize("words", ["topology-aware", "binpack,topology-aware"])
 def test_topology_alone_or_in_a_list_charges_a_quota_only_for_the_chosen_cards(words):
-    books = linked(LINKS, [{}] * 4, quotas=[quota({"nvidia.com/gpumem": 2000})])
-    assert sorted(books.cards(gpu(2, 1000), annotations=policy(words))) == [0, 1]
+    cluster = linked(LINKS, [{}] * 4, quotas=[quota({"nvidia.com/gpumem": 2000})])
+    assert sorted(cluster.cards(gpu(2, 1000), annotations=policy(words))) == [0, 1]
 
 
 def test_a_change_of_link_scores_alone_counts_at_once():
-    books = linked(LINKS, [{}] * 4)
+    cluster = linked(LINKS, [{}] * 4)
     for pair in (0, 1), (1, 2), (0, 3):
-        books.ledger.put_node(linked_node({pair: 1000}, [{}] * 4))
-        bound = books.run(gpu(2, 1), annotations=policy("topology-aware"))
-        assert sorted(books.indexes(bound)) == list(pair)
-        books.end(bound)
+        cluster.ledger.put_node(linked_node({pair: 1000}, [{}] * 4))
+        bound = cluster.run(gpu(2, 1), annotations=policy("topology-aware"))
+        assert sorted(cluster.indexes(bound)) == list(pair)
+        cluster.end(bound)
 
 
 def test_topology_with_numa_binding_compares_all_numa_nodes():
-    books = linked(LINKS | {(1, 2): 9000}, [{"numa": 1}, {"numa": 1}, {}, {}])
-    assert sorted(books.cards(gpu(2, 1), annotations=policy("topology-aware") | NUMA_BIND)) == [0, 1]
+    cluster = linked(LINKS | {(1, 2): 9000}, [{"numa": 1}, {"numa": 1}, {}, {}])
+    assert sorted(cluster.cards(gpu(2, 1), annotations=policy("topology-aware") | NUMA_BIND)) == [0, 1]
 
 
 @pytest.mark.parametrize("cards", [16, 32])
 def test_topology_finds_the_linked_group_among_many_cards(cards):
     group = range(1, 16, 2)
-    books = linked({(a, b): 1800 for a in group for b in group}, [{}] * cards)
-    assert sorted(books.cards(gpu(8, 1), annotations=policy("topology-aware"))) == list(group)
+    cluster = linked({(a, b): 1800 for a in group for b in group}, [{}] * cards)
+    assert sorted(cluster.cards(gpu(8, 1), annotations=policy("topology-aware"))) == list(group)
 
 
 def test_corrupt_link_scores_cost_only_the_preference():
-    books = Books(nvidia_node(cards=2, annotations={"hami.io/node-nvidia-score": "{"}))
-    assert books.cards(gpu(2, 1), annotations=policy("topology-aware")) == [1, 0]
+    cluster = FakeCluster(nvidia_node(cards=2, annotations={"hami.io/node-nvidia-score": "{"}))
+    assert cluster.cards(gpu(2, 1), annotations=policy("topology-aware")) == [1, 0]

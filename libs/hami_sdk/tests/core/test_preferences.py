@@ -2,8 +2,8 @@ import pytest
 
 from hami_sdk.engine.score.preferences import NodePreferences
 from hami_sdk.model.objects import Taint
-from tests.support.books import Books
 from tests.support.builders import gpu, nvidia_node, pod
+from tests.support.fake_cluster import FakeCluster
 
 
 def preferring(*terms):
@@ -22,14 +22,14 @@ def winner(tainted=(), memory=1000, **spec):
         nvidia_node("east", labels={"zone": "east", "gen": "3"}),
         nvidia_node("west", labels={"gen": "9"}, memory=50000),
     ]
-    books = Books(*nodes)
-    books.hold("full-0", 20000)
-    preferences = NodePreferences(books.ledger)
+    cluster = FakeCluster(*nodes)
+    cluster.hold("full-0", 20000)
+    preferences = NodePreferences(cluster.ledger)
     for node in nodes:
         node.spec.taints = [Taint("spot", "yes", "PreferNoSchedule")] if node.metadata.name in tainted else []
         preferences.put_node(node)
     new = pod(gpu(1, memory), **spec)
-    return books.start_cycle(new).best(preferences.of(new)).node
+    return cluster.start_cycle(new).best(preferences.of(new)).node
 
 
 @pytest.mark.parametrize(

@@ -4,79 +4,79 @@ import pytest
 
 from hami_sdk.engine.ledger.transaction import Transaction
 from hami_sdk.model.hosts import HostResources
-from tests.support.books import Books
 from tests.support.builders import gpu, nvidia_node, pod, quota
+from tests.support.fake_cluster import FakeCluster
 
 
 @pytest.fixture
-def books():
+def cluster():
     """It has one card, on which the owner `uid-old` holds 30000 MiB and two CPUs."""
     node = nvidia_node()
     node.status.allocatable |= {"cpu": "8", "pods": "10"}
-    books = Books(node, quotas=[quota({"nvidia.com/gpumem": 35000})])
-    books.run(gpu(1, 30000) | {"cpu": 2}, name="old")
-    return books
+    cluster = FakeCluster(node, quotas=[quota({"nvidia.com/gpumem": 35000})])
+    cluster.run(gpu(1, 30000) | {"cpu": 2}, name="old")
+    return cluster
 
 
-def held(books):
+def held(cluster):
     """Returns the memory in use by the card, by its column and by the quota, and the free thousandths of a CPU."""
-    ledger = books.ledger
+    ledger = cluster.ledger
     row = ledger.nodes["n1"].row
-    (limit,) = ledger.quotas.limits("default", books.vendors.by_word["NVIDIA"])
-    return books.used("n1-0")[1], ledger.tables["NVIDIA"].used_memory[0, row], limit.used, ledger.hosts.free[0, row]
+    (limit,) = ledger.quotas.limits("default", cluster.vendors.by_word["NVIDIA"])
+    return cluster.used("n1-0")[1], ledger.tables["NVIDIA"].used_memory[0, row], limit.used, ledger.hosts.free[0, row]
 
 
-def replace_old_pod(books, transaction):
+def replace_old_pod(cluster, transaction):
     transaction.release("uid-old")
-    placement = books.start_cycle(pod(gpu(1, 20000))).best()
+    placement = cluster.start_cycle(pod(gpu(1, 20000))).best()
     transaction.book("new", placement.booking("new", HostResources(cpu=5000)))
 
 
-def test_changes_show_at_once_and_are_rolled_back_without_a_commit(books):
-    generation = books.ledger.generation
-    with Transaction(books.ledger) as transaction:
-        replace_old_pod(books, transaction)
-        assert held(books) == (20000, 20000, 20000, 3000)
-    assert held(books) == (30000, 30000, 30000, 6000)
-    assert (list(books.ledger.charges), books.ledger.generation) == (["uid-old"], generation)
+def test_changes_show_at_once_and_are_rolled_back_without_a_commit(cluster):
+    generation = cluster.ledger.generation
+    with Transaction(cluster.ledger) as transaction:
+        replace_old_pod(cluster, transaction)
+        assert held(cluster) == (20000, 20000, 20000, 3000)
+    assert held(cluster) == (30000, 30000, 30000, 6000)
+    assert (list(cluster.ledger.charges), cluster.ledger.generation) == (["uid-old"], generation)
 
 
-def test_an_error_rolls_back_what_came_after_the_last_commit(books):
-    generation = books.ledger.generation
-    with pytest.raises(ZeroDivisionError), Transaction(books.ledger) as transaction:
-        replace_old_pod(books, transaction)
+def test_an_error_rolls_back_what_came_after_the_last_commit(cluster):
+    generation = cluster.ledger.generation
+    with pytest.raises(ZeroDivisionError), Transaction(cluster.ledger) as transaction:
+        replace_old_pod(cluster, transaction)
         transaction.commit()
         transaction.release("new")
         raise ZeroDivisionError
-    assert held(books) == (20000, 20000, 20000, 3000)
-    assert books.ledger.generation > generation
+    assert held(cluster) == (20000, 20000, 20000, 3000)
+    assert cluster.ledger.generation > generation
 
 
-def test_partial_changes_are_rolled_back_and_cannot_be_committed(books):
-    ledger = books.ledger
+def test_partial_changes_are_rolled_back_and_cannot_be_committed(cluster):
+    ledger = cluster.ledger
     with Transaction(ledger) as transaction:
         transaction.remove_from_cards(ledger.nodes["n1"], {"uid-old"})
         transaction.remove_from_quotas("default", {"uid-old"})
-        assert held(books) == (0, 30000, 0, 6000)
+        assert held(cluster) == (0, 30000, 0, 6000)
         transaction.lift_quotas("default")
         assert ledger.quotas.specs == {}
         with pytest.raises(RuntimeError):
             transaction.commit()
-    assert held(books) == (30000, 30000, 30000, 6000)
+    assert held(cluster) == (30000, 30000, 30000, 6000)
 
 
 @pytest.mark.parametrize(
     ("change", "may_make_room"),
     [
-        (lambda books: books.ledger.release("uid-old"), True),
-        (lambda books: books.ledger.release("unknown"), False),
-        (lambda books: books.run(gpu(1, 1000)), False),
-        (lambda books: books.ledger.put_node(nvidia_node("n2")), True),
-        (lambda books: books.ledger.quotas.drop("default", "quota"), True),
+        (lambda cluster: cluster.ledger.release("uid-old"), True),
+        (lambda cluster: cluster.ledger.release("unknown"), False),
+        (lambda cluster: cluster.run(gpu(1, 1000)), False),
+        (lambda cluster: cluster.ledger.put_node(nvidia_node("n2")), True),
+        (lambda cluster: cluster.ledger.quotas.drop("default", "quota"), True),
     ],
     ids=["a release", "a release of nothing", "a new pod", "a new node", "a dropped quota"],
 )
-def test_the_generation_grows_only_if_room_may_have_been_made(books, change, may_make_room):
-    generation = books.ledger.generation
-    change(books)
-    assert (books.ledger.generation > generation) == may_make_room
+def test_the_generation_grows_only_if_room_may_have_been_made(cluster, change, may_make_room):
+    generation = cluster.ledger.generation
+    change(cluster)
+    assert (cluster.ledger.generation > generation) == may_make_room

@@ -9,8 +9,8 @@ from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.pod_edit import PodEdit
 from tests.support.backends import BACKENDS, VENDORS
-from tests.support.books import Books
 from tests.support.builders import as_node, node_json, pod, quota, with_fields
+from tests.support.fake_cluster import FakeCluster
 
 HOST = node_json("host", {})  # where a remote GPU's pod runs
 OUT_OF_RANGE = ["-1", "500m", "2147483648", "4294967297", "1Ei", "1e19"]
@@ -73,34 +73,34 @@ def test_mutating_twice_equals_mutating_once(backend, count):
 
 @backends(lambda backend: backend.reports_health)
 def test_unhealthy_cards_take_nothing(backend):
-    books = Books(backend.node("a", 2, healthy=False), HOST)
-    assert books.why(backend.smallest())
-    books = Books(backend.node("a", 2, healthy=False), backend.node("b", 2), HOST)
-    assert {pick.node for pick in books.start_cycle(pod(backend.smallest())).best().allocations} == {"b"}
+    cluster = FakeCluster(backend.node("a", 2, healthy=False), HOST)
+    assert cluster.why(backend.smallest())
+    cluster = FakeCluster(backend.node("a", 2, healthy=False), backend.node("b", 2), HOST)
+    assert {pick.node for pick in cluster.start_cycle(pod(backend.smallest())).best().allocations} == {"b"}
 
 
 @backends()
 def test_a_node_whose_plugin_offers_nothing_takes_nothing(backend):
     node = backend.node("a", 2)
     node["status"] |= {"allocatable": {}, "conditions": []}
-    assert Books(node, HOST).why(backend.smallest())
+    assert FakeCluster(node, HOST).why(backend.smallest())
 
 
 @backends()
 def test_cordoned_cards_take_nothing(backend):
-    def books_with_cordon(indexes):
+    def cluster_with_cordon(indexes):
         node = backend.node("a", 4)
-        cards = Books(node).ledger.nodes["a"].cards[backend.vendor.device_pool]
+        cards = FakeCluster(node).ledger.nodes["a"].cards[backend.vendor.device_pool]
         cordon = {"hami.io/device-cordon": ", ".join(card.id for card in cards if card.index in indexes)}
         node["metadata"]["annotations"] = node["metadata"]["annotations"] | cordon
-        return Books(node, HOST)
+        return FakeCluster(node, HOST)
 
-    assert "CardCordoned" in books_with_cordon(range(4)).why(backend.smallest())
-    books = books_with_cordon(range(4))
-    books.ledger.put_node(as_node(backend.node("a", 4)))
-    assert books.cards(backend.smallest())
+    assert "CardCordoned" in cluster_with_cordon(range(4)).why(backend.smallest())
+    cluster = cluster_with_cordon(range(4))
+    cluster.ledger.put_node(as_node(backend.node("a", 4)))
+    assert cluster.cards(backend.smallest())
     for cordoned in {0, 1}, {2, 3}:
-        assert not cordoned.intersection(books_with_cordon(cordoned).cards(backend.smallest()))
+        assert not cordoned.intersection(cluster_with_cordon(cordoned).cards(backend.smallest()))
 
 
 @backends(lambda backend: backend.memories or backend.cores)
@@ -109,57 +109,57 @@ def test_quota_holds_on_the_amounts_really_granted(backend):
     limits = backend.smallest() | ({vendor.cores.name: 30} if soft else {})
     for which, resource in enumerate((vendor.memory, vendor.cores)):
         if resource.name:
-            books = Books(backend.node("a", 2), backend.node("b", 2), HOST)
-            books.run(limits, annotations=soft)
-            (used,) = books.ledger.quotas.used["default"].values()
+            cluster = FakeCluster(backend.node("a", 2), backend.node("b", 2), HOST)
+            cluster.run(limits, annotations=soft)
+            (used,) = cluster.ledger.quotas.used["default"].values()
             twice = 2 * used[which] // (resource.unit or 1)
-            books.ledger.quotas.put(quota({resource.name: twice - 1}))
-            assert "ResourceQuotaNotFit" in books.why(limits, annotations=soft)
-            books.ledger.quotas.put(quota({resource.name: twice}))
-            books.run(limits, annotations=soft)
+            cluster.ledger.quotas.put(quota({resource.name: twice - 1}))
+            assert "ResourceQuotaNotFit" in cluster.why(limits, annotations=soft)
+            cluster.ledger.quotas.put(quota({resource.name: twice}))
+            cluster.run(limits, annotations=soft)
 
 
 @backends(lambda backend: backend.memories)
 def test_a_count_alone_is_held_to_the_quota_on_memory(backend):
     small = quota({backend.vendor.memory.name: 1})
-    assert "ResourceQuotaNotFit" in Books(backend.node("a", 2), HOST, quotas=[small]).why(backend.limits(1))
+    assert "ResourceQuotaNotFit" in FakeCluster(backend.node("a", 2), HOST, quotas=[small]).why(backend.limits(1))
 
 
 @backends(scored)
 @pytest.mark.parametrize(("policy", "node"), [("binpack", "b"), ("spread", "a")])
 def test_node_policies(backend, policy, node):
-    books = Books(backend.node("a", 8), backend.node("b", 8))
-    books.run(backend.limits(4 if backend.word == "kunlun" else 1), nodes=["b"])  # so that Kunlun's bonuses tie
-    assert books.run(backend.smallest(), annotations={"hami.io/node-scheduler-policy": policy}).spec.node_name == node
+    cluster = FakeCluster(backend.node("a", 8), backend.node("b", 8))
+    cluster.run(backend.limits(4 if backend.word == "kunlun" else 1), nodes=["b"])  # so that Kunlun's bonuses tie
+    assert cluster.run(backend.smallest(), annotations={"hami.io/node-scheduler-policy": policy}).spec.node_name == node
 
 
 @backends(lambda backend: scored(backend) and backend.word not in ("GCU", "Metax-GPU", "kunlun", "XPU"))
 @pytest.mark.parametrize(("policy", "together"), [("binpack", True), ("spread", False), ("mutex", False)])
 def test_card_policies_where_cards_are_shared_and_wings_do_not_decide(backend, policy, together):
-    books = Books(backend.node("a", 4))
+    cluster = FakeCluster(backend.node("a", 4))
     first, second = (
-        books.cards(backend.smallest(), annotations={"hami.io/gpu-scheduler-policy": policy}) for _ in "12"
+        cluster.cards(backend.smallest(), annotations={"hami.io/gpu-scheduler-policy": policy}) for _ in "12"
     )
     assert (first == second) is together
 
 
 @backends(lambda backend: backend.vendor.id_selectors)
 def test_id_lists_allow_and_deny(backend):
-    books = Books(backend.node("a", 4))
-    low = ",".join(card.id for card in books.ledger.nodes["a"].cards[backend.word] if card.index < 2)
+    cluster = FakeCluster(backend.node("a", 4))
+    low = ",".join(card.id for card in cluster.ledger.nodes["a"].cards[backend.word] if card.index < 2)
     for allow, deny in backend.vendor.id_selectors:
         for key, wanted in (allow, {0, 1}), (deny, {2, 3}):
-            assert set(Books(backend.node("a", 4)).cards(backend.smallest(), annotations={key: low})) <= wanted
+            assert set(FakeCluster(backend.node("a", 4)).cards(backend.smallest(), annotations={key: low})) <= wanted
 
 
 @backends()
 def test_every_container_has_a_slot_and_only_plugins_that_release_a_lock_get_one(backend):
-    books = Books(backend.node("a", 2), HOST)
-    locks = books.start_cycle(pod({}, init=[backend.smallest()])).best().locks
+    cluster = FakeCluster(backend.node("a", 2), HOST)
+    locks = cluster.start_cycle(pod({}, init=[backend.smallest()])).best().locks
     unlocked = ("AWSNeuron", "Enflame", "GCU", "kunlun", "Metax-GPU", "Mthreads", "RemoteGPU")
     lock = "cambricon.com/dsmlu.lock" if backend.word == "MLU" else "hami.io/mutex.lock"
     assert locks == ([] if backend.word in unlocked else [lock])
 
-    written = books.run({}, backend.limits(), {}).metadata.annotations
+    written = cluster.run({}, backend.limits(), {}).metadata.annotations
     assert [bool(slot) for slot in written[backend.vendor.allocated_key].split(";")] == [False, True, False, False]
     assert set(written) - VENDORS.grant_keys <= {"metax-tech.com/sgpu-qos-policy", "hami.io/ascend-paired"}

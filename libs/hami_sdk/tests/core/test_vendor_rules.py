@@ -7,14 +7,14 @@ import pytest
 from hami_sdk.engine.fit.vendors.kunlun import choose_indexes
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from tests.support.backends import BACKENDS, VENDORS
-from tests.support.books import NOW_NS, Books
 from tests.support.builders import gpu, node_json, pod, quota, with_fields
+from tests.support.fake_cluster import NOW_NS, FakeCluster
 
 SPREAD = {"hami.io/node-scheduler-policy": "spread"}
 
 
 def fleet(word, cards=4, names=("n1",), **more):
-    return Books(*(BACKENDS[word].node(name, cards) for name in names), **more), BACKENDS[word].limits
+    return FakeCluster(*(BACKENDS[word].node(name, cards) for name in names), **more), BACKENDS[word].limits
 
 
 def own(bound):
@@ -31,31 +31,31 @@ def per_card(limits):
 def test_one_pod_may_use_two_vendors_and_each_record_has_only_its_own_cards():
     node, other = BACKENDS["NVIDIA"].node("n1", 1), BACKENDS["MLU"].node("n1", 1)
     node["status"]["capacity"] |= other["status"]["capacity"]
-    books, both = Books(node, BACKENDS["NVIDIA"].node("n0", 1)), pod(gpu(1, 3000), {"cambricon.com/vmlu": 1})
-    assert books.start_cycle(both).best().locks == ["cambricon.com/dsmlu.lock", "hami.io/mutex.lock"]
-    written = books.schedule(both).metadata.annotations
+    cluster, both = FakeCluster(node, BACKENDS["NVIDIA"].node("n0", 1)), pod(gpu(1, 3000), {"cambricon.com/vmlu": 1})
+    assert cluster.start_cycle(both).best().locks == ["cambricon.com/dsmlu.lock", "hami.io/mutex.lock"]
+    written = cluster.schedule(both).metadata.annotations
     assert written["hami.io/vgpu-devices-allocated"] == "n1-0,NVIDIA,3000,0:;;"
     assert written["hami.io/cambricon-mlu-devices-allocated"] == ";n1-cambricon-mlu-0,MLU,24576,100:;"
 
 
 def test_amd_grants_compute_units_and_its_quota_counts_percent():
-    books, limits = fleet("AMD", 1, quotas=[quota({"amd.com/gpucores": 26})])
-    assert own(books.run(limits(1, 4096, 25))) == {"hami.io/amd-devices-allocated": "n1-0,AMD,4096,76:;"}
-    books.run(limits(1, 4096, 1))
+    cluster, limits = fleet("AMD", 1, quotas=[quota({"amd.com/gpucores": 26})])
+    assert own(cluster.run(limits(1, 4096, 25))) == {"hami.io/amd-devices-allocated": "n1-0,AMD,4096,76:;"}
+    cluster.run(limits(1, 4096, 1))
     with pytest.raises(ErrInvalidDeviceRequest, match="from 1 to 100"):
-        books.run(limits(1, 4096, 0))
+        cluster.run(limits(1, 4096, 0))
 
 
 def test_cambricon_slices_one_card_or_takes_several_whole():
-    books, limits = fleet("MLU", 3)
-    assert own(books.run(limits(1, 20, 10))) == {
+    cluster, limits = fleet("MLU", 3)
+    assert own(cluster.run(limits(1, 20, 10))) == {
         "hami.io/cambricon-mlu-devices-allocated": "n1-cambricon-mlu-2,MLU,5120,10:;",
         "CAMBRICON_DSMLU_PROFILE": "2_10_20",
         "CAMBRICON_DSMLU_ASSIGNED": "false",
         "CAMBRICON_DSMLU_ASSIGHED": "false",
     }
-    books.run(limits(2, 1, 1))
-    assert books.used("n1-cambricon-mlu-0") == (1, 24576, 100)
+    cluster.run(limits(2, 1, 1))
+    assert cluster.used("n1-cambricon-mlu-0") == (1, 24576, 100)
 
 
 @pytest.mark.parametrize(("count", "cores", "each"), [(2, 200, 100), (2, 50, 50), (4, 120, 30)])
@@ -65,8 +65,8 @@ def test_iluvatar_totals_are_divided_back(count, cores, each):
 
 @pytest.mark.parametrize("count", range(2, 7))
 def test_mthreads_totals_are_divided_back_even_under_100(count):
-    books, limits = fleet("Mthreads", 6)
-    bound = books.run(limits(count, 4, 7))
+    cluster, limits = fleet("Mthreads", 6)
+    bound = cluster.run(limits(count, 4, 7))
     assert bound.containers[0].resources.requests == {
         "mthreads.com/sgpu-core": str(16 * count),
         "mthreads.com/sgpu-memory": str(96 * count),
@@ -92,23 +92,23 @@ def test_uneven_or_too_large_totals_are_invalid(word, count, memory, cores):
 
 
 def test_iluvatar_names_the_container_and_makes_several_cards_whole():
-    books, limits = fleet("MR-V100")
-    (container,) = books.run(limits(2, 64, 50)).containers
+    cluster, limits = fleet("MR-V100")
+    (container,) = cluster.run(limits(2, 64, 50)).containers
     assert [(variable.name, variable.value) for variable in container.env] == [("SOL_CONTINER_NAME", "app0")]
     assert container.resources.requests == {"iluvatar.ai/MR-V100.vCore": "200"}
     assert container.resources.limits["iluvatar.ai/MR-V100.vCore"] == "200"
 
 
 def test_iluvatars_quota_counts_a_total_of_cores_once():
-    books, limits = fleet("MR-V100", quotas=[quota({"iluvatar.ai/MR-V100.vCore": 200})])
-    books.run(limits(2, 64, 50))
-    assert "ResourceQuotaNotFit" in books.why(limits(1, 1, 1))
+    cluster, limits = fleet("MR-V100", quotas=[quota({"iluvatar.ai/MR-V100.vCore": 200})])
+    cluster.run(limits(2, 64, 50))
+    assert "ResourceQuotaNotFit" in cluster.why(limits(1, 1, 1))
 
 
 def test_mthreads_keeps_a_pod_on_one_card():
-    books, limits = fleet("Mthreads", 2)
-    assert "1/2 CardNotFoundCustomFilterRule" in books.why(limits(1, 64, 8), limits(1, 64, 8))
-    assert own(books.run(limits(1, 32, 8), limits(1, 32))) == {
+    cluster, limits = fleet("Mthreads", 2)
+    assert "1/2 CardNotFoundCustomFilterRule" in cluster.why(limits(1, 64, 8), limits(1, 64, 8))
+    assert own(cluster.run(limits(1, 32, 8), limits(1, 32))) == {
         "hami.io/mthreads-vgpu-devices-allocated": "n1-mthreads-1,Mthreads,16384,8:;n1-mthreads-1,Mthreads,16384,0:;",
         "mthreads.com/gpu-index": "1",
         "mthreads.com/predicate-node": "n1",
@@ -126,8 +126,8 @@ def cores(count):
 
 
 def test_neuron_cores_are_the_lowest_adjacent_ones_of_a_four_core_device():
-    books = Books(neuron(1, 4, "inf1.xlarge"))
-    first, middle, _ = books.run(cores(1)), books.run(cores(2)), books.run(cores(1))
+    cluster = FakeCluster(neuron(1, 4, "inf1.xlarge"))
+    first, middle, _ = cluster.run(cores(1)), cluster.run(cores(2)), cluster.run(cores(1))
     assert own(middle) == {
         "hami.io/aws-neuron-devices-allocated": "n1-AWSNeuron-0,AWSNeuron,0,6:;",
         "AWS_NEURON_IDS": "1,2",
@@ -136,35 +136,35 @@ def test_neuron_cores_are_the_lowest_adjacent_ones_of_a_four_core_device():
         "NEURON_ALLOC_TIME": str(NOW_NS),
         "aws.amazon.com/predicate-node": "n1",
     }
-    books.end(first)
-    assert books.why(cores(2)) == "1/1 CardInsufficientCore"
+    cluster.end(first)
+    assert cluster.why(cores(2)) == "1/1 CardInsufficientCore"
 
 
 def test_neuron_geometry_is_each_nodes_own_and_the_last_device_takes_the_remainder():
-    books = Books(neuron(4, 16, "inf1.6xlarge", "a"), neuron(6, 12, "inf2.24xlarge", "b"))
-    on_a, on_b = (books.run(cores(6), nodes=[name]).metadata.annotations for name in "ab")
+    cluster = FakeCluster(neuron(4, 16, "inf1.6xlarge", "a"), neuron(6, 12, "inf2.24xlarge", "b"))
+    on_a, on_b = (cluster.run(cores(6), nodes=[name]).metadata.annotations for name in "ab")
     assert on_a["hami.io/aws-neuron-devices-allocated"] == "a-AWSNeuron-0,AWSNeuron,0,15:a-AWSNeuron-1,AWSNeuron,0,3:;"
     assert (on_b["hami.io/aws-neuron-devices-allocated"].count(":"), on_b["AWS_NEURON_IDS"]) == (3, "0,1,2,3,4,5")
 
 
 @pytest.mark.parametrize(("per_device", "instance"), [(4, "inf1.6xlarge"), (2, "inf2.24xlarge")])
 def test_an_odd_number_of_neuron_cores_is_granted_exactly(per_device, instance):
-    bound = Books(neuron(2, 2 * per_device, instance)).run(cores(3))
+    bound = FakeCluster(neuron(2, 2 * per_device, instance)).run(cores(3))
     assert len(bound.metadata.annotations["AWS_NEURON_IDS"].split(",")) == 3
 
 
 def test_several_neuron_devices_honour_the_id_lists():
-    books, denied = Books(neuron(4, 8, "inf2.24xlarge")), {"aws.amazon.com/nouse-neuron-uuid": "n1-AWSNeuron-1"}
-    assert books.cards({"aws.amazon.com/neuron": 2}, annotations=denied) == [2, 3]
+    cluster, denied = FakeCluster(neuron(4, 8, "inf2.24xlarge")), {"aws.amazon.com/nouse-neuron-uuid": "n1-AWSNeuron-1"}
+    assert cluster.cards({"aws.amazon.com/neuron": 2}, annotations=denied) == [2, 3]
 
 
 @pytest.mark.parametrize(("instance", "count", "ids"), [("inf2.48xlarge", 3, "2,3,4"), ("trn1.32xlarge", 4, "4,5,6,7")])
 def test_several_neuron_devices_are_idle_and_linked(instance, count, ids):
-    books = Books(neuron(16, 32, instance))
-    books.run(cores(1), annotations={"aws.amazon.com/use-neuron-uuid": "n1-AWSNeuron-1"})
-    written = books.run({"aws.amazon.com/neuron": count}).metadata.annotations
+    cluster = FakeCluster(neuron(16, 32, instance))
+    cluster.run(cores(1), annotations={"aws.amazon.com/use-neuron-uuid": "n1-AWSNeuron-1"})
+    written = cluster.run({"aws.amazon.com/neuron": count}).metadata.annotations
     assert (written["AWS_NEURON_IDS"], "NEURON_RESOURCE_TYPE" in written) == (ids, False)
-    assert books.why({"aws.amazon.com/neuron": 13}) == "1/16 NumaNotFit"
+    assert cluster.why({"aws.amazon.com/neuron": 13}) == "1/16 NumaNotFit"
 
 
 @pytest.mark.parametrize(
@@ -185,17 +185,17 @@ def test_kunlun_wings(free, count, chosen):
 
 
 def test_several_kunlun_cards_of_a_partly_used_node_are_idle_and_linked():
-    books, limits = fleet("kunlun", 8)
+    cluster, limits = fleet("kunlun", 8)
     for index in 0, 4, 5:
-        books.run(limits(1), annotations={"baidu.com/use-gpuuuid": f"n1-kunlun-{index}"})
-    assert books.cards(limits(4)) == [2, 3, 6, 7]
+        cluster.run(limits(1), annotations={"baidu.com/use-gpuuuid": f"n1-kunlun-{index}"})
+    assert cluster.cards(limits(4)) == [2, 3, 6, 7]
 
 
 @pytest.mark.parametrize("annotations", [{}, SPREAD])
 def test_kunlun_prefers_the_node_that_it_leaves_tidy_under_either_policy(annotations):
-    books, limits = fleet("kunlun", 8, "ab")
-    books.run(limits(1), nodes=["b"])
-    written = books.run(limits(1), annotations=annotations).metadata.annotations
+    cluster, limits = fleet("kunlun", 8, "ab")
+    cluster.run(limits(1), nodes=["b"])
+    written = cluster.run(limits(1), annotations=annotations).metadata.annotations
     assert (written["hami.io/kunlun-allocated"], written["BAIDU_COM_DEVICE_IDX"]) == (
         "b-kunlun-1,kunlun,98304,100:;",
         "1",
@@ -203,24 +203,24 @@ def test_kunlun_prefers_the_node_that_it_leaves_tidy_under_either_policy(annotat
 
 
 def test_a_vxpu_card_holds_slices_of_one_size():
-    books, limits = fleet("XPU", 1)
-    assert own(books.run(limits(1, 0))) == {"hami.io/xpu-devices-allocated": "n1-0,XPU,24576,25:;"}
-    assert books.why(limits(1, 30000)) == "1/1 NumaNotFit"
+    cluster, limits = fleet("XPU", 1)
+    assert own(cluster.run(limits(1, 0))) == {"hami.io/xpu-devices-allocated": "n1-0,XPU,24576,25:;"}
+    assert cluster.why(limits(1, 30000)) == "1/1 NumaNotFit"
     assert per_card(limits(1, 10**6)) == (98304, 100)
 
 
 def test_vastai_dies_come_from_one_board_and_mutex_covers_the_board():
-    books, limits = fleet("Vastai")
-    assert books.cards(limits(), annotations={"vastaitech.com/use-gpuuuid": "n1-3"}) == [3]
-    assert books.cards(limits(), annotations={"hami.io/gpu-scheduler-policy": "mutex"}) == [1]
-    assert books.cards(limits(2), annotations={"vastaitech.com/nouse-gpuuuid": "n1-2"}) == [1, 0]
+    cluster, limits = fleet("Vastai")
+    assert cluster.cards(limits(), annotations={"vastaitech.com/use-gpuuuid": "n1-3"}) == [3]
+    assert cluster.cards(limits(), annotations={"hami.io/gpu-scheduler-policy": "mutex"}) == [1]
+    assert cluster.cards(limits(2), annotations={"vastaitech.com/nouse-gpuuuid": "n1-2"}) == [1, 0]
 
 
 @pytest.mark.parametrize("annotations", [{}, SPREAD])
 def test_vastai_prefers_the_node_with_a_whole_board_under_either_policy(annotations):
     split, whole = (BACKENDS["Vastai"].node(name, 4) for name in "ab")
     split["metadata"]["annotations"]["hami.io/device-cordon"] = "a-0,a-2"
-    assert Books(split, whole).run(BACKENDS["Vastai"].limits(2), annotations=annotations).spec.node_name == "b"
+    assert FakeCluster(split, whole).run(BACKENDS["Vastai"].limits(2), annotations=annotations).spec.node_name == "b"
 
 
 @pytest.mark.parametrize(
@@ -233,17 +233,17 @@ def test_vastai_prefers_the_node_with_a_whole_board_under_either_policy(annotati
     ],
 )
 def test_drs_takes_the_smallest_profile_that_satisfies(wish, profile):
-    books, limits = fleet("Enflame", 1)
+    cluster, limits = fleet("Enflame", 1)
     assert (
-        json.loads(books.run(limits(*wish)).metadata.annotations["assigned-containers"])["app0"]["profileName"]
+        json.loads(cluster.run(limits(*wish)).metadata.annotations["assigned-containers"])["app0"]["profileName"]
         == profile
     )
 
 
 def test_drs_counts_slices_so_six_small_ones_fill_a_card():
-    books, limits = fleet("Enflame", 1)
-    assert books.why(limits(2)) == "1/1 ModeNotFit"
-    half = books.run(limits(3))
+    cluster, limits = fleet("Enflame", 1)
+    assert cluster.why(limits(2)) == "1/1 ModeNotFit"
+    half = cluster.run(limits(3))
     assert own(half) == {
         "hami.io/enflame-vgpu-devices-allocated": "n1-enflame-drs-0,Enflame,20480,50:;",
         "assigned-containers": '{"app0":{"allocated":false,"request":3,"profileID":"1","profileName":"3g.20gb"}}',
@@ -254,9 +254,9 @@ def test_drs_counts_slices_so_six_small_ones_fill_a_card():
         "enflame.com/gcu-assigned-minor": "10",
         "enflame.com/gcu-request-size": "3",
     }
-    assert books.why(limits(6)) == "1/1 CardTimeSlicingExhausted"
-    books.end(half)
-    assert books.cards(*[limits(1)] * 6) == [0] * 6
+    assert cluster.why(limits(6)) == "1/1 CardTimeSlicingExhausted"
+    cluster.end(half)
+    assert cluster.cards(*[limits(1)] * 6) == [0] * 6
 
 
 @pytest.mark.parametrize(("annotations", "node"), [({}, "b"), (SPREAD, "a")])
@@ -267,9 +267,9 @@ def test_metax_gpu_follows_the_losses_and_scores_that_nodes_publish(annotations,
             name, {"metax-tech.com/gpu": 4}, {f"metax-tech.com/gpu.topology.{k}": v for k, v in topology.items()}
         )
 
-    books, one = Books(published("a", 200, 500), published("b", 100, 300)), {"metax-tech.com/gpu": 1}
-    bound = books.run(one, one, annotations=annotations)
-    assert (bound.spec.node_name, books.indexes(bound)) == (node, [3, 2])
+    cluster, one = FakeCluster(published("a", 200, 500), published("b", 100, 300)), {"metax-tech.com/gpu": 1}
+    bound = cluster.run(one, one, annotations=annotations)
+    assert (bound.spec.node_name, cluster.indexes(bound)) == (node, [3, 2])
 
 
 @pytest.mark.parametrize(
@@ -290,66 +290,68 @@ def sgpu(**choices):
 
 
 def test_an_sgpu_card_has_one_qos_policy_from_the_moment_of_placement():
-    books, limits = fleet("Metax-SGPU", 1)
-    bound = books.run({}, limits(1, 4, 60), annotations=sgpu(qos_policy="fixed-share"))
+    cluster, limits = fleet("Metax-SGPU", 1)
+    bound = cluster.run({}, limits(1, 4, 60), annotations=sgpu(qos_policy="fixed-share"))
     assert (
         bound.metadata.annotations["metax-tech.com/gpu-devices-allocated"]
         == '[[],[{"uuid":"n1-0","compute":60,"vRam":4096}]]'
     )
-    assert books.why(limits(1, 4, 10)) == "1/1 CardQosPolicyMismatch"
-    assert books.why(limits(1, 4, 10), annotations=sgpu(app_class="online")) == "1/1 CardAppClassMismatch"
+    assert cluster.why(limits(1, 4, 10)) == "1/1 CardQosPolicyMismatch"
+    assert cluster.why(limits(1, 4, 10), annotations=sgpu(app_class="online")) == "1/1 CardAppClassMismatch"
     with pytest.raises(ErrInvalidDeviceRequest, match="choose from best-effort"):
-        books.run(limits(), annotations=sgpu(qos_policy="fast"))
+        cluster.run(limits(), annotations=sgpu(qos_policy="fast"))
 
 
 def test_online_sgpu_pods_take_no_cores_and_avoid_offline_tenants():
-    books, limits = fleet("Metax-SGPU", 1, "ab")
-    books.run(limits(1, 4, 100), annotations=sgpu(app_class="offline"), nodes=["a"])
-    assert books.run(limits(1, 4, 50), annotations=sgpu(app_class="online")).spec.node_name == "b"
-    assert books.used("b-0") == (1, 4096, 0)
-    assert books.why(limits(1, 4, 1), annotations=sgpu(app_class="offline"), nodes=["b"]) == "1/1 CardAppClassMismatch"
+    cluster, limits = fleet("Metax-SGPU", 1, "ab")
+    cluster.run(limits(1, 4, 100), annotations=sgpu(app_class="offline"), nodes=["a"])
+    assert cluster.run(limits(1, 4, 50), annotations=sgpu(app_class="online")).spec.node_name == "b"
+    assert cluster.used("b-0") == (1, 4096, 0)
+    assert (
+        cluster.why(limits(1, 4, 1), annotations=sgpu(app_class="offline"), nodes=["b"]) == "1/1 CardAppClassMismatch"
+    )
 
 
 def test_whole_sgpu_cards_come_from_the_smallest_zone_that_suffices_on_the_node_that_breaks_fewest_links():
-    books, limits = fleet("Metax-SGPU", 8, "ab")
-    books.run(limits(2), annotations={"metax-tech.com/use-gpuuuid": "b-0,b-1"}, nodes=["b"])
-    bound = books.run(limits(2), annotations=sgpu(topology_aware="true") | SPREAD)
-    assert (bound.spec.node_name, sorted(books.indexes(bound))) == ("b", [2, 3])
+    cluster, limits = fleet("Metax-SGPU", 8, "ab")
+    cluster.run(limits(2), annotations={"metax-tech.com/use-gpuuuid": "b-0,b-1"}, nodes=["b"])
+    bound = cluster.run(limits(2), annotations=sgpu(topology_aware="true") | SPREAD)
+    assert (bound.spec.node_name, sorted(cluster.indexes(bound))) == ("b", [2, 3])
 
 
 def remote_fleet():
     backend = BACKENDS["RemoteGPU"]
     large = backend.node("large", 4)
     large["metadata"]["labels"] = {"hami.io/lupine-server": "9000", "rack": "7"}
-    return Books(large, backend.node("small", 2), node_json("worker", {})), backend.limits
+    return FakeCluster(large, backend.node("small", 2), node_json("worker", {})), backend.limits
 
 
 def test_a_remote_pod_gets_all_of_the_smallest_idle_server_and_runs_elsewhere():
-    books, limits = remote_fleet()
-    first = books.run(limits(1, 2000), limits())
+    cluster, limits = remote_fleet()
+    first = cluster.run(limits(1, 2000), limits())
     written = first.metadata.annotations
     assert (first.spec.node_name, written["hami.io/lupine-endpoint"]) == ("worker", "192.0.2.5:14833")
     assert (
         "small/small-0,RemoteGPU,40960,100:small/small-1,RemoteGPU,40960,100:;"
         in written["hami.io/remote-gpu-devices-allocated"]
     )
-    assert books.used("small-0") == (1, 40960, 100)
-    assert books.run(limits()).metadata.annotations["hami.io/lupine-endpoint"] == "192.0.2.5:9000"
-    assert books.why(limits(), nodes=["worker"]).startswith("no GPU server fits")
+    assert cluster.used("small-0") == (1, 40960, 100)
+    assert cluster.run(limits()).metadata.annotations["hami.io/lupine-endpoint"] == "192.0.2.5:9000"
+    assert cluster.why(limits(), nodes=["worker"]).startswith("no GPU server fits")
 
 
 def test_a_servers_cards_go_to_no_local_pod_and_a_local_tenant_keeps_remote_pods_away():
-    books, limits = remote_fleet()
-    assert books.why(gpu(1, 1), nodes=["small"]) == "2/2 CardTypeMismatch"
-    books.hold("large-0", 1)
-    assert "ExclusiveDeviceAllocateConflict" in books.why(limits(3), annotations={"hami.io/remote-server": "rack=7"})
+    cluster, limits = remote_fleet()
+    assert cluster.why(gpu(1, 1), nodes=["small"]) == "2/2 CardTypeMismatch"
+    cluster.hold("large-0", 1)
+    assert "ExclusiveDeviceAllocateConflict" in cluster.why(limits(3), annotations={"hami.io/remote-server": "rack=7"})
     with pytest.raises(ErrInvalidDeviceRequest, match="one label=value"):
-        books.run(limits(), annotations={"hami.io/remote-server": "rack!=7"})
+        cluster.run(limits(), annotations={"hami.io/remote-server": "rack!=7"})
 
 
 def test_a_remote_pod_with_a_memory_request_gets_the_limiter_preloaded():
-    books, limits = remote_fleet()
-    bound = books.run(with_fields(limits(1, 2000), env=[{"name": "LD_PRELOAD", "value": "/own.so"}]), init=[{}])
+    cluster, limits = remote_fleet()
+    bound = cluster.run(with_fields(limits(1, 2000), env=[{"name": "LD_PRELOAD", "value": "/own.so"}]), init=[{}])
     environment = {variable.name: variable.value for variable in bound.spec.containers[0].env}
     assert (environment["LD_PRELOAD"], environment["CUDA_DEVICE_MEMORY_LIMIT"]) == (
         "/hami-remote-gpu/libvgpu.so:/own.so",

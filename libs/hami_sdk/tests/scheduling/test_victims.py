@@ -9,14 +9,14 @@ from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.victims.planner import VictimPlanner
 from hami_sdk.scheduling.victims.running_pods import DisruptionBudget, Exemptions, RunningPod, RunningPods
 from tests.support.backends import BACKENDS
-from tests.support.books import Books
 from tests.support.builders import A100_MIG, gpu, nvidia_node, pod, quota
+from tests.support.fake_cluster import FakeCluster
 
 NOW = 1_800_000_000
 EXEMPTIONS = Exemptions("hami-scheduler", ["kube-system"], ["precious"])
 
 
-class Cluster(Books):
+class Cluster(FakeCluster):
     def __init__(self, *nodes, **more):
         super().__init__(*nodes, **more)
         self.running_pods, self.pods = RunningPods(), {}

@@ -13,7 +13,9 @@ from tests.support.builders import as_node, pod
 NOW_NS = 1_700_000_000_123_456_789
 
 
-class Books:
+class FakeCluster:
+    """A ledger with nodes and quotas, on which pods are scheduled and bound at once."""
+
     def __init__(self, *nodes, quotas=(), vendors=VENDORS):
         self.vendors, self.ledger = vendors, Ledger(vendors)
         self.placer = Placer(self.ledger)
