@@ -9,8 +9,8 @@ from hami_sdk.engine.grants import read_slots
 from hami_sdk.model.errors import HamiError
 from hami_sdk.wire.mig import MIG_ALLOCATIONS
 from tests.support.backends import BACKENDS, VENDORS
-from tests.support.books import Books
 from tests.support.builders import A100_MIG, as_node, nvidia_json, pod
+from tests.support.fake_cluster import FakeCluster
 
 NODES = {
     **{word: (word, BACKENDS[word].node("n1", 4)) for word in ("NVIDIA", "AMD", "DCU", "Ascend910B3", "Ascend310P")},
@@ -23,7 +23,7 @@ NODES = {
 def both_sides(kind):
     word, manifest = NODES[kind]
     node, vendor = as_node(manifest), VENDORS.by_word[word]
-    return BACKENDS[word], Books(node), GrantValidator(vendor, VENDORS, vendor.inventory(node), node)
+    return BACKENDS[word], FakeCluster(node), GrantValidator(vendor, VENDORS, vendor.inventory(node), node)
 
 
 @pytest.mark.parametrize("kind", NODES)
