@@ -52,7 +52,8 @@ async def run_installer(task: str, *command: Word, env: Mapping[str, str] | None
 async def locked(folder: Path) -> AsyncIterator[None]:
     """Waits until no other process holds that folder's lock. It polls, because Ctrl-C cannot end a blocked thread."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with Path(f"{folder}.lock").open("w") as lock:
+    lock = os.open(f"{folder}.lock", os.O_WRONLY | os.O_CREAT, 0o644)
+    try:
         while True:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -60,3 +61,5 @@ async def locked(folder: Path) -> AsyncIterator[None]:
             except BlockingIOError:
                 await asyncio.sleep(0.2)
         yield
+    finally:
+        os.close(lock)
