@@ -1,6 +1,7 @@
 """Compares the working tree's engine with another revision's: `python -m tests.benchmarks.regression [--base main]`.
 
-Both run this tree's cases, in alternating rounds. It exits 1 if a case is over 5% slower, and in every round.
+Each revision runs its own `tests.benchmarks.engine`, in alternating rounds, and the cases that both have are compared.
+It exits 1 if a case is over 5% slower, and in every round.
 """
 
 import argparse
@@ -19,7 +20,7 @@ SDK = "libs/hami_sdk/src"
 def medians(tree, pattern):
     command = [sys.executable, "-m", "tests.benchmarks.engine", pattern, "--json"]
     environment = os.environ | {"PYTHONPATH": str(Path(tree, SDK))}
-    return json.loads(subprocess.run(command, cwd=ROOT, env=environment, check=True, stdout=subprocess.PIPE).stdout)
+    return json.loads(subprocess.run(command, cwd=tree, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 
 
 def main():
@@ -29,11 +30,12 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as base:
-        archive = subprocess.run(["git", "archive", options.base, SDK], cwd=ROOT, check=True, stdout=subprocess.PIPE)
+        archive = subprocess.run(["git", "archive", options.base], cwd=ROOT, check=True, stdout=subprocess.PIPE)
         subprocess.run(["tar", "-x", "-C", base], input=archive.stdout, check=True)
         rounds = [(medians(base, options.pattern), medians(ROOT, options.pattern)) for _ in range(options.rounds)]
     slower = False
-    for case in rounds[0][0]:
+    base_cases, our_cases = rounds[0]
+    for case in (case for case in base_cases if case in our_cases):
         changes = [new[case] / old[case] - 1 for old, new in rounds]
         flagged = statistics.median(changes) > 0.05 and min(changes) > 0
         slower |= flagged
