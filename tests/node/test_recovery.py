@@ -10,13 +10,14 @@ import pytest
 import pytest_asyncio
 from prometheus_client.parser import text_string_to_metric_families
 
+from hami_lab import manifests
 from hami_lab.manifests import nvidia
 from hami_lab.nodes import INVENTORY
+from hami_scheduler_filter.insight.time_slicer import TimeSlicer
+from hami_scheduler_filter.insight.usage import UsageReader
 from hami_sdk.kube.api import path_of
 from hami_sdk.proto.node_agent_pb2 import InspectRequest
 from hami_sdk.proto.node_agent_pb2_grpc import NodeAgentStub
-from hami_sdk.proto.node_usage_pb2 import ReadUsageRequest
-from hami_sdk.proto.node_usage_pb2_grpc import NodeUsageStub
 from hami_sdk.service.rpc import connect
 from tests.node.rig import share, start_rig
 from tests.support.rival import rival_plugin
@@ -171,12 +172,23 @@ async def test_the_plugins_api_is_not_served_on_the_usage_port(rig):
     assert refusal.value.code() == grpc.StatusCode.UNIMPLEMENTED
 
 
-async def test_a_containers_region_shows_in_the_metrics_and_the_usage_service_and_is_given_feedback(cluster, rig):
+async def usage_as_the_filter_reads_it(rig):
+    """The filter finds an agent by its pod, so one stands in for the agent's process."""
+    cluster, (host, _, port) = rig.cluster, rig.usage_address.rpartition(":")
+    agent = manifests.container(ports=[{"name": "usage", "containerPort": int(port)}])
+    await cluster.create(manifests.pod("agent", containers=[agent], labels={"app": "agent"}, nodeName=rig.name))
+    await cluster.until_pod("agent", "Running")
+    status = {"podIP": host, "podIPs": [{"ip": host}]}
+    await cluster.api.call("PATCH", f"{path_of('pods', 'default', 'agent')}/status", {"status": status})
+    return await UsageReader(cluster.api, TimeSlicer(), "default", "app=agent").read([rig.name])
+
+
+async def test_a_containers_region_shows_in_the_metrics_and_to_the_filter_and_is_given_feedback(cluster, rig):
     pod = await serves(rig)
     region = bytearray(2008953)
     struct.pack_into("<iII", region, 0, 19920718, 1, 2)
     struct.pack_into("<Q", region, 1600, 1234 * 2**20)
-    struct.pack_into("<Q", region, 1856 + 8 + 32, 500)
+    struct.pack_into("<Q", region, 1856 + 8 + 32, 500 * 2**20)
     struct.pack_into("<i", region, 1856 + 1928, 1)
     struct.pack_into("<4i", region, 2008896, 1, 1, 2, 1)
     (file,) = (rig.lib / "containers" / f"{pod['metadata']['uid']}_main").glob("*.cache")
@@ -188,7 +200,7 @@ async def test_a_containers_region_shows_in_the_metrics_and_the_usage_service_an
     await cluster.until("a container that is alone to be let off its core limit", lambda: switch() == 0)
     samples = {s.name: s for f in text_string_to_metric_families(await rig.agent.metrics()) for s in f.samples}
     used, limit = samples["hami_vgpu_memory_used_bytes"], samples["hami_vgpu_memory_limit_bytes"]
-    assert (used.value, limit.value) == (500, 1234 * 2**20)
+    assert (used.value, limit.value) == (500 * 2**20, 1234 * 2**20)
     assert used.labels == {
         "namespace": "default",
         "pod": "probe",
@@ -197,9 +209,7 @@ async def test_a_containers_region_shows_in_the_metrics_and_the_usage_service_an
         "device_uuid": (await rig.cards())[0]["id"],
         "zone": "vGPU",
     }
-    async with connect(rig.usage_address) as channel:
-        reply = await NodeUsageStub(channel).ReadUsage(ReadUsageRequest(), timeout=30)
-    (sample,) = (each for each in reply.samples if each.pod)
-    assert (sample.card_id, sample.pod, sample.memory_used_bytes) == (used.labels["device_uuid"], "probe", 500)
+    (reading,) = (each for each in await usage_as_the_filter_reads_it(rig) if each.pod)
+    assert (reading.card_id, reading.pod, reading.memory) == (used.labels["device_uuid"], "probe", 500)
     await rig.agent.process.stop()
     assert switch() == 1
