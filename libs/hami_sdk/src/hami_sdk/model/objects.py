@@ -49,7 +49,7 @@ class EnvVar(Model):
 
 
 class Named(Model):
-    """A volume, mount or claim, of which only the name is read."""
+    """A volume, mount, claim or scheduling gate, of which only the name is read."""
 
     name: str = ""
 
@@ -120,6 +120,7 @@ class PodSpec(Model):
     volumes: tuple[Named, ...] = ()
     node_name: str = ""
     scheduler_name: str = ""
+    scheduling_gates: tuple[Named, ...] = ()
     runtime_class_name: str | None = None
     restart_policy: str = "Always"
     priority: int = 0
@@ -151,10 +152,18 @@ class ContainerStatus(Model):
     state: ContainerState = field(default_factory=ContainerState)
 
 
+class PodCondition(Model):
+    """One entry of a pod's `conditions`."""
+
+    type: str = ""
+    reason: str = ""
+
+
 class PodStatus(Model):
     """A pod's `status`."""
 
     phase: str = ""
+    conditions: tuple[PodCondition, ...] = ()
     start_time: str | None = None
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
