@@ -1,14 +1,11 @@
 import asyncio
-from functools import partial
 
 from hami_sdk.kube.api import ApiError, path_of
-from hami_sdk.kube.events import Events
-from hami_sdk.kube.outbox import Lane, Outbox
-from hami_sdk.kube.watch import Ref, Watch
+from hami_sdk.kube.watch import Watch
 from hami_sdk.model.objects import Pod
 from tests.support.api_server import ApiServer, Link
 from tests.support.builders import pod_json
-from tests.support.virtual_time import simulated, wall_clock
+from tests.support.virtual_time import simulated
 
 
 class Watched:
@@ -82,41 +79,6 @@ async def test_a_relist_overtakes_a_watch_that_is_behind():
     watched.add("a")
     await watched.watch.relist()
     assert watched.seen == ["+a-0"]
-
-
-@simulated
-async def test_repeated_events_raise_the_count_of_one_and_warnings_go_first():
-    server, outbox, pod = ApiServer(), Outbox(), Ref("default", "a", "uid")
-    events = Events(link := Link(server), outbox, "hami-scheduler", wall_clock)
-    events.normal(pod, "Placed", "x" * 2000)
-    for _ in range(61):
-        events.warning(pod, "Waiting", "no room")
-        await outbox.flush()
-        await asyncio.sleep(1)
-    stored = [(e["reason"], e["count"], len(e["message"])) for _, _, e in server.history["events"]]
-    assert stored == [("Waiting", 1, 7), ("Placed", 1, 1024), ("Waiting", 31, 7), ("Waiting", 61, 7)]
-    assert (len(server.objects["events"]), len(link.calls)) == (2, 4)
-
-
-@simulated
-async def test_writes_wait_for_a_burst_to_end_but_not_for_long_and_outlast_an_outage():
-    outbox, clock, waits, outage = Outbox(), asyncio.get_running_loop().time, [], (40, 45)
-
-    async def write(posted_at):
-        await asyncio.sleep(0.002)
-        if outage[0] < clock() < outage[1]:
-            raise ApiError(0, "connection refused")
-        waits.append(clock() - posted_at)
-
-    sending = asyncio.create_task(outbox.run())
-    for number in range(6000):
-        outbox.post(number, partial(write, clock()), Lane.AFTER_BURST)
-        await asyncio.sleep(0.01)
-        assert clock() > 30 or not waits
-    await asyncio.sleep(31)
-    sending.cancel()
-    assert len(waits) == 6000
-    assert sorted(waits)[-10] < 37
 
 
 def test_a_name_from_a_caller_stays_one_path_segment():

@@ -158,4 +158,4 @@ class Binder:
             label = {"metadata": {"uid": pod.uid, "labels": {keys.ASSIGNED_NODE: node}}}
             write = partial(self._api.call, "PATCH", path_of("pods", pod.namespace, pod.name), label)
             self._outbox.post((pod, keys.ASSIGNED_NODE), write, Lane.AFTER_BURST)
-        self._events.normal(pod, "BindingSucceed", f"Successfully binding node [{node}] to {pod.namespace}/{pod.name}")
+        self._events.placed(pod, "BindingSucceed", f"Successfully binding node [{node}] to {pod.namespace}/{pod.name}")

@@ -40,12 +40,16 @@ class Events:
 
     def normal(self, about: Metadata | Ref, reason: str, message: str) -> None:
         """`about` is a pod, or a node if it has no namespace."""
-        self._record("Normal", about, reason, message)
+        self._record("Normal", about, reason, message, Lane.URGENT)
 
     def warning(self, about: Metadata | Ref, reason: str, message: str) -> None:
-        self._record("Warning", about, reason, message)
+        self._record("Warning", about, reason, message, Lane.URGENT)
 
-    def _record(self, kind: str, about: Metadata | Ref, reason: str, message: str) -> None:
+    def placed(self, about: Metadata | Ref, reason: str, message: str) -> None:
+        """Records a normal event of the kind that every placed pod gets. It waits for a burst of placements to end."""
+        self._record("Normal", about, reason, message, Lane.AFTER_BURST)
+
+    def _record(self, kind: str, about: Metadata | Ref, reason: str, message: str, lane: Lane) -> None:
         now, ref = self._now(), Ref(about.namespace, about.name, about.uid)
         message = message[:_MAX_MESSAGE_LENGTH]
         key, known = (ref, reason, message), self._series[kind]
@@ -54,9 +58,14 @@ class Events:
             oldest = next(iter(known))
             del known[oldest]
         series.count += 1
-        if now - series.posted_at >= _SECONDS_BETWEEN_REPEATS:
-            series.posted_at = now
-            self._outbox.post(key, partial(self._send, series), Lane.URGENT if kind == "Warning" else Lane.AFTER_BURST)
+        if now - series.posted_at < _SECONDS_BETWEEN_REPEATS:
+            return
+        series.posted_at = now
+        if series.name:  # The event exists, and only its count changes.
+            lane = Lane.ROUTINE
+        # Reasons and namespaces take turns, so that one team's 5,000 refusals hold up no other news.
+        flow = None if lane is Lane.AFTER_BURST else (reason, ref.namespace)
+        self._outbox.post(key, partial(self._send, series), lane, flow)
 
     async def _send(self, series: _Series) -> None:
         about = series.about

@@ -35,7 +35,7 @@ class EventRecorder:
         listed = ",".join(f"{name}:{scores[name]:.2f}" for name in sorted(scores, key=node.__eq__))
         fit = len(cycle.candidates)
         message = f"find fit node({node}), {offered - fit} nodes not fit, {fit} nodes fit({listed})"
-        self._events.normal(pod.metadata, "FilteringSucceed", message)
+        self._events.placed(pod.metadata, "FilteringSucceed", message)
 
     def unplaced(self, pod: Pod, nodes: Sequence[str], refusals: Sequence[Refusal | None]) -> None:
         by_reason: defaultdict[Reason, list[str]] = defaultdict(list)
