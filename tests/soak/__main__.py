@@ -10,6 +10,7 @@ import sys
 import uvloop
 
 from tests.soak.soak import MOST_GROWTH_MIB, TENTHS_OF_WARM_UP, run
+from tests.soak.upsets import PROGRAMS
 
 
 def _show_progress(soak):
@@ -43,11 +44,12 @@ def main():
     parser.add_argument("--pods", type=int, default=10_000)
     parser.add_argument("--upsets", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", nargs="+", choices=PROGRAMS, default=PROGRAMS, help="upset only these programs")
     arguments = parser.parse_args()
     if arguments.pods < 1 or arguments.upsets < 0:
         parser.error("--pods must be 1 or more, and --upsets 0 or more")
     logging.getLogger("hami_sdk.kube.watch").setLevel(logging.ERROR)  # the kubelets', whenever the API server is away
-    soak = uvloop.run(run(arguments.pods, arguments.upsets, arguments.seed, _show_progress))
+    soak = uvloop.run(run(arguments.pods, arguments.upsets, arguments.seed, _show_progress, arguments.only))
     _report(soak)
     sys.exit(bool(soak.judge.violations))
 

@@ -16,7 +16,7 @@ from tests.soak.judge import Judge, was_refused
 from tests.soak.kubelets import Kubelets
 from tests.soak.record import API_SERVER_FLAG, Record, node_of
 from tests.soak.tenants import Tenants
-from tests.soak.upsets import Upsets
+from tests.soak.upsets import PROGRAMS, Upsets
 
 MOST_GROWTH_MIB, TENTHS_OF_WARM_UP = 12, 3
 _PODS_BETWEEN_AUDITS = 1000
@@ -31,13 +31,13 @@ def leaks(memory):
 
 
 class Soak:
-    def __init__(self, cluster, deployment, record, tasks, seed, upsets):
+    def __init__(self, cluster, deployment, record, tasks, seed, upsets, programs):
         self._cluster, self._deployment, self._record = cluster, deployment, record
         self._diary = cluster.resources.enter_context((cluster.folder / "soak.log").open("w", buffering=1))
         self._began = time.monotonic()
         self.judge = Judge(record, deployment.hosts)
         self.tenants = Tenants(cluster, record, random.Random(seed), tasks)
-        self.upsets = Upsets(cluster, deployment, self.judge, random.Random(seed), upsets, self._note)
+        self.upsets = Upsets(cluster, deployment, self.judge, random.Random(seed), upsets, programs, self._note)
         Kubelets(cluster.api, record, self.judge, deployment.real_nodes, tasks)
         self.memory, self.seconds_to_settle = defaultdict(list), []
         record.observers.append(self._note_change)
@@ -88,10 +88,11 @@ class Soak:
             self._note(f"{name} lock {new['metadata'].get('annotations', {}).get(LOCK)}")
         elif kind == "pods":
             state = new and (node_of(new) or ("refused" if was_refused(new) else "unbound"), new["status"]["phase"])
-            self._note(f"{name} {state or 'gone'}")
+            cause = new["status"].get("message", "") if new else ""
+            self._note(f"{name} {state or 'gone'} {cause}")
 
 
-async def run(pods, upsets, seed, progress=lambda soak: None):
+async def run(pods, upsets, seed, progress=lambda soak: None, programs=PROGRAMS):
     """Returns the finished Soak. Unless that is clean, all logs are kept."""
     async with open_cluster(API_SERVER_FLAG, "--shutdown-watch-termination-grace-period=1s") as cluster:
         record, soak, clean = Record(), None, False
@@ -99,7 +100,7 @@ async def run(pods, upsets, seed, progress=lambda soak: None):
             cluster.spawn(record.follow(cluster.etcd_url))
             deployment = await deploy(cluster)
             async with asyncio.TaskGroup() as tasks:
-                soak = Soak(cluster, deployment, record, tasks, seed, upsets)
+                soak = Soak(cluster, deployment, record, tasks, seed, upsets, programs)
                 await soak.play(pods, progress)
             clean = not soak.judge.violations
             return soak

@@ -35,20 +35,29 @@ _DECK = [
     ("agent-survivor", PAUSE),
     ("plugin-survivor", PAUSE),
     ("plugin-mortal", RESTART),
+    ("agent-mortal", RESTART),
 ]
 _SECONDS_TO_TAKE_UP_WORK = 0.7
 
 
+def _program_of(target):
+    return target.removesuffix("-survivor").removesuffix("-mortal")
+
+
+PROGRAMS = sorted({_program_of(target) for target, _ in _DECK})
+
+
 class Upsets:
-    def __init__(self, cluster, deployment, judge, rng, count, note):
+    def __init__(self, cluster, deployment, judge, rng, count, programs, note):
         self._cluster, self._deployment, self._judge, self._rng, self._note = cluster, deployment, judge, rng, note
-        self.left = rng.sample(list(itertools.islice(itertools.cycle(_DECK), count)), count)
+        deck = [(target, kind) for target, kind in _DECK if _program_of(target) in programs]
+        self.left = rng.sample(list(itertools.islice(itertools.cycle(deck), count)), count)
         self.done = Counter()  # by target and kind
         self._busy = defaultdict(asyncio.Lock)  # by program: one replica of each stays well
 
     async def begin_next(self):
         target, kind = self.left.pop()
-        program = target.removesuffix("-survivor").removesuffix("-mortal")
+        program = _program_of(target)
         await self._busy[program].acquire()
         self._cluster.spawn(self._upset(program, target, kind))
 
