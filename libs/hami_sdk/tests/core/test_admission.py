@@ -172,6 +172,16 @@ def test_whole_cards_and_trusted_namespaces_may_turn_the_limiter_off():
             "nvidia.com/gpumem: 16Gi, which must be a whole number from 0 to 2147483647; "
             "the unit is MiB, so for 16Gi write 16384",
         ),
+        (
+            gpu("500m"),
+            "nvidia.com/gpu: 500m, which must be a whole number from 0 to 2147483647; "
+            "for a part of a card, write nvidia.com/gpu: 1 and nvidia.com/gpumem-percentage: 50",
+        ),
+        (
+            gpu(1.5),
+            "nvidia.com/gpu: 1.5, which must be a whole number from 0 to 2147483647; "
+            "for a part of a card, write nvidia.com/gpu: 2 and nvidia.com/gpumem-percentage: 75",
+        ),
         (gpu(1, cores=150), "nvidia.com/gpucores: 150, which must be a whole number from 0 to 100"),
         (gpu(1, percent=101), "nvidia.com/gpumem-percentage: 101, which must be a whole number from 0 to 100"),
         (gpu(1, cores=2**32 + 50), "nvidia.com/gpucores: 4294967346, which must be a whole number from 0 to 100"),

@@ -1,5 +1,6 @@
 """What one container requests of one vendor. A request is none, valid (`DeviceQuantities`) or invalid (an error)."""
 
+import math
 from collections.abc import Hashable
 from enum import Enum
 from fractions import Fraction
@@ -39,6 +40,7 @@ class Resource(NamedTuple):
     managed: bool = True  # False if the kubelet really has it, so that kube-scheduler must go on checking it
     takes_bytes: bool = False  # If true, a value such as `16Gi` is no mistake.
     sizes_share: bool = True  # False if it alone asks for no device
+    percent_name: str = ""  # For a count of cards, this names the resource that asks for a part of one.
 
     @classmethod
     def memory(cls, name: str, unit: int = 1, *, managed: bool = True) -> "Resource":
@@ -74,7 +76,20 @@ class Resource(NamedTuple):
 
     def out_of_range(self, container: Container) -> ErrInvalidDeviceRequest:
         rule = f"must be a whole number from {self.minimum} to {self.maximum}"
-        return self.invalid(container, f"{rule}; {hint}" if (hint := self.unit_hint(container)) else rule)
+        hint = self.unit_hint(container) or self._fraction_hint(container)
+        return self.invalid(container, f"{rule}; {hint}" if hint else rule)
+
+    def _fraction_hint(self, container: Container) -> str:
+        """For a count such as `0.5`: how to ask for that much."""
+        try:
+            cards = parse_quantity(container.amount(self.name) or 0)
+        except ValueError:
+            return ""
+        if not (self.percent_name and 0 < cards < self.maximum):
+            return ""
+        count = math.ceil(cards)
+        percent = math.ceil(100 * Fraction(cards) / count)
+        return f"for a part of a card, write {self.name}: {count} and {self.percent_name}: {percent}"
 
     def invalid(self, container: Container, rule: str) -> ErrInvalidDeviceRequest:
         written = str(container.amount(self.name))[:40]

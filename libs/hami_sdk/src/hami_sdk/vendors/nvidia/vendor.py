@@ -40,7 +40,7 @@ class Nvidia(Vendor):
 
     def __init__(self, config: NvidiaSection) -> None:
         self.config = config
-        self.count = Resource(config.resource_count_name)
+        self.count = Resource(config.resource_count_name, percent_name=config.resource_memory_percentage_name)
         self.memory = Resource.memory(config.resource_memory_name, config.memory_factor)
         self.cores = Resource.percent(config.resource_core_name)
         self.percent = Resource.percent(config.resource_memory_percentage_name)
