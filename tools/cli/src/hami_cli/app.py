@@ -24,6 +24,21 @@ app.command()(doctor)
 app.command()(preflight)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        version()
+        raise typer.Exit
+
+
+@app.callback()
+def _flags(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Declares the flags that need no subcommand."""
+
+
 @app.command()
 def demo(
     kubelet: Annotated[bool, typer.Option("--kubelet", help="Use a real kubelet and containers. Needs root.")] = False,
