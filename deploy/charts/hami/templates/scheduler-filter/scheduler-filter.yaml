@@ -60,6 +60,13 @@ rules:
     {{- end }}
     {{- if .Values.insight.enabled }}
     - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+    # To explain a workload, it follows owner references down to the pods, and reads why none could be created.
+    - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+    - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get, list]}
+    - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
+    - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list]}
+    - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list]}
+    - {apiGroups: [serving.knative.dev], resources: [services, configurations, revisions], verbs: [list]}
     {{- end }}
   namespace:
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

@@ -39,18 +39,22 @@ class Viewer(_message.Message):
     def __init__(self, user: _Optional[str] = ..., groups: _Optional[_Iterable[str]] = ..., extra: _Optional[_Mapping[str, Viewer.Values]] = ...) -> None: ...
 
 class ListRequest(_message.Message):
-    __slots__ = ("inquiry",)
+    __slots__ = ("inquiry", "search")
     INQUIRY_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_FIELD_NUMBER: _ClassVar[int]
     inquiry: Inquiry
-    def __init__(self, inquiry: _Optional[_Union[Inquiry, _Mapping]] = ...) -> None: ...
+    search: str
+    def __init__(self, inquiry: _Optional[_Union[Inquiry, _Mapping]] = ..., search: _Optional[str] = ...) -> None: ...
 
 class ExplainRequest(_message.Message):
-    __slots__ = ("inquiry", "name")
+    __slots__ = ("inquiry", "name", "kind")
     INQUIRY_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
     inquiry: Inquiry
     name: str
-    def __init__(self, inquiry: _Optional[_Union[Inquiry, _Mapping]] = ..., name: _Optional[str] = ...) -> None: ...
+    kind: str
+    def __init__(self, inquiry: _Optional[_Union[Inquiry, _Mapping]] = ..., name: _Optional[str] = ..., kind: _Optional[str] = ...) -> None: ...
 
 class CheckRequest(_message.Message):
     __slots__ = ("inquiry", "pod")
@@ -61,7 +65,7 @@ class CheckRequest(_message.Message):
     def __init__(self, inquiry: _Optional[_Union[Inquiry, _Mapping]] = ..., pod: _Optional[bytes] = ...) -> None: ...
 
 class Explanation(_message.Message):
-    __slots__ = ("namespace", "name", "state", "summary", "node", "why_node", "wanted", "granted", "obstacles", "ruled_out", "nearest", "quota", "remedies", "notes", "warnings")
+    __slots__ = ("namespace", "name", "state", "summary", "node", "why_node", "wanted", "granted", "obstacles", "ruled_out", "nearest", "quota", "remedies", "notes", "warnings", "partial", "kind", "pods")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -77,6 +81,9 @@ class Explanation(_message.Message):
     REMEDIES_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    PODS_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     name: str
     state: str
@@ -92,7 +99,22 @@ class Explanation(_message.Message):
     remedies: _containers.RepeatedCompositeFieldContainer[Remedy]
     notes: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., summary: _Optional[str] = ..., node: _Optional[str] = ..., why_node: _Optional[str] = ..., wanted: _Optional[_Iterable[_Union[Wanted, _Mapping]]] = ..., granted: _Optional[_Iterable[_Union[Granted, _Mapping]]] = ..., obstacles: _Optional[_Iterable[_Union[Obstacle, _Mapping]]] = ..., ruled_out: _Optional[_Iterable[str]] = ..., nearest: _Optional[_Iterable[_Union[NearCard, _Mapping]]] = ..., quota: _Optional[_Iterable[_Union[QuotaLine, _Mapping]]] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    partial: bool
+    kind: str
+    pods: _containers.RepeatedCompositeFieldContainer[WorkloadPod]
+    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., summary: _Optional[str] = ..., node: _Optional[str] = ..., why_node: _Optional[str] = ..., wanted: _Optional[_Iterable[_Union[Wanted, _Mapping]]] = ..., granted: _Optional[_Iterable[_Union[Granted, _Mapping]]] = ..., obstacles: _Optional[_Iterable[_Union[Obstacle, _Mapping]]] = ..., ruled_out: _Optional[_Iterable[str]] = ..., nearest: _Optional[_Iterable[_Union[NearCard, _Mapping]]] = ..., quota: _Optional[_Iterable[_Union[QuotaLine, _Mapping]]] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., partial: _Optional[bool] = ..., kind: _Optional[str] = ..., pods: _Optional[_Iterable[_Union[WorkloadPod, _Mapping]]] = ...) -> None: ...
+
+class WorkloadPod(_message.Message):
+    __slots__ = ("name", "state", "node", "trouble")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    TROUBLE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    state: str
+    node: str
+    trouble: str
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[str] = ..., node: _Optional[str] = ..., trouble: _Optional[str] = ...) -> None: ...
 
 class Wanted(_message.Message):
     __slots__ = ("container", "vendor", "text", "limits")
@@ -114,7 +136,7 @@ class Wanted(_message.Message):
     def __init__(self, container: _Optional[str] = ..., vendor: _Optional[str] = ..., text: _Optional[str] = ..., limits: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Granted(_message.Message):
-    __slots__ = ("container", "vendor", "node", "card_id", "index", "model", "memory", "cores")
+    __slots__ = ("container", "vendor", "node", "card_id", "index", "model", "memory", "cores", "trouble")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
     VENDOR_FIELD_NUMBER: _ClassVar[int]
     NODE_FIELD_NUMBER: _ClassVar[int]
@@ -123,6 +145,7 @@ class Granted(_message.Message):
     MODEL_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     CORES_FIELD_NUMBER: _ClassVar[int]
+    TROUBLE_FIELD_NUMBER: _ClassVar[int]
     container: str
     vendor: str
     node: str
@@ -131,7 +154,8 @@ class Granted(_message.Message):
     model: str
     memory: int
     cores: int
-    def __init__(self, container: _Optional[str] = ..., vendor: _Optional[str] = ..., node: _Optional[str] = ..., card_id: _Optional[str] = ..., index: _Optional[int] = ..., model: _Optional[str] = ..., memory: _Optional[int] = ..., cores: _Optional[int] = ...) -> None: ...
+    trouble: str
+    def __init__(self, container: _Optional[str] = ..., vendor: _Optional[str] = ..., node: _Optional[str] = ..., card_id: _Optional[str] = ..., index: _Optional[int] = ..., model: _Optional[str] = ..., memory: _Optional[int] = ..., cores: _Optional[int] = ..., trouble: _Optional[str] = ...) -> None: ...
 
 class Obstacle(_message.Message):
     __slots__ = ("reason", "meaning", "nodes", "examples")
@@ -164,7 +188,7 @@ class NearCard(_message.Message):
     def __init__(self, node: _Optional[str] = ..., card: _Optional[_Union[CardUse, _Mapping]] = ..., container: _Optional[str] = ..., reason: _Optional[str] = ..., shortfall: _Optional[str] = ..., short_memory: _Optional[int] = ..., short_cores: _Optional[int] = ...) -> None: ...
 
 class CardUse(_message.Message):
-    __slots__ = ("vendor", "id", "index", "model", "mode", "healthy", "cordoned", "slots", "memory", "cores", "booked_slots", "booked_memory", "booked_cores", "tenants")
+    __slots__ = ("vendor", "id", "index", "model", "mode", "healthy", "cordoned", "slots", "memory", "cores", "booked_slots", "booked_memory", "booked_cores", "tenants", "out_of_service")
     VENDOR_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
@@ -179,6 +203,7 @@ class CardUse(_message.Message):
     BOOKED_MEMORY_FIELD_NUMBER: _ClassVar[int]
     BOOKED_CORES_FIELD_NUMBER: _ClassVar[int]
     TENANTS_FIELD_NUMBER: _ClassVar[int]
+    OUT_OF_SERVICE_FIELD_NUMBER: _ClassVar[int]
     vendor: str
     id: str
     index: int
@@ -193,7 +218,8 @@ class CardUse(_message.Message):
     booked_memory: int
     booked_cores: int
     tenants: _containers.RepeatedCompositeFieldContainer[Holder]
-    def __init__(self, vendor: _Optional[str] = ..., id: _Optional[str] = ..., index: _Optional[int] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., healthy: _Optional[bool] = ..., cordoned: _Optional[bool] = ..., slots: _Optional[int] = ..., memory: _Optional[int] = ..., cores: _Optional[int] = ..., booked_slots: _Optional[int] = ..., booked_memory: _Optional[int] = ..., booked_cores: _Optional[int] = ..., tenants: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ...) -> None: ...
+    out_of_service: str
+    def __init__(self, vendor: _Optional[str] = ..., id: _Optional[str] = ..., index: _Optional[int] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., healthy: _Optional[bool] = ..., cordoned: _Optional[bool] = ..., slots: _Optional[int] = ..., memory: _Optional[int] = ..., cores: _Optional[int] = ..., booked_slots: _Optional[int] = ..., booked_memory: _Optional[int] = ..., booked_cores: _Optional[int] = ..., tenants: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ..., out_of_service: _Optional[str] = ...) -> None: ...
 
 class Holder(_message.Message):
     __slots__ = ("namespace", "name", "memory", "cores")
@@ -208,20 +234,26 @@ class Holder(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., memory: _Optional[int] = ..., cores: _Optional[int] = ...) -> None: ...
 
 class QuotaLine(_message.Message):
-    __slots__ = ("quota", "resource", "is_memory", "hard", "used", "asked")
+    __slots__ = ("quota", "resource", "is_memory", "hard", "used", "asked", "key", "enforced_by", "warning")
     QUOTA_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     IS_MEMORY_FIELD_NUMBER: _ClassVar[int]
     HARD_FIELD_NUMBER: _ClassVar[int]
     USED_FIELD_NUMBER: _ClassVar[int]
     ASKED_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    ENFORCED_BY_FIELD_NUMBER: _ClassVar[int]
+    WARNING_FIELD_NUMBER: _ClassVar[int]
     quota: str
     resource: str
     is_memory: bool
     hard: int
     used: int
     asked: int
-    def __init__(self, quota: _Optional[str] = ..., resource: _Optional[str] = ..., is_memory: _Optional[bool] = ..., hard: _Optional[int] = ..., used: _Optional[int] = ..., asked: _Optional[int] = ...) -> None: ...
+    key: str
+    enforced_by: str
+    warning: str
+    def __init__(self, quota: _Optional[str] = ..., resource: _Optional[str] = ..., is_memory: _Optional[bool] = ..., hard: _Optional[int] = ..., used: _Optional[int] = ..., asked: _Optional[int] = ..., key: _Optional[str] = ..., enforced_by: _Optional[str] = ..., warning: _Optional[str] = ...) -> None: ...
 
 class Remedy(_message.Message):
     __slots__ = ("kind", "text", "node", "cost", "edits", "pods")
@@ -291,14 +323,16 @@ class CardsPage(_message.Message):
     def __init__(self, nodes: _Optional[_Iterable[_Union[NodeUse, _Mapping]]] = ..., cursor: _Optional[_Union[Cursor, _Mapping]] = ..., more: _Optional[bool] = ..., all_nodes: _Optional[int] = ..., stranded: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class NodeUse(_message.Message):
-    __slots__ = ("name", "cards", "faults")
+    __slots__ = ("name", "cards", "faults", "out_of_service")
     NAME_FIELD_NUMBER: _ClassVar[int]
     CARDS_FIELD_NUMBER: _ClassVar[int]
     FAULTS_FIELD_NUMBER: _ClassVar[int]
+    OUT_OF_SERVICE_FIELD_NUMBER: _ClassVar[int]
     name: str
     cards: _containers.RepeatedCompositeFieldContainer[CardUse]
     faults: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., cards: _Optional[_Iterable[_Union[CardUse, _Mapping]]] = ..., faults: _Optional[_Iterable[str]] = ...) -> None: ...
+    out_of_service: str
+    def __init__(self, name: _Optional[str] = ..., cards: _Optional[_Iterable[_Union[CardUse, _Mapping]]] = ..., faults: _Optional[_Iterable[str]] = ..., out_of_service: _Optional[str] = ...) -> None: ...
 
 class QuotaList(_message.Message):
     __slots__ = ("namespaces",)
@@ -325,7 +359,7 @@ class QuotaList(_message.Message):
     def __init__(self, namespaces: _Optional[_Iterable[_Union[QuotaList.Namespace, _Mapping]]] = ...) -> None: ...
 
 class WaitingList(_message.Message):
-    __slots__ = ("pods", "total")
+    __slots__ = ("pods", "total", "matching", "refused", "refused_unknown")
     class Pod(_message.Message):
         __slots__ = ("namespace", "name", "created", "wanted", "remedy")
         NAMESPACE_FIELD_NUMBER: _ClassVar[int]
@@ -339,11 +373,30 @@ class WaitingList(_message.Message):
         wanted: str
         remedy: str
         def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., created: _Optional[str] = ..., wanted: _Optional[str] = ..., remedy: _Optional[str] = ...) -> None: ...
+    class Refused(_message.Message):
+        __slots__ = ("namespace", "kind", "name", "wanted", "cause")
+        NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+        KIND_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        WANTED_FIELD_NUMBER: _ClassVar[int]
+        CAUSE_FIELD_NUMBER: _ClassVar[int]
+        namespace: str
+        kind: str
+        name: str
+        wanted: str
+        cause: str
+        def __init__(self, namespace: _Optional[str] = ..., kind: _Optional[str] = ..., name: _Optional[str] = ..., wanted: _Optional[str] = ..., cause: _Optional[str] = ...) -> None: ...
     PODS_FIELD_NUMBER: _ClassVar[int]
     TOTAL_FIELD_NUMBER: _ClassVar[int]
+    MATCHING_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     pods: _containers.RepeatedCompositeFieldContainer[WaitingList.Pod]
     total: int
-    def __init__(self, pods: _Optional[_Iterable[_Union[WaitingList.Pod, _Mapping]]] = ..., total: _Optional[int] = ...) -> None: ...
+    matching: int
+    refused: _containers.RepeatedCompositeFieldContainer[WaitingList.Refused]
+    refused_unknown: str
+    def __init__(self, pods: _Optional[_Iterable[_Union[WaitingList.Pod, _Mapping]]] = ..., total: _Optional[int] = ..., matching: _Optional[int] = ..., refused: _Optional[_Iterable[_Union[WaitingList.Refused, _Mapping]]] = ..., refused_unknown: _Optional[str] = ...) -> None: ...
 
 class UsageRequest(_message.Message):
     __slots__ = ("inquiry", "nodes")

@@ -72,7 +72,7 @@ class InsightServicer:
     """
 
     def Explain(self, request, context):
-        """Says why a pod waits and what would fit, or what it was granted. A missing pod gets NOT_FOUND.
+        """Says why a pod or a workload waits and what would fit, or what it was granted. A missing one gets NOT_FOUND.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -100,7 +100,7 @@ class InsightServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListWaiting(self, request, context):
-        """Lists the device pods that have no node, oldest first.
+        """Lists the device pods that have no node, oldest first, and the workloads whose device pods are refused.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,7 +34,7 @@ class InsightStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> InsightAsyncStub: ...
     Explain: _grpc.UnaryUnaryMultiCallable[_insight_pb2.ExplainRequest, _insight_pb2.Explanation]
-    """Says why a pod waits and what would fit, or what it was granted. A missing pod gets NOT_FOUND."""
+    """Says why a pod or a workload waits and what would fit, or what it was granted. A missing one gets NOT_FOUND."""
     Check: _grpc.UnaryUnaryMultiCallable[_insight_pb2.CheckRequest, _insight_pb2.Explanation]
     """Says what would become of a pod if it were created now. Only devices and their quotas are considered."""
     ListCards: _grpc.UnaryUnaryMultiCallable[_insight_pb2.CardsRequest, _insight_pb2.CardsPage]
@@ -42,7 +42,7 @@ class InsightStub:
     ListQuotas: _grpc.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.QuotaList]
     """Lists what is allocated to each namespace, and its quotas."""
     ListWaiting: _grpc.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.WaitingList]
-    """Lists the device pods that have no node, oldest first."""
+    """Lists the device pods that have no node, oldest first, and the workloads whose device pods are refused."""
     GetUsage: _grpc.UnaryUnaryMultiCallable[_insight_pb2.UsageRequest, _insight_pb2.Usage]
     """Returns what cards and pods really use, as their node agents measure it."""
 
@@ -52,7 +52,7 @@ class InsightAsyncStub(InsightStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Explain: _aio.UnaryUnaryMultiCallable[_insight_pb2.ExplainRequest, _insight_pb2.Explanation]  # type: ignore[assignment]
-    """Says why a pod waits and what would fit, or what it was granted. A missing pod gets NOT_FOUND."""
+    """Says why a pod or a workload waits and what would fit, or what it was granted. A missing one gets NOT_FOUND."""
     Check: _aio.UnaryUnaryMultiCallable[_insight_pb2.CheckRequest, _insight_pb2.Explanation]  # type: ignore[assignment]
     """Says what would become of a pod if it were created now. Only devices and their quotas are considered."""
     ListCards: _aio.UnaryUnaryMultiCallable[_insight_pb2.CardsRequest, _insight_pb2.CardsPage]  # type: ignore[assignment]
@@ -60,7 +60,7 @@ class InsightAsyncStub(InsightStub):
     ListQuotas: _aio.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.QuotaList]  # type: ignore[assignment]
     """Lists what is allocated to each namespace, and its quotas."""
     ListWaiting: _aio.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.WaitingList]  # type: ignore[assignment]
-    """Lists the device pods that have no node, oldest first."""
+    """Lists the device pods that have no node, oldest first, and the workloads whose device pods are refused."""
     GetUsage: _aio.UnaryUnaryMultiCallable[_insight_pb2.UsageRequest, _insight_pb2.Usage]  # type: ignore[assignment]
     """Returns what cards and pods really use, as their node agents measure it."""
 
@@ -73,7 +73,7 @@ class InsightServicer(metaclass=_abc_1.ABCMeta):
         request: _insight_pb2.ExplainRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_insight_pb2.Explanation, _abc.Awaitable[_insight_pb2.Explanation]]:
-        """Says why a pod waits and what would fit, or what it was granted. A missing pod gets NOT_FOUND."""
+        """Says why a pod or a workload waits and what would fit, or what it was granted. A missing one gets NOT_FOUND."""
 
     @_abc_1.abstractmethod
     def Check(
@@ -105,7 +105,7 @@ class InsightServicer(metaclass=_abc_1.ABCMeta):
         request: _insight_pb2.ListRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_insight_pb2.WaitingList, _abc.Awaitable[_insight_pb2.WaitingList]]:
-        """Lists the device pods that have no node, oldest first."""
+        """Lists the device pods that have no node, oldest first, and the workloads whose device pods are refused."""
 
     @_abc_1.abstractmethod
     def GetUsage(
