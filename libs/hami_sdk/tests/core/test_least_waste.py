@@ -185,6 +185,13 @@ def test_stranded_room_is_what_the_mix_cannot_reach():
     assert cluster.workload.stranded() == {"NVIDIA": pytest.approx(0.15)}
 
 
+def test_room_on_a_cordoned_node_is_not_free_and_so_not_stranded():
+    cluster = Watched(node := host("n1", 2, cpu=8))
+    cluster.run(gpu(1, 7000) | {"cpu": 2})
+    cluster.add(node | {"spec": {"unschedulable": True}})
+    assert cluster.workload.stranded() == {"NVIDIA": 0}
+
+
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("word", BACKENDS)
 def test_for_every_vendor_it_places_whatever_binpack_or_spread_could(word):

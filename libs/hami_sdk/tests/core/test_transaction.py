@@ -58,8 +58,8 @@ def test_partial_changes_are_rolled_back_and_cannot_be_committed(cluster):
         transaction.remove_from_cards(ledger.nodes["n1"], {"uid-old"})
         transaction.remove_from_quotas("default", {"uid-old"})
         assert held(cluster) == (0, 30000, 0, 6000)
-        transaction.lift_quotas("default")
-        assert ledger.quotas.specs == {}
+        transaction.replace_quotas("default", {})
+        assert ledger.quotas.specs == {"default": {}}
         with pytest.raises(RuntimeError):
             transaction.commit()
     assert held(cluster) == (30000, 30000, 30000, 6000)

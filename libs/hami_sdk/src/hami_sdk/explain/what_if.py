@@ -97,7 +97,7 @@ class WhatIf:
             shape = self._shape()
             with Transaction(self.ledger) as transaction:
                 if ignore_quota:  # A cycle reads the quotas only when it starts.
-                    transaction.lift_quotas(pod_request.scope.namespace)
+                    transaction.replace_quotas(pod_request.scope.namespace, {})
                 cycle = _SteppedCycle(self.ledger, pod_request, self.nodes, self._cache)
             steps = question(cycle)
             try:

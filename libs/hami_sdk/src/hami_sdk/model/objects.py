@@ -244,11 +244,21 @@ class NodeSpec(Model):
     unschedulable: bool = False
 
 
+_TAINTS_OF_A_DOWN_NODE = {f"node.kubernetes.io/{word}" for word in ("not-ready", "unreachable", "out-of-service")}
+
+
 class Node(Object):
     """A Kubernetes Node."""
 
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
+
+    @property
+    def is_down(self) -> bool:
+        """True if its kubelet has gone silent, or says that it is not ready."""
+        return any(each.type == "Ready" and each.status != "True" for each in self.status.conditions) or any(
+            taint.key in _TAINTS_OF_A_DOWN_NODE for taint in self.spec.taints
+        )
 
 
 class ScopeExpression(Model):
@@ -273,7 +283,14 @@ class QuotaSpec(Model):
     scope_selector: ScopeSelector | None = None
 
 
+class QuotaStatus(Model):
+    """A ResourceQuota's `status`, in which Kubernetes counts the resources that it enforces itself."""
+
+    used: dict[str, Quantity] = {}
+
+
 class ResourceQuota(Object):
     """A Kubernetes ResourceQuota."""
 
     spec: QuotaSpec = field(default_factory=QuotaSpec)
+    status: QuotaStatus = field(default_factory=QuotaStatus)

@@ -29,6 +29,7 @@ class ClusterCache:
         self._unconfirmed_pods: dict[str, Ref] = {}  # Callers have named these UIDs, and the watch has not.
         # This is the highest resourceVersion of a pod creation or bind seen here. A new leader's watch must reach it.
         self.last_create_or_bind_version = 0
+        self.resource_quotas: dict[str, dict[str, ResourceQuota]] = {}  # The keys are the namespace and the name.
         self.preferences = NodePreferences(self.ledger)
 
         # Each listener is called after the ledger has changed.
@@ -124,6 +125,10 @@ class ClusterCache:
 
     def _put_quota(self, quota: ResourceQuota) -> None:
         self.ledger.quotas.put(quota)
+        self.resource_quotas.setdefault(quota.metadata.namespace, {})[quota.metadata.name] = quota
 
     def _drop_quota(self, quota: Ref) -> None:
         self.ledger.quotas.drop(quota.namespace, quota.name)
+        del self.resource_quotas[quota.namespace][quota.name]
+        if not self.resource_quotas[quota.namespace]:
+            del self.resource_quotas[quota.namespace]

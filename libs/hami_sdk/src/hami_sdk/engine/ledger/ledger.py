@@ -24,6 +24,7 @@ from hami_sdk.vendors.contract.vendor import Vendor
 
 NO_ROW = 0  # This row stands for every node that is not known.
 MAX_FULLNESS = 30  # As in HAMi, slots, cores and memory each add up to 10.
+NOT_READY, CORDONED = "not ready", "cordoned"
 
 
 @dataclass(slots=True)
@@ -36,6 +37,7 @@ class NodeInfo:
     faults: dict[str, str] = field(default_factory=dict)  # A fault says why an inventory is not used.
     closed: dict[str, Refusal] = field(default_factory=dict)  # A fault or an unreadable grant closes a pool.
     source_hash: int = 0  # This is a hash of the parts of the Node that were read.
+    out_of_service: str = ""  # This is NOT_READY or CORDONED. It is for reports; kube-scheduler keeps pods away.
 
 
 class Ledger:
@@ -53,6 +55,7 @@ class Ledger:
         # Each of these has an entry for every row.
         self.by_row = [NodeInfo("", NO_ROW)]
         self.fullness: Floats = np.zeros(1)
+        self.in_service: NDArray[np.bool_] = np.zeros(1, np.bool_)
         self.node_generations: NDArray[np.int64] = np.zeros(1, np.int64)  # Any change to a node gives it a new one.
         self.node_status_hashes: NDArray[np.int64] = np.zeros(1, np.int64)  # They cover its open and closed pools.
 
@@ -72,6 +75,11 @@ class Ledger:
     def put_node(self, node: Node, *, trust_inventory: bool = False) -> NodeInfo:
         """`trust_inventory` is for a node that does not exist yet, whose device plugin cannot have started."""
         info = self.nodes.get(node.metadata.name) or self._add_node(node.metadata.name)
+        out_of_service = NOT_READY if node.is_down else CORDONED if node.spec.unschedulable else ""
+        if out_of_service != info.out_of_service:
+            info.out_of_service = out_of_service
+            self._note_change(info)
+        self.in_service[info.row] = not out_of_service
         if (source_hash := _source_hash(node)) == info.source_hash:
             return info
         info.source_hash, info.cards, info.faults = source_hash, {}, {}
@@ -125,6 +133,7 @@ class Ledger:
         self.by_row += (NodeInfo("", row) for row in added)
         self._free_rows += reversed(added)
         self.fullness = np.pad(self.fullness, (0, count))
+        self.in_service = np.pad(self.in_service, (0, count))
         self.node_generations = np.pad(self.node_generations, (0, count))
         self.node_status_hashes = np.pad(self.node_status_hashes, (0, count))
         self.hosts.grow(len(self.by_row))

@@ -17,6 +17,7 @@ from typing import Self
 
 from hami_sdk.engine.ledger.charge import NO_BOOKING, Booking, usage_by_card
 from hami_sdk.engine.ledger.ledger import Ledger, NodeInfo
+from hami_sdk.model.objects import QuotaSpec
 from hami_sdk.vendors.cards import NO_USAGE, Card, DeviceUsage
 
 _POD_BEING_FITTED = "pod being fitted"  # No real owner has a space in its name.
@@ -80,11 +81,12 @@ class Transaction:
                 quotas.count(charge.scope, usages, -1)
                 self._log_partial(partial(quotas.count, charge.scope, usages, 1))
 
-    def lift_quotas(self, namespace: str) -> None:
-        """Lets the namespace take any amount."""
+    def replace_quotas(self, namespace: str, replacements: dict[str, QuotaSpec]) -> None:
+        """Gives a namespace that has quotas these instead. With none, it may take any amount."""
         specs = self._ledger.quotas.specs
         if namespace in specs:
-            self._log_partial(partial(specs.update, {namespace: specs.pop(namespace)}))
+            self._log_partial(partial(specs.update, {namespace: specs[namespace]}))
+            specs[namespace] = replacements
 
     def _set_usage(self, card: Card, owner: str, usage: DeviceUsage | None) -> None:
         before = card.set_usage(owner, usage)

@@ -3,7 +3,7 @@
 from hami_sdk.engine.fit.context import FitContext
 from hami_sdk.engine.fit.prefilter import PreFilter
 from hami_sdk.engine.ledger.columns import Cards, CardTable, Column, at_least, negated, where
-from hami_sdk.engine.ledger.hosts import HostTable
+from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.score.least_waste.distribution import MAX_HOST_SIZES, RequestDistribution
 from hami_sdk.model.steps import Steps
 
@@ -32,16 +32,21 @@ def cards_asked(fit: FitContext) -> float:
     return float((part * fit.shares_on(table))[table.listed].mean())
 
 
-def stranded(device_pool: str, table: CardTable, distribution: RequestDistribution, hosts: HostTable) -> Steps[float]:
+def _free(table: CardTable, ledger: Ledger) -> Column:
+    return (in_service(table) - allocated(table)) * ledger.in_service
+
+
+def stranded(device_pool: str, ledger: Ledger, distribution: RequestDistribution) -> Steps[float]:
     """Sums each card's free fraction, times the fraction of the demand that could not be placed on that card now."""
-    free = in_service(table) - allocated(table)
+    table, hosts = ledger.tables[device_pool], ledger.hosts
+    free = _free(table, ledger)
     if not free.any():
         return 0
     reached = wanted = 0.0
     for shape, by_host in distribution.shapes(device_pool):
         yield
         if free.shape != table.listed.shape:  # Nodes were added since the last step.
-            free = in_service(table) - allocated(table)
+            free = _free(table, ledger)
         if not (by_host.total() and table.listed.any()):
             continue
         prefilter = PreFilter(shape.fit_context(table))

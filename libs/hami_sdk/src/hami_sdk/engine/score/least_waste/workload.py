@@ -55,6 +55,6 @@ class WorkloadStats:
     def survey(self) -> Steps[dict[str, float]]:
         """Does the work of `stranded` in steps."""
         found = {}
-        for device_pool, table in list(self._ledger.tables.items()):
-            found[device_pool] = yield from stranded(device_pool, table, self.distribution, self._ledger.hosts)
+        for device_pool in list(self._ledger.tables):
+            found[device_pool] = yield from stranded(device_pool, self._ledger, self.distribution)
         return found
