@@ -9,8 +9,8 @@ import random
 
 import msgspec
 
-from hami_scheduler_filter.gc_tuning import SECONDS_BETWEEN_COLLECTIONS, collect
-from hami_sdk.model.objects import Node, Pod
+from hami_scheduler_filter.gc_tuning import SECONDS_BETWEEN_COLLECTIONS, collect, collect_frozen
+from hami_sdk.model.objects import Pod
 from tests.benchmarks import cases
 from tests.benchmarks.fleet import running_pod
 from tests.faults.world import World
@@ -20,9 +20,9 @@ from tests.support.builders import gpu, pod_json
 _CHANGES_BETWEEN_COLLECTIONS = 500 * SECONDS_BETWEEN_COLLECTIONS
 
 
-def _as_watched(manifest, shape):
+def _as_watched(manifest):
     manifest["metadata"] |= {"uid": manifest["metadata"]["name"], "resourceVersion": "1"}
-    return msgspec.json.decode(msgspec.json.encode(manifest), type=shape)
+    return msgspec.json.encode(manifest)
 
 
 async def _measure(options):
@@ -32,15 +32,15 @@ async def _measure(options):
     gc.freeze()
 
     def add_node(name):
-        cache.nodes._see(_as_watched(cases.h100s(name), Node))
+        cache.nodes._see(_as_watched(cases.h100s(name)))
 
     def add_pod(number):
-        cache.pods._see(_as_watched(running_pod(names[number % len(names)], rng, number // len(names) % 8), Pod))
+        cache.pods._see(_as_watched(running_pod(names[number % len(names)], rng, number // len(names) % 8)))
 
     def turn_away(_):
         manifest = pod_json(gpu(8, rng.randrange(81000, 81900)))
-        cache.pods._see(_as_watched(manifest, Pod))
-        replica.extender.filter(_as_watched(manifest, Pod), names)
+        cache.pods._see(_as_watched(manifest))
+        replica.extender.filter(msgspec.convert(manifest, Pod), names)
 
     for what, change, items in (
         ("nodes come", add_node, names),
@@ -54,6 +54,7 @@ async def _measure(options):
             if count % _CHANGES_BETWEEN_COLLECTIONS == 0 or count == len(items):
                 pauses.append(collect())
         print(f"    {len(items):7} {what:20} longest pause {1e3 * max(pauses):5.1f} ms", flush=True)
+    print(f"    all frozen objects are collected: pause {1e3 * collect_frozen():5.1f} ms", flush=True)
     gc.unfreeze()
 
 

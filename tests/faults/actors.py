@@ -5,19 +5,22 @@ import copy
 from functools import cache, partial
 
 import msgspec
+from aiohttp import web
 from prometheus_client import CollectorRegistry
 
 from hami_binder.binder import Binder
 from hami_binder.locks import NodeLocks
 from hami_scheduler_filter.api.extender import Result
 from hami_scheduler_filter.api.filter_verb import decode_filter_call
+from hami_scheduler_filter.api.leader_proxy import decode_preempt_call
+from hami_scheduler_filter.api.preempt_verb import decode_proposal
 from hami_scheduler_filter.app import Replica
 from hami_scheduler_filter.settings import FilterSettings
 from hami_sdk.config.sections import DeviceConfig, NvidiaSection
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.outbox import Outbox
 from hami_sdk.model.errors import HamiError
-from hami_sdk.proto.scheduler_pb2 import FilterReply
+from hami_sdk.proto.scheduler_pb2 import FilterReply, PreemptReply
 from hami_sdk.service.http import decode_pod
 from hami_sdk.service.measures import CallLatency
 from hami_sdk.service.scheduler_client import Refused, Unanswered
@@ -103,10 +106,11 @@ async def remote_call(world, actor, work, seconds):
 
 
 class FilterClient:
-    """To one replica, or like a Service to any that is ready."""
+    """To one replica, or like a Service to any that is ready. A connection that is kept outlasts readiness."""
 
-    def __init__(self, world, address=None):
-        self._world, self._address = world, address
+    def __init__(self, world, address=None, *, keeps_connection=False):
+        self._world, self._address, self._keeps_connection = world, address, keeps_connection
+        self.connected_to = None
 
     def _reachable(self):
         filters = self._world.filters
@@ -118,13 +122,38 @@ class FilterClient:
     async def wait_for_connection_change(self):
         await news_after(0.1)  # A real channel tries to connect this often.
 
-    async def _call(self, method, request, seconds=10):
+    async def _connect(self):
+        if self._keeps_connection and self.connected_to and self.connected_to.alive:
+            return self.connected_to
         for _ in range(20):
             if reachable := self._reachable():
-                actor = self._world.rng.choice(reachable)
-                return await remote_call(self._world, actor, method(actor.replica, request), seconds)
+                self.connected_to = self._world.rng.choice(reachable)
+                return self.connected_to
             await asyncio.sleep(0.5)
         raise Unanswered("no filter is ready")
+
+    async def _call(self, method, request, seconds=10):
+        actor = await self._connect()
+        try:
+            return await remote_call(self._world, actor, method(actor.replica, request), seconds)
+        except Unanswered:
+            self.connected_to = None
+            raise
+
+    async def _post(self, answer):
+        """Returns the JSON of a reply over HTTP, or None for a status of failure."""
+
+        async def serve(replica, _):
+            try:
+                reply = msgspec.json.encode(await answer(replica))
+            except web.HTTPException:
+                reply = None
+            return reply, replica.leader_proxy.callers_should_leave
+
+        reply, closes_connection = await self._call(serve, None, 30)
+        if closes_connection:
+            self.connected_to = None
+        return reply
 
     async def prepare_bind(self, request):
         if self._world.fault("repeated call", 0.03):  # an earlier attempt that is still on its way
@@ -146,10 +175,24 @@ class FilterClient:
 
         return FilterReply(result=msgspec.json.encode(await self._call(forwarded, request)))
 
+    async def preempt(self, request):
+        def forwarded(replica, request):
+            return replica.leader_proxy.preempt_forwarded(decode_proposal(request.arguments))
+
+        return PreemptReply(result=msgspec.json.encode(await self._call(forwarded, request)))
+
     async def post_filter(self, pod, nodes):
         call = decode_filter_call(msgspec.json.encode({"Pod": pod, "NodeNames": nodes}))
-        result = await self._call(lambda replica, call: replica.filter_verb.answer(call), call, 30)
-        return msgspec.json.decode(msgspec.json.encode(result), type=Result)
+        return msgspec.json.decode(await self._post(lambda replica: replica.filter_verb.answer(call)), type=Result)
+
+    async def post_preempt(self, pod, victims):
+        """Takes and returns the UIDs of the victims on each node."""
+        proposed = {node: {"Pods": [{"UID": uid} for uid in uids]} for node, uids in victims.items()}
+        call = decode_preempt_call(msgspec.json.encode({"Pod": pod, "NodeNameToMetaVictims": proposed}))
+        if (reply := await self._post(lambda replica: replica.leader_proxy.preempt(call))) is None:
+            raise Unanswered("the extender answered with a status of failure")
+        answer = msgspec.json.decode(reply)["NodeNameToMetaVictims"]
+        return {node: [victim["UID"] for victim in each["Pods"]] for node, each in answer.items()}
 
 
 class Peer:

@@ -13,6 +13,7 @@ class KubeScheduler(Process):
         super().__init__("kube-scheduler")
         self._world, self._queue, self._parked, self._failures = world, asyncio.Queue(), {}, {}
         self._wakes, self._own_wakes = 0, {}
+        self.refused = set()  # A plugin that we know nothing of refuses the pods with these UIDs on every node.
         world.server.observers.append(self._observe)
         for pod in world.server.pods:
             self._queue.put_nowait(pod)
@@ -42,6 +43,9 @@ class KubeScheduler(Process):
             queued = await self._queue.get()
             pod, uid = self._world.server.objects["pods"].get(key_of(queued)), queued["metadata"]["uid"]
             if pod is None or pod["metadata"]["uid"] != uid or pod["spec"].get("nodeName"):
+                continue
+            if uid in self.refused:
+                self._parked[uid] = pod
                 continue
             wakes = self._wakes, self._own_wakes.get(uid)
             await asyncio.sleep(0.003)

@@ -53,8 +53,8 @@ class FaultyLink(Link):
             return None, None
         if world.fault("lost reply", 0.03):
             return delay, None
-        if writes and world.fault("late write", 0.25 if path.endswith("/binding") else 0.02):
-            if path.endswith("/binding") and rng.random() < 0.5:  # the worst moment
+        if writes and world.fault("late write", 0.25 if "/binding" in path else 0.02):
+            if "/binding" in path and rng.random() < 0.5:  # the worst moment
                 virtual_time.outside(rng.uniform(0, 1), world.upset_leader)
             return world.long_delay(), None
         return delay, delay + rng.choice([0.001, 0.001, 0.1])

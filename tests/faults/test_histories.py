@@ -49,7 +49,7 @@ PLANTED = {
     "a terminating pod's cards count as free": (ClusterCache, "_put_pod", _release_when_deletion_begins, " of "),
     "a node lock is taken from its holder": (NodeLocks, "_is_live", _nothing, "lock's holder"),
     "a pod filtered after its deletion is kept": (ClusterCache, "track", lambda *_: None, "remembers"),
-    "waiting pods are never woken": (Requeuer, "_wake_queued", _nothing, "fits but waits"),
+    "waiting pods are never woken": (Requeuer, "_wake_queued", lambda *_: None, "fits but waits"),
 }
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.faults.actors import FilterActor
+from tests.faults.actors import FilterActor, FilterClient
 from tests.faults.kube_scheduler import KubeScheduler
 from tests.faults.world import LOCK, World, key_of
 from tests.support.api_server import Link
@@ -24,9 +24,7 @@ class Scripted(World):
 
     def link_for(self, actor):
         link = Link(self.server)
-        link.fate = lambda _, path: (
-            self.bindings.pop(0) if self.bindings and path.endswith("/binding") else (0.001, 0.002)
-        )
+        link.fate = lambda _, path: self.bindings.pop(0) if self.bindings and "/binding" in path else (0.001, 0.002)
         return link
 
     async def place(self, pod):
@@ -254,8 +252,8 @@ async def test_a_leader_that_cannot_renew_its_lease_grants_nothing_from_its_stal
     stale.stopping = True  # so that calls go to the other
     await asyncio.sleep(15)
     assert await world.place(world.second)
-    stale.stopping, successor.stopping = False, True
-    assert "no leader" in await world.bind(world.first, "n1")
+    world.binders[0].binder._filter = FilterClient(world, stale.name)  # as over a connection from before
+    assert "cannot reach the API server" in await world.bind(world.first, "n1")
 
 
 @scene(leader_elect=True)

@@ -22,6 +22,7 @@ from tests.support.virtual_time import outside, wall_clock
 
 LOCK = "hami.io/mutex.lock"
 MEMORY = "nvidia.com/gpumem"
+RESTORE_SECONDS = 6  # The API server is down this long. On one machine, a real one cannot be quicker.
 
 
 def key_of(item):
@@ -87,6 +88,16 @@ class World:
     def start_binder(self):
         self.binders = [*(b for b in self.binders if b.alive), BinderActor(self, f"binder{next(self._numbers)}")]
         return self.binders[-1]
+
+    async def restore(self, snapshot, later_writes=0):
+        """Restores etcd. `later_writes` are made elsewhere before our services are back."""
+        self.server.restore(snapshot)
+        self.server.is_down = True
+        for (namespace, _), quota in self.server.objects["resourcequotas"].items():
+            self.memory_quotas[namespace] = int(quota["spec"]["hard"][f"limits.{MEMORY}"])
+        await asyncio.sleep(RESTORE_SECONDS)
+        self.server.is_down = False
+        self.server.version += later_writes
 
     # kube-scheduler's two calls
 

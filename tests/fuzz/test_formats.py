@@ -165,7 +165,9 @@ def test_a_region_may_hold_anything_and_be_cut_while_it_is_read(folder, size, pa
         region.set_switch(verdict.switch)
         region.set_recent_kernel(verdict.recent_kernel)
     assert len(uses) == min(cards, 16)
-    assert all(0 <= use.busy_percent <= 100 and use.total >= 0 for use in uses)
+    assert all(use.busy_percent <= 100 for use in uses)
+    if cut_at < 1_000_000:  # The count of processes comes later than that, and a part that was cut off reads as zeros.
+        assert [(use.total, use.busy_percent) for use in uses] == [(0, 0)] * len(uses)
 
 
 @seeded(15)

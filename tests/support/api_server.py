@@ -1,6 +1,6 @@
 """A small API server in memory, for tests on simulated time.
 
-It has what the ledger relies on: versions, preconditions, paged lists, watches, Bindings and Evictions.
+It has what the ledger relies on: versions, preconditions, paged lists, watches, Bindings, Evictions and restores.
 `test_api_model.py` runs the same calls against it and a real one.
 """
 
@@ -51,6 +51,9 @@ class ApiServer:
         self.observers = []  # called with kind, the object before and the object after
         self._waiting = {kind: [] for kind in _KINDS}
         self._pages, self._numbers = {}, itertools.count()
+        self.restores, self.is_down = 0, False
+        # A webhook of each namespace here is down. It covers writes to these parts of a pod: "" and perhaps "status".
+        self.broken_webhooks = {}
 
     @property
     def pods(self):
@@ -97,9 +100,25 @@ class ApiServer:
         self.oldest_watchable = self.version
         self._pages.clear()
 
+    def snapshot(self):
+        return {kind: dict(objects) for kind, objects in self.objects.items()}, self.version
+
+    def restore(self, snapshot):
+        """Requests and watches in flight are lost. Observers hear nothing, as no watch would."""
+        objects, self.version = snapshot
+        for kind in _KINDS:
+            self.objects[kind] = dict(objects[kind])
+            self.history[kind] = [entry for entry in self.history[kind] if entry[0] <= self.version]
+        self.restores += 1
+        self.compact()
+        for kind in _KINDS:
+            self._wake_watches(kind)
+
     def handle(self, method, url, body):
         kind, key, action, query = _parse(url)
-        if action:
+        if (method, kind) == ("PATCH", "pods") and action in self.broken_webhooks.get(key[0], ()):
+            raise ApiError(500, "failed calling webhook")
+        if action in ("binding", "eviction"):
             return {"binding": self._bind, "eviction": self._evict}[action](key, body)
         if method == "POST":
             return self.create(kind, _merged(body, {"metadata": {"namespace": key[0] or None}}))
@@ -113,16 +132,17 @@ class ApiServer:
         if version < self.oldest_watchable:
             yield {"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}
             return
-        seen = sum(entry[0] <= version for entry in history)
-        while True:
+        seen, restores = sum(entry[0] <= version for entry in history), self.restores
+        while self.restores == restores:
             while seen < len(history):
-                _, change, item = history[seen]
+                stored_at, change, item = history[seen]
                 seen += 1
-                yield {"type": "DELETED" if hide_finished and _is_finished(item) else change, "object": item}
+                if stored_at > version:  # A watch from a version that is still to come is silent until then.
+                    yield {"type": "DELETED" if hide_finished and _is_finished(item) else change, "object": item}
             empty = {"metadata": {"resourceVersion": str(self.version)}, "spec": {"containers": None}}
-            if seen % 3 == 0:
+            if seen % 3 == 0 and self.version >= version and self.restores == restores:
                 yield {"type": "BOOKMARK", "object": empty}
-            if seen < len(history):
+            if seen < len(history) or self.restores != restores:
                 continue
             self._waiting[kind].append(news := asyncio.get_running_loop().create_future())
             await news
@@ -133,6 +153,8 @@ class ApiServer:
         return self.objects[kind][key]
 
     def _list(self, kind, query):
+        if int(query.get("resourceVersion", 0)) > self.version:
+            raise ApiError(504, "Too large resource version")
         if token := query.get("continue"):
             if token not in self._pages:
                 raise ApiError(410, "the continue token is too old")
@@ -173,19 +195,23 @@ class ApiServer:
         if new is not None:
             self.objects[kind][key] = item
         self.history[kind].append((self.version, "DELETED" if new is None else "MODIFIED" if old else "ADDED", item))
-        waiting, self._waiting[kind] = self._waiting[kind], []
-        for news in waiting:
-            news.done() or news.set_result(None)
+        self._wake_watches(kind)
         for observer in self.observers:
             observer(kind, old, new and item)
         return item
+
+    def _wake_watches(self, kind):
+        waiting, self._waiting[kind] = self._waiting[kind], []
+        for news in waiting:
+            news.done() or news.set_result(None)
 
 
 class Link(Api):
     """One process's way to the server. The defaults are a sound network; a test overrides them to make faults."""
 
     def __init__(self, server):
-        self.server, self.calls = server, []
+        self.host, self.calls = server, []
+        self.server = server  # A test may put a view of the host here, such as one with field selectors.
 
     def fate(self, method, path):
         """Seconds until the request takes effect, and until the caller hears. None for each means never."""
@@ -193,6 +219,9 @@ class Link(Api):
 
     async def hiccup(self):
         """Before each event of a watch."""
+
+    async def before_reset(self):
+        """Between the death of a watch's API server and the moment that the client learns of it."""
 
     def repeats(self):
         """Whether a watch sends its last event again."""
@@ -203,9 +232,12 @@ class Link(Api):
 
     async def call(self, method, path, body=None):
         self.calls.append((method, path))
-        (lands_after, heard_after), outcome = self.fate(method, path), []
+        await self._connect()
+        (lands_after, heard_after), outcome, restores = self.fate(method, path), [], self.host.restores
 
         def land():
+            if self.host.restores != restores:
+                return
             try:
                 outcome.append(msgspec.json.encode(self.server.handle(method, path, body)))
             except ApiError as error:
@@ -222,7 +254,17 @@ class Link(Api):
         return outcome[0]
 
     async def stream(self, path, seconds):
+        await self._connect()
+        restores = self.host.restores
         async for event in self.server.watch(path):
             await self.hiccup()
             for _ in range(1 + self.repeats()):
                 yield msgspec.json.encode(event)
+        if self.host.restores != restores:
+            await self.before_reset()
+            raise ApiError(0, "connection reset")
+
+    async def _connect(self):
+        if self.host.is_down:
+            await news_after(0.002)
+            raise ApiError(0, "connection refused")

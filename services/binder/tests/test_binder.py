@@ -65,7 +65,7 @@ async def test_a_bind_is_one_write_and_the_label_and_event_follow_later():
     scene = Scene()
     bound = await scene.bind("a")
     assert (bound["spec"]["nodeName"], bound["metadata"]["annotations"]) == ("n1", GRANT)
-    assert scene.link.calls == [("POST", "/api/v1/namespaces/default/pods/a/binding")]
+    assert scene.link.calls == [("POST", "/api/v1/namespaces/default/pods/a/binding?timeout=10s")]
     await scene.outbox.flush()
     assert scene.server.pod("a")["metadata"]["labels"] == {"hami.io/vgpu-node": "n1"}
     (event,) = scene.server.objects["events"].values()

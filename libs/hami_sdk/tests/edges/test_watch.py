@@ -1,4 +1,8 @@
 import asyncio
+import json
+from functools import partial
+
+import pytest
 
 from hami_sdk.kube.api import ApiError, path_of
 from hami_sdk.kube.watch import Watch
@@ -22,6 +26,8 @@ class Watched:
         self.server.create("pods", pod_json({}, name=name))
 
     def _put(self, pod):
+        if pod.metadata.name == "raises":
+            raise KeyError(pod.key)
         self.seen.append(f"+{pod.metadata.uid}")
 
     async def _hiccup(self):
@@ -47,28 +53,71 @@ async def test_every_page_is_listed_and_then_changes_follow():
 
 
 @simulated
-async def test_after_a_disconnect_it_resumes_where_it_was():
+async def test_a_watch_that_the_server_ends_is_resumed_where_it_was():
     watched = Watched("a")
+    follow = watched.server.watch
+
+    async def one_event(url):
+        yield await anext(follow(url))
+
+    watched.server.watch = one_event
     await watched.news()
-    watched.cut = True
-    watched.add("b")
-    assert await watched.news() == []
-    watched.cut = False
-    assert (await watched.news(), watched.lists) == (["+b-1"], 1)
+    watched.add("b"), watched.add("c")
+    assert (await watched.news(), watched.lists) == (["+b-1", "+c-2"], 1)
 
 
 @simulated
-async def test_after_an_expired_version_it_lists_again_and_reports_what_went_or_was_replaced():
-    watched = Watched("gone", "replaced")
+async def test_after_a_disconnect_it_lists_from_the_servers_cache_and_reports_what_went_or_was_replaced():
+    watched = Watched("gone", "replaced", "same")
     await watched.news()
     watched.cut = True
     for name in "gone", "replaced":
         watched.server.delete("pods", ("default", name))
     watched.add("replaced")
-    watched.server.compact()
     await asyncio.sleep(0.001)
     watched.cut = False
-    assert await watched.news() == ["-replaced-1", "+replaced-2", "-gone-0"]
+    assert await watched.news() == ["-replaced-1", "+replaced-3", "-gone-0"]
+    assert watched.link.calls[-1] == ("GET", "/api/v1/pods?resourceVersion=4&resourceVersionMatch=NotOlderThan")
+
+
+@pytest.mark.parametrize("later_writes", [0, 100])
+@simulated
+async def test_it_follows_a_restore_whether_or_not_the_versions_have_overtaken_the_old_ones(later_writes):
+    watched = Watched("deleted")
+    snapshot = watched.server.snapshot()
+    await watched.news()
+    watched.server.delete("pods", ("default", "deleted"))
+    watched.add("lost")
+    await watched.news()
+    watched.server.restore(snapshot)
+    watched.server.version += later_writes
+    assert await watched.news() == ["+deleted-0", "-lost-1"]
+
+
+@simulated
+async def test_a_version_that_is_used_again_after_a_restore_does_not_hide_a_change():
+    watched = Watched("a")
+    snapshot = watched.server.snapshot()
+    before = watched.server.patch("pods", ("default", "a"), {"spec": {"nodeName": "n1"}})
+    await watched.news()
+    watched.server.restore(snapshot)
+    after = watched.server.patch("pods", ("default", "a"), {"spec": {"nodeName": "n2"}})
+    assert before["metadata"] == after["metadata"]
+    assert await watched.news() == ["+a-0"]
+
+
+@simulated
+async def test_an_object_that_cannot_be_decoded_or_makes_a_callback_raise_is_skipped(caplog):
+    watched, skipped = Watched("raises", "sound"), []
+    watched.server.create("pods", pod_json({}, name="listed", priority="high"))
+    watched.watch.on_skipped.append(lambda content: skipped.append(json.loads(bytes(content))["metadata"]["name"]))
+    assert await watched.news() == ["+sound-1"]
+    watched.server.create("pods", pod_json({}, name="watched", priority="high"))
+    watched.server.patch("pods", ("default", "listed"), {"spec": {"priority": 1}})
+    watched.server.delete("pods", ("default", "watched"))
+    assert await watched.news() == ["+listed-2", "-watched-3"]
+    assert (skipped, watched.lists) == (["listed", "raises", "watched"], 1)
+    assert "default/listed of /api/v1/pods: Expected `int`, got `str` - at `$.spec.priority`" in caplog.text
 
 
 @simulated

@@ -1,9 +1,11 @@
 """One bind: ask the filter to prepare it, then send a Binding that carries the grant.
 
 A Binding can take effect long after we gave up on it. So it names the pod's version, and a prepared bind is only
-ever abandoned through the filter, which first changes that version.
+ever abandoned through the filter, which first changes that version. A Binding also has a short lifetime, for the two
+cases in which no version stops it: a pod that takes no write, and a restore of etcd that undoes one.
 """
 
+import asyncio
 import logging
 import time
 from contextlib import AsyncExitStack
@@ -20,7 +22,7 @@ from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Object
 from hami_sdk.proto.scheduler_pb2 import AbandonReply, AbandonRequest, ClaimReply, ClaimRequest, PodRef
 from hami_sdk.service import tracing
-from hami_sdk.service.scheduler_client import Refused
+from hami_sdk.service.scheduler_client import BINDING_LIFETIME, Refused
 from hami_sdk.wire import keys
 
 log = logging.getLogger(__name__)
@@ -28,6 +30,7 @@ log = logging.getLogger(__name__)
 _MAX_ATTEMPTS = 8  # Each change to the pod between preparing the bind and sending the Binding costs one attempt.
 _MAX_GANG_WAITS = 12  # The filter holds each call for 2 s.
 _MAX_LABEL_LENGTH = 63
+_MAX_PREPARED_SECONDS = 5  # An older bind is prepared again. The rest of its lifetime is for the API server.
 
 
 class Filter(Protocol):
@@ -47,6 +50,7 @@ class _Bind:
     began_ns: int = field(default_factory=time.time_ns)
     locks: dict[str, str] = field(default_factory=dict)  # These node locks are ours, or may be, with these values.
     reserved: bool = False  # The filter holds, or may hold, a reservation for this bind.
+    asked_at: float = 0  # This is the event loop's time of the latest call to prepare it.
 
 
 class Binder:
@@ -91,7 +95,7 @@ class Binder:
                     deadline = await cleanup.enter_async_context(self._locks.queue_for(bind.node, bind.pod))
                 await self._locks.take(bind.node, bind.pod, wanted, bind.locks, deadline)
                 request.locks_held[:] = bind.locks
-        raise HamiError(f"the pod changed {_MAX_ATTEMPTS} times while it was being bound")
+        raise HamiError(f"the pod changed {_MAX_ATTEMPTS} times while it was being bound, or the filter is too slow")
 
     async def _prepare(self, bind: _Bind, request: ClaimRequest) -> ClaimReply:
         """Calls the filter, again while the pod's gang assembles, and keeps `bind.reserved` up to date."""
@@ -99,6 +103,7 @@ class Binder:
         bind.reserved = True  # A call that fails in any way but a refusal may have taken effect.
         try:
             for _ in range(_MAX_GANG_WAITS):
+                bind.asked_at = asyncio.get_running_loop().time()
                 reply = await self._filter.prepare_bind(request)
                 if not reply.assembling:
                     break
@@ -113,12 +118,15 @@ class Binder:
         return reply
 
     async def _send_binding(self, bind: _Bind, prepared: ClaimReply) -> bool:
-        """Returns False if the pod has changed since the bind was prepared."""
-        pod = bind.pod
+        """Returns False if the pod has changed since the bind was prepared, or if that was too long ago."""
+        pod, age = bind.pod, asyncio.get_running_loop().time() - bind.asked_at
+        if age > _MAX_PREPARED_SECONDS:
+            return False
+        path = f"{path_of('pods', pod.namespace, pod.name)}/binding?timeout={BINDING_LIFETIME - _MAX_PREPARED_SECONDS}s"
         metadata = {"name": pod.name, "uid": pod.uid, "resourceVersion": prepared.resource_version}
         binding = {"metadata": {**metadata, "annotations": dict(prepared.annotations)}, "target": {"name": bind.node}}
         try:
-            await self._api.call("POST", f"{path_of('pods', pod.namespace, pod.name)}/binding", binding)
+            await self._api.call("POST", path, binding)
         except ApiError as error:
             if error.status == 409:
                 return False

@@ -10,7 +10,6 @@ from hami_binder.settings import BinderSettings
 from hami_sdk.kube.client import Client
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.errors import HamiError
-from hami_sdk.service import rpc
 from hami_sdk.service.callers import KUBE_SCHEDULER, CallerPolicy
 from hami_sdk.service.http import extender_fields, json_handler, refuse_extender_call
 from hami_sdk.service.lifecycle import Service, run
@@ -38,10 +37,11 @@ async def assemble(service: Service[BinderSettings]) -> None:
     service.require_trusted_callers("/bind", _CALLERS)
     api = await Client.connect(timeout=settings.kube_timeout)
     service.resources.push_async_callback(api.close)
-    channel = await service.resources.enter_async_context(rpc.connect(settings.filter_address, service.mtls))
+    connection = SchedulerClient.connect(settings.filter_address, service.mtls, _FILTER_TIMEOUT)
+    scheduler_filter = await service.resources.enter_async_context(connection)
     locks = NodeLocks(api, time.time, expiry=settings.node_lock_timeout, timeout=settings.node_lock_retry_timeout)
     outbox, events = service.outbox_and_events(api, settings.scheduler_name)
-    binder = Binder(api, SchedulerClient(channel, _FILTER_TIMEOUT), locks, outbox, events)
+    binder = Binder(api, scheduler_filter, locks, outbox, events)
 
     async def bind(arguments: tuple[Ref, str]) -> dict[str, str]:
         try:

@@ -7,16 +7,16 @@ fault tests run it on simulated ones. `assemble` adds what needs a real process:
 import time
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import grpc
 from prometheus_client import Gauge
 
 from hami_scheduler_filter.api.extender import Extender
 from hami_scheduler_filter.api.filter_verb import FilterVerb, decode_filter_call
-from hami_scheduler_filter.api.leader_proxy import LeaderProxy
+from hami_scheduler_filter.api.leader_proxy import LeaderProxy, decode_preempt_call
 from hami_scheduler_filter.api.permissions import CALLERS
-from hami_scheduler_filter.api.preempt_verb import answer_proposal, decode_proposal
+from hami_scheduler_filter.api.preempt_verb import answer_proposal
 from hami_scheduler_filter.api.scheduler_service import SchedulerService
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.cache.new_nodes import NewNodes
@@ -105,7 +105,7 @@ class Replica:
         self._executor = executor = Executor(api, state.reservations)
 
         takeover = Takeover(api, cache, state.reservations, executor, admission)
-        self.leadership = leadership = Leadership(takeover, _lease(api, settings, now), connect)
+        self.leadership = leadership = Leadership(cache, takeover, _lease(api, settings, now), connect)
         is_placing = leadership.is_placing
         self._legacy_guard: LegacySchedulerGuard | None = None
         if settings.yield_to_hami_in:
@@ -133,13 +133,14 @@ class Replica:
             unix_now=now,
         )
         self.requeuer = Requeuer(
-            cache, state, executor=executor, preemption=self.preemption, admission=admission, is_placing=is_placing
+            api, cache, state, preemption=self.preemption, admission=admission, is_placing=is_placing
         )
-        takeover.on_handover.append(self.requeuer.requeue_all)
+        takeover.on_not_woken.append(self.requeuer.requeue)
         leadership.on_started_leading.append(lambda: reserve_started_gangs(state, loop_time()))
 
         self.extender = Extender(scheduler, pod_requests, cache, EventRecorder(events, cache), times)
-        self.leader_proxy = LeaderProxy(scheduler, self.extender, leadership)
+        preempt = partial(answer_proposal, pod_requests, self.preemption)
+        self.leader_proxy = LeaderProxy(scheduler, self.extender, preempt, leadership, settings.leader_wait)
         self.filter_verb = FilterVerb(cache, self.extender, self.leader_proxy)
         self.scheduler_service = SchedulerService(cache, self.leader_proxy, times)
         Handshakes(api, cache, outbox, is_placing, now)
@@ -161,6 +162,8 @@ class Replica:
     def why_not_ready(self) -> str | None:
         if not self.cache.synced.is_set():
             return "reading the cluster"
+        if self.leadership.is_cut_off:
+            return "cannot reach the API server"
         # With an election, a replica that does not lead is ready too, because it forwards calls to the leader.
         if not self._settings.leader_elect and not self.leadership.is_leader:
             return "fencing pods"
@@ -198,7 +201,7 @@ async def assemble(service: Service[FilterSettings]) -> None:
     outbox, events = service.outbox_and_events(api, settings.scheduler_name)
 
     def connect(address: str) -> Peer:
-        return Peer(rpc.connect(address, service.mtls), address)
+        return Peer(cast(grpc.aio.Channel, rpc.connect_to_filter(address, service.mtls)), address)
 
     replica = Replica(
         settings, vendors, api=api, outbox=outbox, events=events, times=times, connect=connect, now=time.time
@@ -228,8 +231,9 @@ def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
 def _add_extender_routes(service: Service[FilterSettings], replica: Replica) -> None:
     router = service.http.router
     router.add_post("/filter", json_handler(decode_filter_call, replica.filter_verb.answer, refuse_extender_call))
-    preempt = partial(answer_proposal, replica.pod_requests, replica.preemption)
-    router.add_post("/preempt", json_handler(decode_proposal, preempt, refuse_bad_request))
+    router.add_post("/preempt", json_handler(decode_preempt_call, replica.leader_proxy.preempt, refuse_bad_request))
+    # kube-scheduler keeps its connection, and so would go on calling a replica that has left its Service.
+    service.closes_connections.append(lambda: replica.leader_proxy.callers_should_leave)
 
 
 async def _start_insight(

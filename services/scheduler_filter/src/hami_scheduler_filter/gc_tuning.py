@@ -1,7 +1,9 @@
 """Keeps the garbage collector's pauses short, however large the ledger grows.
 
 Nearly all that survives a slow collection belongs to the ledger and the cache. Those objects have no cycles, so
-reference counting frees them, and they are frozen so that the collector never scans them again.
+reference counting frees them, and they are frozen so that the collector does not scan them again. But a connection or a
+task that is alive at that moment is frozen too, and its cycles outlive it. So once the frozen objects have doubled, all
+are collected in one longer pause.
 """
 
 import asyncio
@@ -12,6 +14,7 @@ from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 
 SECONDS_BETWEEN_COLLECTIONS = 5
 _SLOW_COLLECTION_SECONDS = 0.01
+_COLLECTIONS_BETWEEN_COUNTS = 120  # Counting the frozen objects walks through all of them.
 
 
 def collect() -> float:
@@ -23,9 +26,22 @@ def collect() -> float:
     return took
 
 
+def collect_frozen() -> float:
+    """Collects frozen garbage too, freezes the survivors again, and returns the seconds that it took."""
+    gc.unfreeze()
+    took = collect()
+    gc.freeze()
+    return took
+
+
 async def collect_forever(cache: ClusterCache) -> None:
     await cache.synced.wait()
     gc.freeze()
+    survivors = gc.get_freeze_count()
     while True:
-        await asyncio.sleep(SECONDS_BETWEEN_COLLECTIONS)
-        collect()
+        for _ in range(_COLLECTIONS_BETWEEN_COUNTS):
+            await asyncio.sleep(SECONDS_BETWEEN_COLLECTIONS)
+            collect()
+        if gc.get_freeze_count() >= 2 * survivors:
+            collect_frozen()
+            survivors = gc.get_freeze_count()

@@ -1,6 +1,5 @@
 """Wires the webhook together and runs it."""
 
-from hami_sdk.service import rpc
 from hami_sdk.service.http import MAX_POD_BYTES, json_handler, refuse_bad_request
 from hami_sdk.service.lifecycle import Service, run
 from hami_sdk.service.measures import CallLatency
@@ -22,8 +21,8 @@ class WebhookSettings(AdmissionSettings):
 async def assemble(service: Service[WebhookSettings]) -> None:
     settings = service.settings
     vendors = Vendors(service.config, ascend=settings.enable_ascend, iluvatar=settings.enable_iluvatar)
-    channel = await service.resources.enter_async_context(rpc.connect(settings.filter_address, service.mtls))
-    scheduler = SchedulerClient(channel, _QUOTA_CHECK_TIMEOUT)
+    connection = SchedulerClient.connect(settings.filter_address, service.mtls, _QUOTA_CHECK_TIMEOUT)
+    scheduler = await service.resources.enter_async_context(connection)
     reviewer = Reviewer(vendors, settings.admission_config, scheduler.check_quota, CallLatency(service.metrics))
     # Anyone may call the webhook, so it accepts no body larger than one pod.
     handler = json_handler(decode_review, reviewer.answer, refuse_bad_request, MAX_POD_BYTES)

@@ -1,13 +1,14 @@
 """The real `Api`: credentials and connections from `kubernetes.aio`, bodies as raw bytes."""
 
 import asyncio
+import copy
 import logging
 import math
 import socket
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from contextlib import asynccontextmanager, suppress
+from typing import Any, cast
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -25,11 +26,13 @@ log = logging.getLogger(__name__)
 
 _MAX_RETRIES = 10  # This is client-go's limit.
 _MAX_CONNECTIONS = 100  # Each watch holds one. Calls beyond the limit queue, within their timeout.
-_CONNECT_TIMEOUT = 10
+# The API servers' Service keeps the address of a dead one for a while, so it pays to give up early and dial again.
+_CONNECT_TIMEOUTS = (1, 1, 1, 2, 2, 5, 10)
+_SUSPECT_SILENCE = 2  # If a call is given up after this many seconds, the other connections may be dead too.
 _SECONDS_BETWEEN_RENEWALS = 1
-# A machine that dies closes no connection. With these settings, an idle watch on it ends within 30 s.
+# A machine that dies closes no connection. With these settings, an idle watch on it ends within 12 s.
 _KEEPALIVE_IDLE = getattr(socket, "TCP_KEEPALIVE" if sys.platform == "darwin" else "TCP_KEEPIDLE")
-_KEEPALIVE = {_KEEPALIVE_IDLE: 15, socket.TCP_KEEPINTVL: 5, socket.TCP_KEEPCNT: 3}
+_KEEPALIVE = {_KEEPALIVE_IDLE: 6, socket.TCP_KEEPINTVL: 2, socket.TCP_KEEPCNT: 3}
 
 
 class _Status(msgspec.Struct):
@@ -51,6 +54,27 @@ class _Pool(RESTClientObject):  # type: ignore[misc]
 
     def _create_connector(self) -> aiohttp.TCPConnector:
         return aiohttp.TCPConnector(limit=_MAX_CONNECTIONS, ssl=self.ssl_context, socket_factory=_keepalive_socket)
+
+    def without_connections(self) -> "_Pool":
+        """Returns a pool with the same credentials. Their files are not read again, since they may be gone."""
+        fresh = copy.copy(self)
+        fresh.pool_manager, fresh.retry_client, fresh.open_requests = None, None, 0
+        return fresh
+
+    async def send(
+        self, method: str, path: str, headers: dict[str, str], body: Any, seconds: float
+    ) -> aiohttp.ClientResponse:
+        """Dials again if no connection comes about. That is safe for any method, because nothing was sent."""
+        clock = asyncio.get_running_loop().time
+        deadline, url = clock() + seconds, self.configuration.host + path
+        for connect_timeout in _CONNECT_TIMEOUTS:
+            timeout = aiohttp.ClientTimeout(total=max(deadline - clock(), 0.001), sock_connect=connect_timeout)
+            with suppress(aiohttp.ConnectionTimeoutError):
+                sent = await self.request(method, url, headers, body, _request_timeout=timeout)
+                return cast(aiohttp.ClientResponse, sent.response)
+            if clock() >= deadline:
+                break
+        raise TimeoutError(f"cannot connect to {self.configuration.host}")
 
     @property
     def is_anonymous(self) -> bool:
@@ -74,8 +98,16 @@ class Client(Api):
         await self._pool.close()
 
     async def call(self, method: str, path: str, body: Any = None) -> bytes:
-        async with self._request(method, path, body, self._timeout) as reply:
-            return readable(await reply.read())
+        clock = asyncio.get_running_loop().time
+        began, pool = clock(), self._pool
+        try:
+            async with self._request(method, path, body, self._timeout) as reply:
+                return readable(await reply.read())
+        except (ApiError, asyncio.CancelledError) as error:
+            was_answered = isinstance(error, ApiError) and error.status != 0
+            if not was_answered and clock() - began >= _SUSPECT_SILENCE and pool is self._pool:
+                await self._replace_pool(pool.without_connections())
+            raise
 
     async def stream(self, path: str, timeout: float) -> AsyncIterator[bytes]:
         # aiohttp limits a line to 4 MiB. A pod of 1.5 MiB can take 9 MiB as JSON, where `<` takes six bytes.
@@ -123,14 +155,12 @@ class Client(Api):
         headers = {"User-Agent": "hami", "Accept-Encoding": "identity"}
         if method == "PATCH":
             headers["Content-Type"] = "application/merge-patch+json"
-        timeout = aiohttp.ClientTimeout(total=max(seconds, 0.001), sock_connect=_CONNECT_TIMEOUT)
         pool.open_requests += 1
         try:
             # The credentials are read for each request, because service account tokens rotate.
             for auth in (await pool.configuration.auth_settings()).values():
                 headers[auth["key"]] = auth["value"].strip()  # A token's file may end in a newline.
-            sent = await pool.request(method, pool.configuration.host + path, headers, body, _request_timeout=timeout)
-            async with sent.response as reply:
+            async with await pool.send(method, path, headers, body, seconds) as reply:
                 yield reply
         finally:
             pool.open_requests -= 1
@@ -140,7 +170,10 @@ class Client(Api):
         """Loads the credentials again, since they may have expired. Returns whether there are newer ones to try."""
         async with self._renewing:
             now = asyncio.get_running_loop().time()
-            if self._pool is refused and now - self._renewed_at >= _SECONDS_BETWEEN_RENEWALS:
+            if (
+                self._pool.configuration is refused.configuration
+                and now - self._renewed_at >= _SECONDS_BETWEEN_RENEWALS
+            ):
                 self._renewed_at = now
                 try:
                     pool = await _open_pool(self._credentials)
@@ -149,9 +182,12 @@ class Client(Api):
                     return False
                 # If an exec plugin fails, the library goes on anonymously. We would then get 403, and never renew.
                 if not pool.is_anonymous:
-                    self._pool = pool
-                    await self._close_if_retired(refused)
-        return self._pool is not refused
+                    await self._replace_pool(pool)
+        return self._pool.configuration is not refused.configuration
+
+    async def _replace_pool(self, pool: _Pool) -> None:
+        retired, self._pool = self._pool, pool
+        await self._close_if_retired(retired)
 
     async def _close_if_retired(self, pool: _Pool) -> None:
         if pool is not self._pool and not pool.open_requests:

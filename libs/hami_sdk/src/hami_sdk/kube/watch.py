@@ -1,8 +1,14 @@
-"""List and watch one kind of object, through disconnects and expired versions."""
+"""List and watch one kind of object, through disconnects, expired versions and restores of etcd.
+
+After a restore, the API server accepts a watch from a version of the history that was lost, and never sends what the
+restore undid. Versions cannot reveal that, because the new ones may have overtaken the old. But a restore stops the API
+servers. So a watch is resumed only if the server ended it in good order, and any failure is followed by a list.
+"""
 
 import asyncio
 import itertools
 import logging
+import math
 import random
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -13,7 +19,7 @@ import msgspec
 
 from hami_sdk.kube.api import Api, ApiError
 from hami_sdk.kube.notifier import Notifier
-from hami_sdk.model.objects import Model, Object
+from hami_sdk.model.objects import Metadata, Model, Object
 
 T = TypeVar("T", bound=Object)
 log = logging.getLogger(__name__)
@@ -44,7 +50,7 @@ class _KnownObject(Model):
     namespace: str
     name: str
     uid: str
-    version: int  # This is a hash of the resourceVersion, which takes less memory.
+    digest: int  # This is a hash of its content, because after a restore a resourceVersion may be used again.
 
     @property
     def ref(self) -> Ref:
@@ -71,14 +77,26 @@ class _Status(Model):
     message: str = ""
 
 
+class _Identity(Model):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _AnyObject(Model):
+    metadata: _Identity
+
+
 _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Watch(Generic[T]):
     """Calls `put` for each object as it appears or changes, and `drop` once it is gone or leaves the selection.
 
-    An object that is replaced under the same name is dropped before its successor is put. Lists are consistent reads,
-    so what the callbacks see never goes back in time.
+    An object that is replaced under the same name is dropped before its successor is put. What the callbacks see goes
+    back in time only if the cluster does. An object that cannot be decoded, or for which a callback raises, is logged
+    and skipped, so that it does not stop the others.
     """
 
     def __init__(
@@ -90,8 +108,11 @@ class Watch(Generic[T]):
         self._known: dict[str, _KnownObject] = {}
         self._handled = itertools.count(1)
         self.version = ""  # This is the last resourceVersion seen. It is empty while a list is due.
+        self.failing_since = math.inf  # This is the event loop's time of the first failure since a list's last page.
         self.synced = asyncio.Event()
         self.progress = Notifier()  # It notifies when the callbacks have seen a whole list or an event.
+        self.on_listed: list[Callable[[], None]] = []  # These run when the callbacks have seen a whole list.
+        self.on_skipped: list[Callable[[msgspec.Raw], None]] = []  # These get the JSON of an object that was not put.
         self._task: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
@@ -101,32 +122,45 @@ class Watch(Generic[T]):
             try:
                 await self._task
             except asyncio.CancelledError:
-                # `relist` cancels only the inner task, which is then started again.
+                # `restart` cancels only the inner task, which is then started again.
                 if (runner := asyncio.current_task()) and runner.cancelling():
                     raise
 
-    async def relist(self) -> None:
-        """Returns once the callbacks have seen a list that was begun after this call."""
+    def restart(self) -> None:
+        """Drops the connection, and begins again with a consistent list."""
+        self.version = ""
         self.synced.clear()
         if self._task:
             self._task.cancel()
+
+    async def relist(self) -> None:
+        """Returns once the callbacks have seen a consistent list that was begun after this call."""
+        self.restart()
         await self.synced.wait()
 
+    def invalidate(self, key: str) -> None:
+        """Makes the next list put this object even if it is unchanged. For an owner that has seen a newer one."""
+        if known := self._known.get(key):
+            known.digest = 0
+
     async def _list_and_watch(self) -> None:
-        self.version, backoff = "", 0.0
+        clock, last_version, backoff = asyncio.get_running_loop().time, "", 0.0
         while True:
+            began = clock()
             try:
                 if not self.version:
-                    await self._list()
+                    await self._list(not_older_than=last_version)
                 await self._watch()
                 backoff = 0.0
             except ApiError as error:
+                # 410 and 504 mean that the version is too old, or too new for a restored cluster.
+                last_version = "" if error.status in (404, 410, 504) else self.version or last_version
+                self.version, self.failing_since = "", min(self.failing_since, clock())
                 if error.status == 404:  # The kind is a custom resource that is not installed yet.
-                    self.version = ""
                     await asyncio.sleep(_MISSING_KIND_RETRY_SECONDS)
                     continue
-                if error.status in (410, 504):  # Our version is too old, or too new for a restored cluster.
-                    self.version = ""
+                if clock() - began > _MAX_BACKOFF:
+                    backoff = 0.0
                 backoff = min(2 * backoff or 0.05, _MAX_BACKOFF)
                 log.warning("watching %s: %s", self._path, error)
             await asyncio.sleep(0.01 + backoff * random.uniform(0.5, 1))
@@ -134,24 +168,32 @@ class Watch(Generic[T]):
     def _url(self, **query: str | int) -> str:
         return f"{self._path}?{urlencode({**self._query, **query})}"
 
-    async def _list(self) -> None:
-        missing, paging = set(self._known), dict[str, str]()
+    async def _list(self, not_older_than: str) -> None:
+        missing, url = set(self._known), self._url(limit=_PAGE_SIZE)
+        if not_older_than and len(self._known) < _PAGE_SIZE:
+            # Every release answers this form from its cache, so thousands of node agents can ask at once.
+            url = self._url(resourceVersion=not_older_than, resourceVersionMatch="NotOlderThan")
         while True:
-            page = msgspec.json.decode(await self._api.call("GET", self._url(limit=_PAGE_SIZE, **paging)), type=_Page)
-            for item in map(self._decode, page.items or ()):
-                missing.discard(item.key)
-                self._see(item)
+            try:
+                page = msgspec.json.decode(await self._api.call("GET", url), type=_Page)
+            except msgspec.DecodeError as error:
+                raise ApiError(0, f"the answer is not a list: {error}") from error
+            self.failing_since = math.inf
+            for content in page.items or ():
+                missing.discard(self._see(content).key)
                 await self._yield_sometimes()
             if not page.metadata.next_page:
                 break
-            paging = {"continue": page.metadata.next_page}
+            url = self._url(limit=_PAGE_SIZE, **{"continue": page.metadata.next_page})
         for key in sorted(missing):
-            self._drop(self._known.pop(key).ref)
+            self._forget(key)
             await self._yield_sometimes()
         if self.synced.is_set():
             log.info("listed %s again", self._path)
         self.version = page.metadata.resource_version
         self.synced.set()
+        for listener in self.on_listed:
+            listener()
         self.progress.notify()
 
     async def _watch(self) -> None:
@@ -166,37 +208,69 @@ class Watch(Generic[T]):
             if event.type == "ERROR":
                 failure = msgspec.json.decode(event.object, type=_Status)
                 raise ApiError(failure.code, failure.message)
-            if event.type == "BOOKMARK":  # Its object has only a version, and would not decode as the watched kind.
-                self.version = msgspec.json.decode(event.object, type=Object).metadata.resource_version
-                self.progress.notify()
-                continue
-            item = self._decode(event.object)
-            if event.type == "DELETED":
-                if known := self._known.pop(item.key, None):
-                    self._drop(known.ref)
+            if event.type == "BOOKMARK":
+                item = _identify(event.object)
+            elif event.type == "DELETED":
+                item = _identify(event.object)
+                self._forget(item.key)
             else:
-                self._see(item)
+                item = self._see(event.object)
             self.version = item.metadata.resource_version
             self.progress.notify()
             await self._yield_sometimes()
 
-    def _see(self, item: T) -> None:
-        meta, key = item.metadata, item.key
+    def _see(self, content: msgspec.Raw) -> Object:
+        """Puts the object if it has changed. The result has at least its identity and version."""
+        try:
+            item = self._decode(content)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            identity = _identify(content)
+            if self._remember(identity):
+                log.error("skipping %s of %s: %s", identity.key, self._path, error)
+                self._skip(content)
+            return identity
+        if self._remember(item):
+            try:
+                self._put(item)
+            except Exception:
+                log.exception("skipping %s of %s", item.key, self._path)
+                self._skip(content)
+        return item
+
+    def _remember(self, item: Object) -> bool:
+        """Returns False if the object is unchanged, as most of a repeated list are."""
+        meta, key, digest = item.metadata, item.key, hash(msgspec.json.encode(item))
         before = self._known.get(key)
-        now = _KnownObject(meta.namespace, meta.name, meta.uid, hash(meta.resource_version))
-        if before is not None and before.uid == now.uid:
-            if before.version == now.version:  # Most objects of a repeated list are unchanged.
-                return
-            before.version = now.version
-        else:
-            if before is not None:
-                self._drop(before.ref)
-            self._known[key] = now
-        self._put(item)
+        if before is not None and before.uid == meta.uid:
+            has_changed, before.digest = before.digest != digest, digest
+            return has_changed
+        self._forget(key)
+        self._known[key] = _KnownObject(meta.namespace, meta.name, meta.uid, digest)
+        return True
+
+    def _skip(self, content: msgspec.Raw) -> None:
+        for listener in self.on_skipped:
+            listener(content)
+
+    def _forget(self, key: str) -> None:
+        if known := self._known.pop(key, None):
+            try:
+                self._drop(known.ref)
+            except Exception:
+                log.exception("dropping %s of %s", key, self._path)
 
     async def _yield_sometimes(self) -> None:
         if next(self._handled) % _OBJECTS_BETWEEN_YIELDS == 0:
             await asyncio.sleep(0)
+
+
+def _identify(content: msgspec.Raw) -> Object:
+    """Reads only the fields that the API server itself sets on an object of any kind. Raises ApiError."""
+    try:
+        meta = msgspec.json.decode(content, type=_AnyObject).metadata
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ApiError(0, f"the answer holds something that is not a Kubernetes object: {error}") from error
+    return Object(Metadata(**msgspec.structs.asdict(meta)))
 
 
 @asynccontextmanager

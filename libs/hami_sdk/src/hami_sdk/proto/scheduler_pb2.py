@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ehami_sdk/proto/scheduler.proto\x12\x07hami.v1\"6\n\x06PodRef\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\" \n\x11\x43heckQuotaRequest\x12\x0b\n\x03pod\x18\x01 \x01(\x0c\"!\n\x0f\x43heckQuotaReply\x12\x0e\n\x06\x65xcess\x18\x01 \x01(\t\"+\n\rFilterRequest\x12\x0b\n\x03pod\x18\x01 \x01(\x0c\x12\r\n\x05nodes\x18\x02 \x03(\t\"\x1d\n\x0b\x46ilterReply\x12\x0e\n\x06result\x18\x01 \x01(\x0c\"q\n\x0c\x43laimRequest\x12\x1c\n\x03pod\x18\x01 \x01(\x0b\x32\x0f.hami.v1.PodRef\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x12\n\nlocks_held\x18\x03 \x03(\t\x12\x0e\n\x06reread\x18\x04 \x01(\x08\x12\x11\n\tforwarded\x18\x05 \x01(\x08\"\xeb\x01\n\nClaimReply\x12\x14\n\x0clocks_needed\x18\x01 \x03(\t\x12\x18\n\x10resource_version\x18\x02 \x01(\t\x12\x39\n\x0b\x61nnotations\x18\x03 \x03(\x0b\x32$.hami.v1.ClaimReply.AnnotationsEntry\x12\x15\n\ralready_bound\x18\x04 \x01(\x08\x12\x13\n\x0btraceparent\x18\x05 \x01(\t\x12\x12\n\nassembling\x18\x06 \x01(\x08\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"A\n\x0e\x41\x62\x61ndonRequest\x12\x1c\n\x03pod\x18\x01 \x01(\x0b\x32\x0f.hami.v1.PodRef\x12\x11\n\tforwarded\x18\x02 \x01(\x08\" \n\x0c\x41\x62\x61ndonReply\x12\x10\n\x08\x62ound_to\x18\x01 \x01(\t2\xf7\x01\n\tScheduler\x12\x42\n\nCheckQuota\x12\x1a.hami.v1.CheckQuotaRequest\x1a\x18.hami.v1.CheckQuotaReply\x12\x36\n\x06\x46ilter\x12\x16.hami.v1.FilterRequest\x1a\x14.hami.v1.FilterReply\x12\x33\n\x05\x43laim\x12\x15.hami.v1.ClaimRequest\x1a\x13.hami.v1.ClaimReply\x12\x39\n\x07\x41\x62\x61ndon\x12\x17.hami.v1.AbandonRequest\x1a\x15.hami.v1.AbandonReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ehami_sdk/proto/scheduler.proto\x12\x07hami.v1\"6\n\x06PodRef\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\" \n\x11\x43heckQuotaRequest\x12\x0b\n\x03pod\x18\x01 \x01(\x0c\"!\n\x0f\x43heckQuotaReply\x12\x0e\n\x06\x65xcess\x18\x01 \x01(\t\"+\n\rFilterRequest\x12\x0b\n\x03pod\x18\x01 \x01(\x0c\x12\r\n\x05nodes\x18\x02 \x03(\t\"\x1d\n\x0b\x46ilterReply\x12\x0e\n\x06result\x18\x01 \x01(\x0c\"#\n\x0ePreemptRequest\x12\x11\n\targuments\x18\x01 \x01(\x0c\"\x1e\n\x0cPreemptReply\x12\x0e\n\x06result\x18\x01 \x01(\x0c\"q\n\x0c\x43laimRequest\x12\x1c\n\x03pod\x18\x01 \x01(\x0b\x32\x0f.hami.v1.PodRef\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x12\n\nlocks_held\x18\x03 \x03(\t\x12\x0e\n\x06reread\x18\x04 \x01(\x08\x12\x11\n\tforwarded\x18\x05 \x01(\x08\"\xeb\x01\n\nClaimReply\x12\x14\n\x0clocks_needed\x18\x01 \x03(\t\x12\x18\n\x10resource_version\x18\x02 \x01(\t\x12\x39\n\x0b\x61nnotations\x18\x03 \x03(\x0b\x32$.hami.v1.ClaimReply.AnnotationsEntry\x12\x15\n\ralready_bound\x18\x04 \x01(\x08\x12\x13\n\x0btraceparent\x18\x05 \x01(\t\x12\x12\n\nassembling\x18\x06 \x01(\x08\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"A\n\x0e\x41\x62\x61ndonRequest\x12\x1c\n\x03pod\x18\x01 \x01(\x0b\x32\x0f.hami.v1.PodRef\x12\x11\n\tforwarded\x18\x02 \x01(\x08\" \n\x0c\x41\x62\x61ndonReply\x12\x10\n\x08\x62ound_to\x18\x01 \x01(\t2\xb2\x02\n\tScheduler\x12\x42\n\nCheckQuota\x12\x1a.hami.v1.CheckQuotaRequest\x1a\x18.hami.v1.CheckQuotaReply\x12\x36\n\x06\x46ilter\x12\x16.hami.v1.FilterRequest\x1a\x14.hami.v1.FilterReply\x12\x39\n\x07Preempt\x12\x17.hami.v1.PreemptRequest\x1a\x15.hami.v1.PreemptReply\x12\x33\n\x05\x43laim\x12\x15.hami.v1.ClaimRequest\x1a\x13.hami.v1.ClaimReply\x12\x39\n\x07\x41\x62\x61ndon\x12\x17.hami.v1.AbandonRequest\x1a\x15.hami.v1.AbandonReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,16 +43,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FILTERREQUEST']._serialized_end=211
   _globals['_FILTERREPLY']._serialized_start=213
   _globals['_FILTERREPLY']._serialized_end=242
-  _globals['_CLAIMREQUEST']._serialized_start=244
-  _globals['_CLAIMREQUEST']._serialized_end=357
-  _globals['_CLAIMREPLY']._serialized_start=360
-  _globals['_CLAIMREPLY']._serialized_end=595
-  _globals['_CLAIMREPLY_ANNOTATIONSENTRY']._serialized_start=545
-  _globals['_CLAIMREPLY_ANNOTATIONSENTRY']._serialized_end=595
-  _globals['_ABANDONREQUEST']._serialized_start=597
-  _globals['_ABANDONREQUEST']._serialized_end=662
-  _globals['_ABANDONREPLY']._serialized_start=664
-  _globals['_ABANDONREPLY']._serialized_end=696
-  _globals['_SCHEDULER']._serialized_start=699
-  _globals['_SCHEDULER']._serialized_end=946
+  _globals['_PREEMPTREQUEST']._serialized_start=244
+  _globals['_PREEMPTREQUEST']._serialized_end=279
+  _globals['_PREEMPTREPLY']._serialized_start=281
+  _globals['_PREEMPTREPLY']._serialized_end=311
+  _globals['_CLAIMREQUEST']._serialized_start=313
+  _globals['_CLAIMREQUEST']._serialized_end=426
+  _globals['_CLAIMREPLY']._serialized_start=429
+  _globals['_CLAIMREPLY']._serialized_end=664
+  _globals['_CLAIMREPLY_ANNOTATIONSENTRY']._serialized_start=614
+  _globals['_CLAIMREPLY_ANNOTATIONSENTRY']._serialized_end=664
+  _globals['_ABANDONREQUEST']._serialized_start=666
+  _globals['_ABANDONREQUEST']._serialized_end=731
+  _globals['_ABANDONREPLY']._serialized_start=733
+  _globals['_ABANDONREPLY']._serialized_end=765
+  _globals['_SCHEDULER']._serialized_start=768
+  _globals['_SCHEDULER']._serialized_end=1074
 # @@protoc_insertion_point(module_scope)

@@ -42,6 +42,18 @@ class FilterReply(_message.Message):
     result: bytes
     def __init__(self, result: _Optional[bytes] = ...) -> None: ...
 
+class PreemptRequest(_message.Message):
+    __slots__ = ("arguments",)
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    arguments: bytes
+    def __init__(self, arguments: _Optional[bytes] = ...) -> None: ...
+
+class PreemptReply(_message.Message):
+    __slots__ = ("result",)
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    result: bytes
+    def __init__(self, result: _Optional[bytes] = ...) -> None: ...
+
 class ClaimRequest(_message.Message):
     __slots__ = ("pod", "node", "locks_held", "reread", "forwarded")
     POD_FIELD_NUMBER: _ClassVar[int]

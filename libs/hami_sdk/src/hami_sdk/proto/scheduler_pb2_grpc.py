@@ -52,6 +52,11 @@ class SchedulerStub:
                 request_serializer=hami__sdk_dot_proto_dot_scheduler__pb2.FilterRequest.SerializeToString,
                 response_deserializer=hami__sdk_dot_proto_dot_scheduler__pb2.FilterReply.FromString,
                 _registered_method=True)
+        self.Preempt = channel.unary_unary(
+                '/hami.v1.Scheduler/Preempt',
+                request_serializer=hami__sdk_dot_proto_dot_scheduler__pb2.PreemptRequest.SerializeToString,
+                response_deserializer=hami__sdk_dot_proto_dot_scheduler__pb2.PreemptReply.FromString,
+                _registered_method=True)
         self.Claim = channel.unary_unary(
                 '/hami.v1.Scheduler/Claim',
                 request_serializer=hami__sdk_dot_proto_dot_scheduler__pb2.ClaimRequest.SerializeToString,
@@ -89,6 +94,13 @@ class SchedulerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Preempt(self, request, context):
+        """A standby uses this to forward kube-scheduler's /preempt call to the leader.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Claim(self, request, context):
         """Prepares a bind: it pins the pod's reservation to a node, and returns what the Binding must carry.
         It is safe to repeat. The name has nothing to do with ResourceClaims; code and docs say "prepare bind".
@@ -117,6 +129,11 @@ def add_SchedulerServicer_to_server(servicer, server):
                     servicer.Filter,
                     request_deserializer=hami__sdk_dot_proto_dot_scheduler__pb2.FilterRequest.FromString,
                     response_serializer=hami__sdk_dot_proto_dot_scheduler__pb2.FilterReply.SerializeToString,
+            ),
+            'Preempt': grpc.unary_unary_rpc_method_handler(
+                    servicer.Preempt,
+                    request_deserializer=hami__sdk_dot_proto_dot_scheduler__pb2.PreemptRequest.FromString,
+                    response_serializer=hami__sdk_dot_proto_dot_scheduler__pb2.PreemptReply.SerializeToString,
             ),
             'Claim': grpc.unary_unary_rpc_method_handler(
                     servicer.Claim,
@@ -191,6 +208,33 @@ class Scheduler:
             '/hami.v1.Scheduler/Filter',
             hami__sdk_dot_proto_dot_scheduler__pb2.FilterRequest.SerializeToString,
             hami__sdk_dot_proto_dot_scheduler__pb2.FilterReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Preempt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hami.v1.Scheduler/Preempt',
+            hami__sdk_dot_proto_dot_scheduler__pb2.PreemptRequest.SerializeToString,
+            hami__sdk_dot_proto_dot_scheduler__pb2.PreemptReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,6 +45,8 @@ class SchedulerStub:
     """Says whether a new pod would exceed its namespace's quota. It reserves nothing, and any replica answers it."""
     Filter: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.FilterRequest, _scheduler_pb2.FilterReply]
     """A standby uses this to forward kube-scheduler's /filter call to the leader."""
+    Preempt: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.PreemptRequest, _scheduler_pb2.PreemptReply]
+    """A standby uses this to forward kube-scheduler's /preempt call to the leader."""
     Claim: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ClaimRequest, _scheduler_pb2.ClaimReply]
     """Prepares a bind: it pins the pod's reservation to a node, and returns what the Binding must carry.
     It is safe to repeat. The name has nothing to do with ResourceClaims; code and docs say "prepare bind".
@@ -70,6 +72,8 @@ class SchedulerAsyncStub(SchedulerStub):
     """Says whether a new pod would exceed its namespace's quota. It reserves nothing, and any replica answers it."""
     Filter: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.FilterRequest, _scheduler_pb2.FilterReply]  # type: ignore[assignment]
     """A standby uses this to forward kube-scheduler's /filter call to the leader."""
+    Preempt: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.PreemptRequest, _scheduler_pb2.PreemptReply]  # type: ignore[assignment]
+    """A standby uses this to forward kube-scheduler's /preempt call to the leader."""
     Claim: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ClaimRequest, _scheduler_pb2.ClaimReply]  # type: ignore[assignment]
     """Prepares a bind: it pins the pod's reservation to a node, and returns what the Binding must carry.
     It is safe to repeat. The name has nothing to do with ResourceClaims; code and docs say "prepare bind".
@@ -104,6 +108,14 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.FilterReply, _abc.Awaitable[_scheduler_pb2.FilterReply]]:
         """A standby uses this to forward kube-scheduler's /filter call to the leader."""
+
+    @_abc_1.abstractmethod
+    def Preempt(
+        self,
+        request: _scheduler_pb2.PreemptRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.PreemptReply, _abc.Awaitable[_scheduler_pb2.PreemptReply]]:
+        """A standby uses this to forward kube-scheduler's /preempt call to the leader."""
 
     @_abc_1.abstractmethod
     def Claim(

@@ -13,6 +13,8 @@ from hami_sdk.scheduling.victims.planner import PreemptionPlan
 from hami_sdk.vendors.pod_request import PodRequest
 
 NEVER = -1  # This is lower than any generation.
+_INITIAL_WAKE_BACKOFF = 10  # kube-scheduler's own back-off can keep a woken pod away this long.
+_MAX_WAKE_BACKOFF = 300
 
 
 @dataclass(slots=True, eq=False)
@@ -28,6 +30,13 @@ class QueuedPod:
     preemption_tried_at: int = NEVER  # This is the generation of its last search for victims.
     preemption_backoff_until: float = -math.inf
     preemption_plan: PreemptionPlan | None = None
+    wake_backoff: float = 0  # It doubles with each wake, until kube-scheduler calls the filter for the pod again.
+    wake_backoff_until: float = -math.inf
+
+    def note_wake(self, now: float) -> None:
+        """If kube-scheduler itself refuses the pod, as for lack of CPU, we hear nothing, and more wakes do no good."""
+        self.wake_backoff = min(2 * self.wake_backoff or _INITIAL_WAKE_BACKOFF, _MAX_WAKE_BACKOFF)
+        self.wake_backoff_until = now + self.wake_backoff
 
 
 # Like kube-scheduler's QueueSort plugin, this orders the queue. The pod with the lowest key goes first.
@@ -74,7 +83,7 @@ class SchedulingQueue:
     def add(
         self, uid: str, pod: Pod, pod_request: PodRequest, nodes: Sequence[str], group: Hashable | None = None
     ) -> None:
-        """Records that the pod was tried just now. A pod that is queued already keeps its group and its back-off."""
+        """Records that the pod was tried just now. One already queued keeps its group and preemption back-off."""
         nodes = self._shared(nodes)
         queued = self.by_uid.get(uid)
         if queued is None:
@@ -83,6 +92,7 @@ class SchedulingQueue:
                 self.groups.setdefault(group, deque()).append(queued)
         queued.pod, queued.pod_request, queued.nodes = pod, pod_request, nodes
         queued.tried_at = self.generation
+        queued.wake_backoff, queued.wake_backoff_until = 0, -math.inf
 
     def remove(self, uid: str) -> None:
         """It is safe to call this for a pod that is not queued."""

@@ -28,6 +28,10 @@ class Reservation:
     def namespace(self) -> str:
         return self.placement.pod_request.scope.namespace
 
+    @property
+    def is_called_off(self) -> bool:
+        return self.deadline == -math.inf
+
     def make_overdue(self) -> None:
         self.deadline = -math.inf
 

@@ -147,6 +147,8 @@ def reserve_for_bind(
         if reservations.awaits_victims(uid):
             raise ReservationRefused("the pods preempted for it have not ended yet")
         if earlier.prepared_binds:  # An earlier Binding may still land, so the cards must not change.
+            if earlier.is_called_off:
+                raise ReservationRefused(f"an earlier bind to {node} is being called off; try again")
             if placement.pod_request.requests != pod_request.requests or not placement.is_open(state.ledger):
                 earlier.make_overdue()
                 raise ReservationRefused("the pod's request or its node changed during its bind; try again")

@@ -49,13 +49,15 @@ class Service(Generic[S]):
         config_file = settings.device_config_file if isinstance(settings, DeviceConfigSettings) else ""
         self.config = load_device_config(config_file)
         self.mtls = MutualTls(settings.mtls_dir) if settings.mtls_dir else None
-        self.http = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[self._close_connection_when_stopping])
+        self.http = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[self._close_connection_if_due])
         # These metrics are collected on a thread, so a collector must not iterate over state that changes.
         self.metrics = CollectorRegistry()
         # Each of these renders many metrics as text, in pieces, on the event loop.
         self.bulk_metrics: list[Callable[[], AsyncIterator[bytes]]] = []
         # Each check returns why the service is not ready, or None.
         self.readiness: list[Callable[[], str | None]] = []
+        # While one of these returns True, each HTTP connection is closed after its reply.
+        self.closes_connections: list[Callable[[], bool]] = [lambda: self._stopping.is_set()]
         # These run in order on SIGTERM, while the service still answers.
         self.before_stop: list[Callable[[], Awaitable[None]]] = []
         # These are closed in reverse order, after HTTP has stopped.
@@ -117,12 +119,19 @@ class Service(Generic[S]):
         return 1 if self._crashed else 0
 
     @web.middleware
-    async def _close_connection_when_stopping(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """The caller then reconnects to another replica, and does not lose a later call when this one exits."""
-        response = await handler(request)
-        if self._stopping.is_set():
-            response.force_close()
+    async def _close_connection_if_due(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """The caller then reconnects to another replica, and does not lose a later call to this one."""
+        try:
+            response = await handler(request)
+        except web.HTTPException as refusal:
+            self._mark_for_closing(refusal)
+            raise
+        self._mark_for_closing(response)
         return response
+
+    def _mark_for_closing(self, response: web.StreamResponse) -> None:
+        if any(is_due() for is_due in self.closes_connections):
+            response.force_close()
 
     def _http_tls(self) -> ssl.SSLContext | None:
         cert_file, key_file = self.settings.cert_file, self.settings.key_file

@@ -33,10 +33,10 @@ _CLIENT_OPTIONS = [
 ]
 _NETWORK_OPTIONS = [
     # A machine that dies closes no connection and refuses none.
-    ("grpc.min_reconnect_backoff_ms", 3000),  # In spite of its name, this is the timeout for connecting.
-    ("grpc.keepalive_time_ms", 5000),
-    ("grpc.keepalive_timeout_ms", 5000),
-    ("grpc.http2.ping_timeout_ms", 5000),
+    ("grpc.min_reconnect_backoff_ms", 1000),  # In spite of its name, this is the timeout for connecting.
+    ("grpc.keepalive_time_ms", 2000),
+    ("grpc.keepalive_timeout_ms", 3000),
+    ("grpc.http2.ping_timeout_ms", 3000),
 ]
 _SERVER_OPTIONS = [
     ("grpc.so_reuseport", 0),  # Otherwise a second copy would share the port unnoticed.
@@ -48,11 +48,16 @@ def connect(address: str, mtls: MutualTls | None = None) -> grpc.aio.Channel:
     """Opens a channel. Calls on it should pass `wait_for_ready=True`, a timeout and `trace_metadata()`."""
     if mtls is None:
         return grpc.aio.insecure_channel(address, _CLIENT_OPTIONS)
+    return cast(grpc.aio.Channel, connect_to_filter(address, mtls))
+
+
+def connect_to_filter(address: str, mtls: MutualTls | None) -> RenewingChannel:
+    """Opens a channel that notices a dead machine, and can be told to reconnect."""
     # A manifest cannot put brackets round a pod's IPv6 address, and gRPC needs them.
     if re.fullmatch(r"[0-9a-f]*:[0-9a-f:]*:\d+", address):
         host, port = split_address(address)
         address = f"[{host}]:{port}"
-    return cast(grpc.aio.Channel, RenewingChannel(address, mtls, _CLIENT_OPTIONS + _NETWORK_OPTIONS))
+    return RenewingChannel(address, mtls, _CLIENT_OPTIONS + _NETWORK_OPTIONS)
 
 
 def trace_metadata() -> tuple[tuple[str, str], ...] | None:

@@ -1,17 +1,23 @@
 """The client of the scheduler filter's Scheduler service, and the errors that its calls end in."""
 
-from typing import TypeVar
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar, cast
 
 import grpc
 
 from hami_sdk.model.errors import HamiError
 from hami_sdk.proto import scheduler_pb2 as pb
 from hami_sdk.proto.scheduler_pb2_grpc import SchedulerStub
-from hami_sdk.service.rpc import trace_metadata
+from hami_sdk.service.rpc import connect_to_filter, trace_metadata
 from hami_sdk.service.status_codes import NO_ANSWER
+from hami_sdk.service.tls import MutualTls
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
+
+# A binder lets a Binding take effect for this many seconds after it asked the filter to prepare it.
+BINDING_LIFETIME = 15
 
 
 class SchedulerError(HamiError):
@@ -40,8 +46,16 @@ class Unanswered(SchedulerError):
 class SchedulerClient:
     """Calls the Scheduler service. Each call waits for a connection, within the timeout, and raises SchedulerError."""
 
-    def __init__(self, channel: grpc.aio.Channel, timeout: float) -> None:
-        self._channel, self._stub, self._timeout = channel, SchedulerStub(channel), timeout
+    def __init__(self, channel: grpc.aio.Channel, timeout: float, reconnect: Callable[[], None] = lambda: None) -> None:
+        """`reconnect` follows a call that no leader answered. Behind a Service, another replica may do better."""
+        self._channel, self._stub, self._timeout, self._reconnect = channel, SchedulerStub(channel), timeout, reconnect
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, address: str, mtls: MutualTls | None, timeout: float) -> AsyncIterator["SchedulerClient"]:
+        """Yields a client for the address of the filter's Service."""
+        async with connect_to_filter(address, mtls) as channel:
+            yield cls(cast(grpc.aio.Channel, channel), timeout, channel.reconnect)
 
     def is_connected(self) -> bool:
         return self._channel.get_state(try_to_connect=True) is grpc.ChannelConnectivity.READY
@@ -58,6 +72,9 @@ class SchedulerClient:
     async def filter(self, request: pb.FilterRequest) -> pb.FilterReply:
         return await self._call(self._stub.Filter, request)
 
+    async def preempt(self, request: pb.PreemptRequest) -> pb.PreemptReply:
+        return await self._call(self._stub.Preempt, request)
+
     async def prepare_bind(self, request: pb.ClaimRequest) -> pb.ClaimReply:
         """On the wire, this call is named Claim."""
         return await self._call(self._stub.Claim, request)
@@ -73,6 +90,7 @@ class SchedulerClient:
             if code in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.INVALID_ARGUMENT):
                 raise Refused(details, code) from error
             if code in NO_ANSWER:
+                self._reconnect()
                 raise Unanswered(f"no answer from the scheduler filter: {details}", code) from error
             raise SchedulerError(
                 f"the call to the scheduler filter failed with {code.name}: {details}", code

@@ -1,6 +1,7 @@
 """gRPC under mutual TLS: credentials that are reloaded when their files change, and authorisation of each call."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partialmethod
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 import grpc
 
 from hami_sdk.service.callers import FILTER, CallerPolicy
-from hami_sdk.service.tls import MutualTls, Pems
+from hami_sdk.service.tls import MutualTls
 
 _CLOSE_GRACE_SECONDS = 30
+_MIN_SECONDS_BETWEEN_CONNECTIONS = 1
 
 
 def server_credentials(mtls: MutualTls) -> grpc.ServerCredentials:
@@ -51,26 +53,39 @@ class AuthorizationInterceptor(grpc.aio.ServerInterceptor):
 
 
 class RenewingChannel:
-    """A channel to the scheduler filter. gRPC fixes a channel's certificate, so a new one means a new channel."""
+    """A channel to the scheduler filter. It is replaced for a new certificate or connection, since gRPC fixes both."""
 
-    def __init__(self, address: str, mtls: MutualTls, options: Sequence[tuple[str, Any]]) -> None:
-        # The server is verified by the filter's name, because a replica's address is in no certificate.
-        self._options = [*options, ("grpc.ssl_target_name_override", FILTER)]
+    def __init__(self, address: str, mtls: MutualTls | None, options: Sequence[tuple[str, Any]]) -> None:
+        # Without a pool of its own, a new channel would take over the old one's connection.
+        self._options = [*options, ("grpc.use_local_subchannel_pool", 1)]
         self._address, self._mtls = address, mtls
-        self._pems = mtls.latest()
-        self._channel = self._open(self._pems)
+        self._pems = mtls.latest() if mtls else None
+        self._channel, self._opened_at = self._open(), time.monotonic()
         self._closing: set[asyncio.Task[None]] = set()
 
-    def _open(self, pems: Pems) -> grpc.aio.Channel:
+    def reconnect(self) -> None:
+        """Makes later calls use a new connection. Calls that fail together cause only one."""
+        if time.monotonic() - self._opened_at >= _MIN_SECONDS_BETWEEN_CONNECTIONS:
+            self._replace_channel()
+
+    def _open(self) -> grpc.aio.Channel:
+        if (pems := self._pems) is None:
+            return grpc.aio.insecure_channel(self._address, self._options)
         credentials = grpc.ssl_channel_credentials(pems.authorities, pems.key, pems.certificate)
-        return grpc.aio.secure_channel(self._address, credentials, self._options)
+        # The server is verified by the filter's name, because a replica's address is in no certificate.
+        options = [*self._options, ("grpc.ssl_target_name_override", FILTER)]
+        return grpc.aio.secure_channel(self._address, credentials, options)
+
+    def _replace_channel(self) -> None:
+        closing = asyncio.create_task(self._channel.close(_CLOSE_GRACE_SECONDS))
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)
+        self._channel, self._opened_at = self._open(), time.monotonic()
 
     def _current(self) -> grpc.aio.Channel:
-        if (pems := self._mtls.latest()) is not self._pems:
-            closing = asyncio.create_task(self._channel.close(_CLOSE_GRACE_SECONDS))
-            self._closing.add(closing)
-            closing.add_done_callback(self._closing.discard)
-            self._pems, self._channel = pems, self._open(pems)
+        if self._mtls and (pems := self._mtls.latest()) is not self._pems:
+            self._pems = pems
+            self._replace_channel()
         return self._channel
 
     def _method(self, kind: str, *description: Any, **codecs: Any) -> Callable[..., Any]:

@@ -7,6 +7,7 @@ import grpc
 import msgspec
 
 from hami_scheduler_filter.api.leader_proxy import LeaderProxy
+from hami_scheduler_filter.api.preempt_verb import decode_proposal
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_sdk.kube.api import ApiError
 from hami_sdk.model.errors import HamiError
@@ -30,6 +31,11 @@ class SchedulerService(SchedulerServicer):
         async with self._handling("Filter", context):
             result = await self._leader_proxy.filter_forwarded(decode_pod(request.pod), list(request.nodes))
             return pb.FilterReply(result=msgspec.json.encode(result))
+
+    async def Preempt(self, request: pb.PreemptRequest, context: rpc.Context) -> pb.PreemptReply:
+        async with self._handling("Preempt", context):
+            result = await self._leader_proxy.preempt_forwarded(decode_proposal(request.arguments))
+            return pb.PreemptReply(result=msgspec.json.encode(result))
 
     async def CheckQuota(self, request: pb.CheckQuotaRequest, context: rpc.Context) -> pb.CheckQuotaReply:
         # This check is advisory, so a standby may answer without the leader's reservations.

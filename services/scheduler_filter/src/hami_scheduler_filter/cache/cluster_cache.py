@@ -4,18 +4,32 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
+
+import msgspec
 
 from hami_sdk.engine.grants import book_bound_pod
+from hami_sdk.engine.ledger.charge import Booking, Charge
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
 from hami_sdk.engine.score.preferences import NodePreferences
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.watch import Ref, Watch, running
-from hami_sdk.model.objects import Node, Pod, ResourceQuota
+from hami_sdk.model.objects import Model, Node, Object, Pod, ResourceQuota
+from hami_sdk.vendors.pod_request import QuotaScope
 from hami_sdk.vendors.registry import Vendors
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
-_SECONDS_BETWEEN_CHECKS_OF_UNCONFIRMED_PODS = 20
+_SECONDS_BETWEEN_CHECKS_OF_UNCONFIRMED_PODS = 4
+
+
+class _NodeName(Model):
+    node_name: str = ""
+
+
+class _SkippedPod(Object):
+    spec: _NodeName = msgspec.field(default_factory=_NodeName)
 
 
 class ClusterCache:
@@ -37,6 +51,7 @@ class ClusterCache:
         self.on_unbound: list[Callable[[Pod], None]] = []
         self.on_bound: list[Callable[[Pod], None]] = []  # These hear of every change to a bound pod.
         self.on_gone: list[Callable[[Ref], None]] = []  # These hear of pods that are deleted or have finished.
+        self.on_current: list[Callable[[], None]] = []  # These run whenever `is_current` turns True.
 
         unfinished = "status.phase!=Succeeded,status.phase!=Failed"
         self.pods = Watch(api, path_of("pods"), Pod, self._put_pod, self._drop_pod, fieldSelector=unfinished)
@@ -44,12 +59,25 @@ class ClusterCache:
         self.quotas = Watch(api, path_of("resourcequotas"), ResourceQuota, self._put_quota, self._drop_quota)
         self._watches = (self.nodes, self.pods, self.quotas)
         self.synced = asyncio.Event()  # It is set once everything has been listed.
+        for watch in self._watches:
+            watch.on_listed.append(self._note_list)
+        self.pods.on_skipped.append(self._close_node_of)
+
+    @property
+    def is_current(self) -> bool:
+        """False from the failure of a watch until it has listed again, since etcd may have been restored meanwhile."""
+        return bool(self.pods.version and self.nodes.version and self.quotas.version)
+
+    @property
+    def failing_since(self) -> float:
+        """The event loop's time since which one of the kinds cannot be listed, or infinity."""
+        return min(watch.failing_since for watch in self._watches)
 
     async def run(self) -> None:
         async with running(self._watches):
             self.synced.set()
             log.info("read %d nodes and %d pods with devices", len(self.ledger.nodes), len(self.ledger.charges))
-            await self._drop_gone_pods_forever()
+            await self._check_unconfirmed_pods_forever()
 
     def track(self, pod: Pod) -> None:
         """Remembers a pod that a caller names. If it was deleted just before, no watch event will ever drop it."""
@@ -62,13 +90,26 @@ class ClusterCache:
         if (version := pod.metadata.resource_version).isdecimal() and len(version) <= 20:
             self.last_create_or_bind_version = max(self.last_create_or_bind_version, int(version))
 
-    async def _drop_gone_pods_forever(self) -> None:
+    async def _check_unconfirmed_pods_forever(self) -> None:
+        """Drops those that are gone. One that exists, while the watch brings nothing, shows that the watch is dead."""
         while True:
+            pods, version = list(self._unconfirmed_pods.values()), self.pods.version
             await asyncio.sleep(_SECONDS_BETWEEN_CHECKS_OF_UNCONFIRMED_PODS)
-            for pod in list(self._unconfirmed_pods.values()):
+            for pod in pods:
                 with suppress(ApiError):  # The next round asks again.
-                    if await self._is_gone(pod) and pod.uid in self._unconfirmed_pods:
-                        self._drop_pod(pod)
+                    await self._check_unconfirmed_pod(pod, version)
+
+    async def _check_unconfirmed_pod(self, pod: Ref, earlier_version: str) -> None:
+        if pod.uid not in self._unconfirmed_pods:
+            return
+        is_gone = await self._is_gone(pod)
+        if pod.uid not in self._unconfirmed_pods:
+            return
+        if is_gone:
+            self._drop_pod(pod)
+        elif earlier_version and self.pods.version == earlier_version:
+            log.warning("the watch has not shown %s/%s, so everything is listed again", pod.namespace, pod.name)
+            self.restart()
 
     async def _is_gone(self, pod: Ref) -> bool:
         """Raises ApiError."""
@@ -76,32 +117,58 @@ class ClusterCache:
             return True
         try:
             current = await self._api.get(path_of("pods", pod.namespace, pod.name), Pod)
+        except msgspec.DecodeError:  # The watch skips such a pod too.
+            return True
         except ApiError as error:
             if error.status == 400:  # No pod can have such a name.
                 return True
             raise
         return current is None or Ref.of(current) != pod or current.finished
 
+    def restart(self) -> None:
+        """Drops the watches' connections, and lists everything again."""
+        for watch in self._watches:
+            watch.restart()
+
     async def relist(self) -> None:
         await asyncio.gather(*(watch.relist() for watch in self._watches))
+
+    def _note_list(self) -> None:
+        if self.is_current:
+            # A version from before a restore would never be reached.
+            self.last_create_or_bind_version = min(self.last_create_or_bind_version, int(self.pods.version))
+            for listener in self.on_current:
+                listener()
 
     def _put_pod(self, pod: Pod) -> None:
         uid = pod.metadata.uid
         self._unconfirmed_pods.pop(uid, None)
+        if self.bound.get(uid, pod.spec.node_name) != pod.spec.node_name:  # A restore has undone its Binding.
+            self._drop_pod(Ref.of(pod))
         known = self.bound if pod.spec.node_name else self.unbound
         if uid not in known:  # The pod has just been created or bound.
             self._note_version(pod)
         if not pod.spec.node_name:
             self.unbound[uid] = pod
-            for listener in self.on_unbound:
-                listener(pod)
+            _tell(self.on_unbound, pod)
             return
         self.unbound.pop(uid, None)
         self.bound[uid] = pod.spec.node_name
         book_bound_pod(self.ledger, pod, self.vendors)
         self.workload.observe(pod)
-        for listener in self.on_bound:
-            listener(pod)
+        _tell(self.on_bound, pod)
+
+    def _close_node_of(self, content: msgspec.Raw) -> None:
+        """A bound pod that could not be booked may hold any card of its node, like one with an unreadable grant."""
+        pod = msgspec.json.decode(content, type=_SkippedPod)
+        meta, node = pod.metadata, pod.spec.node_name
+        grant_keys = sorted(self.vendors.by_allocated_key.keys() & meta.annotations.keys())
+        if node and grant_keys:
+            self._drop_pod(Ref.of(pod))
+            unreadable = tuple((self.vendors.by_allocated_key[key], "the pod cannot be read") for key in grant_keys)
+            charge = Charge(meta.name, QuotaScope.of(Pod(meta)), node, (), unreadable)
+            self.bound[meta.uid] = node
+            self.ledger.book(meta.uid, Booking(node, charge=charge))
 
     def _drop_pod(self, pod: Ref) -> None:
         self._unconfirmed_pods.pop(pod.uid, None)
@@ -109,15 +176,12 @@ class ClusterCache:
         self.bound.pop(pod.uid, None)
         self.ledger.release(pod.uid)
         self.workload.forget(pod.uid)
-        for listener in self.on_gone:
-            listener(pod)
+        _tell(self.on_gone, pod)
 
     def _put_node(self, node: Node) -> None:
         self.ledger.put_node(node)
         self.preferences.put_node(node)
-
-        for listener in self.on_node:
-            listener(node)
+        _tell(self.on_node, node)
 
     def _drop_node(self, node: Ref) -> None:
         self.ledger.drop_node(node.name)
@@ -132,3 +196,12 @@ class ClusterCache:
         del self.resource_quotas[quota.namespace][quota.name]
         if not self.resource_quotas[quota.namespace]:
             del self.resource_quotas[quota.namespace]
+
+
+def _tell(listeners: list[Callable[[T], None]], change: T) -> None:
+    """A listener that raises does not keep the change from the others."""
+    for listener in listeners:
+        try:
+            listener(change)
+        except Exception:
+            log.exception("a listener of the cluster cache failed")

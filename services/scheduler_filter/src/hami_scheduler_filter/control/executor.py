@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_SWEEPS = 1
 
 
 class Executor:
-    """Revokes reservations, wakes pods and evicts victims."""
+    """Revokes reservations and evicts victims."""
 
     def __init__(self, api: Api, reservations: Reservations) -> None:
         self._api, self._reservations = api, reservations
@@ -57,15 +57,6 @@ class Executor:
         """Makes later leaders fence another scheduler's pod too, and returns the changed pod. Raises ApiError."""
         path = path_of("pods", pod.namespace, pod.name)
         return msgspec.json.decode(await self._api.annotate(path, {keys.FENCE: ""}, uid=pod.uid), type=Pod)
-
-    async def wake(self, pod: Pod) -> bool:
-        """Changes the pod, which makes kube-scheduler try it again. Returns False if the write failed."""
-        try:
-            await fence(self._api, Ref.of(pod))
-        except ApiError as error:
-            log.warning("waking %s: %s", pod.key, error)
-            return False
-        return True
 
     async def evict(self, victims: Sequence[RunningPod]) -> None:
         """No pod is evicted unless a dry run has passed for all of them. Raises ApiError."""

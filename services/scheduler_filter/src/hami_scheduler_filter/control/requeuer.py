@@ -6,19 +6,20 @@ one of its annotations, which makes kube-scheduler try it again.
 """
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
-from hami_scheduler_filter.control.executor import Executor
 from hami_scheduler_filter.control.preemption import Preemption
+from hami_scheduler_filter.control.waker import Waker
 from hami_scheduler_filter.ha.fences import is_fenced_at_takeover
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.engine.grants import may_hold_devices
+from hami_sdk.kube.api import Api
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.scheduling.actions.allocate import has_room
-from hami_sdk.scheduling.queue import NEVER, QueuedPod
+from hami_sdk.scheduling.queue import QueuedPod
 from hami_sdk.scheduling.reserve import reserve_gang
 from hami_sdk.scheduling.state import SchedulingState
 
@@ -33,49 +34,69 @@ class Requeuer:
 
     def __init__(
         self,
+        api: Api,
         cache: ClusterCache,
         state: SchedulingState,
         *,
-        executor: Executor,
         preemption: Preemption,
         admission: AdmissionConfig,
         is_placing: Callable[[], bool],
     ) -> None:
         self._cache, self._state, self._queue = cache, state, state.queue
-        self._executor, self._preemption = executor, preemption
-        self._admission, self._is_placing = admission, is_placing
-        self._requeued: list[Pod] = []  # The highest priority comes last.
+        self._preemption, self._admission, self._is_placing = preemption, admission, is_placing
+        self._requeued: dict[str, Pod] = {}  # These are to be woken, by UID. The highest priority comes first.
+        self._waker = Waker(api, cache)
+        self._waker.on_failure.append(self._requeue_one)
+
+    def requeue(self, pods: Iterable[Pod]) -> None:
+        """Wakes these pods over the next rounds, if they are ours and are still unplaced then."""
+        ours = [pod for pod in pods if is_fenced_at_takeover(pod, self._admission)]
+        in_order = sorted([*self._requeued.values(), *ours], key=lambda pod: pod.spec.priority, reverse=True)
+        self._requeued = {pod.metadata.uid: pod for pod in in_order}
 
     def requeue_all(self) -> None:
         """Wakes every unbound device pod, for when we cannot tell which of them would fit now."""
-        pods = [pod for pod in self._cache.unbound.values() if is_fenced_at_takeover(pod, self._admission)]
-        pods.sort(key=lambda pod: pod.spec.priority, reverse=True)
-        self._requeued = list(reversed(pods))
+        self.requeue(self._cache.unbound.values())
 
     async def run(self) -> None:
-        while True:
-            # What changes during the pause is left for the next round, because kube-scheduler may have seen it too.
-            generation = self._queue.generation
-            await asyncio.sleep(_SECONDS_BETWEEN_ROUNDS)
-            self._state.gangs.expire(loop_time())
-            if self._requeued:
-                await self._wake_requeued()
-            if self._is_placing() and self._queue.by_uid:
-                in_order = self._queue.in_order()
-                await self._wake_those_that_fit([queued for queued in in_order if queued.tried_at < generation])
-                await self._preemption.run_round(in_order)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._waker.run())
+            while True:
+                await self._run_round()
 
-    async def _wake_requeued(self) -> None:
-        pods: list[Pod] = []
-        while self._requeued and len(pods) < _MAX_WAKES_PER_ROUND and self._is_placing():
-            pod = self._requeued.pop()
-            uid = pod.metadata.uid
-            is_unplaced = uid in self._cache.unbound and uid not in self._state.reservations.by_uid
-            if is_unplaced and may_hold_devices(pod, self._cache.vendors):
-                pods.append(pod)
-        outcomes = await asyncio.gather(*map(self._executor.wake, pods))
-        failed = [pod for pod, was_woken in zip(pods, outcomes, strict=True) if not was_woken]
-        self._requeued = failed + self._requeued
+    async def _run_round(self) -> None:
+        # What changes during the pause is left for the next round, because kube-scheduler may have seen it too.
+        generation = self._queue.generation
+        await asyncio.sleep(_SECONDS_BETWEEN_ROUNDS)
+        self._state.gangs.expire(loop_time())
+        if self._is_placing() and self._requeued:
+            self._wake_requeued()
+        if self._is_placing() and self._queue.by_uid:
+            in_order, now = self._queue.in_order(), loop_time()
+            due = [queued for queued in in_order if queued.tried_at < generation and queued.wake_backoff_until <= now]
+            await self._wake_those_that_fit(due)
+            await self._preemption.run_round(in_order)
+
+    def _requeue_one(self, pod: Pod) -> None:
+        self._requeued[pod.metadata.uid] = pod
+
+    def _wake_requeued(self) -> None:
+        taken: list[str] = []
+        for uid, pod in self._requeued.items():
+            if len(taken) >= _MAX_WAKES_PER_ROUND:
+                break
+            if self._waker.accepts(pod):
+                taken.append(uid)
+                if self._needs_waking(pod):
+                    self._waker.wake(pod)
+        for uid in taken:
+            del self._requeued[uid]
+
+    def _needs_waking(self, pod: Pod) -> bool:
+        uid = pod.metadata.uid
+        # A pod with a reservation is on its way, unless it is also queued, as a preemptor or in a gang.
+        is_placed = uid in self._state.reservations.by_uid and uid not in self._queue.by_uid
+        return uid in self._cache.unbound and not is_placed and may_hold_devices(pod, self._cache.vendors)
 
     async def _wake_those_that_fit(self, in_order: list[QueuedPod]) -> None:
         searches: dict[Hashable, bool] = {}
@@ -90,8 +111,8 @@ class Requeuer:
                 to_wake.add(queued.uid)
             queued.tried_at = self._queue.generation
             await asyncio.sleep(0)
-        to_wake |= self._state.gangs.take_members_to_wake()
-        await asyncio.gather(*map(self._wake_queued, sorted(to_wake)))
+        for uid in sorted(to_wake | self._state.gangs.take_members_to_wake()):
+            self._wake_queued(uid)
 
     def _try_to_reserve_gang(self, queued: QueuedPod) -> bool:
         """Returns True if the pod needs no others, or if they all have cards now."""
@@ -100,7 +121,10 @@ class Requeuer:
         except HamiError:
             return False
 
-    async def _wake_queued(self, uid: str) -> None:
-        queued = self._queue.by_uid.get(uid)
-        if queued is not None and not await self._executor.wake(queued.pod):
-            queued.tried_at = NEVER  # The next round tries it again.
+    def _wake_queued(self, uid: str) -> None:
+        if queued := self._queue.by_uid.get(uid):
+            queued.note_wake(loop_time())
+            if self._waker.accepts(queued.pod):
+                self._waker.wake(queued.pod)
+            else:
+                self._requeue_one(queued.pod)

@@ -1,6 +1,8 @@
 """A fence is a write to a pod that changes its version. The API server then refuses any Binding for an older one."""
 
+import asyncio
 import secrets
+from contextlib import suppress
 
 import msgspec
 
@@ -11,6 +13,7 @@ from hami_sdk.model.objects import Pod
 from hami_sdk.wire import keys
 
 _decode = msgspec.json.Decoder(Pod).decode
+_ANNOTATE_TIMEOUT = 2  # The API server may wait up to 30 s for a webhook that does not answer.
 
 
 def is_fenced_at_takeover(pod: Pod, admission: AdmissionConfig) -> bool:
@@ -18,21 +21,24 @@ def is_fenced_at_takeover(pod: Pod, admission: AdmissionConfig) -> bool:
     return admission.scheduler_name in ("", pod.spec.scheduler_name) or keys.FENCE in pod.metadata.annotations
 
 
+async def wake(api: Api, pod: Ref) -> Pod:
+    """Changes an annotation, which is a fence and also makes kube-scheduler try the pod again. Raises ApiError."""
+    path = path_of("pods", pod.namespace, pod.name)
+    return _decode(await api.annotate(path, {keys.FENCE: secrets.token_hex(8)}, uid=pod.uid))
+
+
 async def fence(api: Api, pod: Ref) -> Pod | None:
     """Returns the pod after the write, bound or not, or None if it is gone. Raises ApiError if it may be unfenced."""
-    path, token = path_of("pods", pod.namespace, pod.name), secrets.token_hex(8)
-    try:
-        return _decode(await api.annotate(path, {keys.FENCE: token}, uid=pod.uid))
-    except ApiError as error:
-        was_refused = 400 <= error.status < 500 and error.status != 429
-        if not was_refused:
-            raise
+    with suppress(ApiError, TimeoutError):
+        async with asyncio.timeout(_ANNOTATE_TIMEOUT):
+            return await wake(api, pod)
+    path = path_of("pods", pod.namespace, pod.name)
     current = await api.get(path, Pod)
     if current is None or current.metadata.uid != pod.uid:
         return None
     if current.spec.node_name:
         return current
-    # A policy forbids changes to the pod, or its annotations are full. One such pod must not block a new leader for
-    # good, so its status is written instead.
-    status = {"metadata": {"uid": pod.uid}, "status": {"message": f"{keys.FENCE}: {token}"}}
+    # A policy forbids changes to the pod, a webhook for them is down, or its annotations are full. Few rules cover its
+    # status too. kube-scheduler ignores this write, so it wakes nothing.
+    status = {"metadata": {"uid": pod.uid}, "status": {"message": f"{keys.FENCE}: {secrets.token_hex(8)}"}}
     return _decode(await api.call("PATCH", f"{path}/status", status))

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.ha.lease import Lease
 from hami_scheduler_filter.ha.peer import Peer
 from hami_scheduler_filter.ha.takeover import Takeover
@@ -15,26 +16,49 @@ log = logging.getLogger(__name__)
 
 _RETRY_PERIOD = 0.25
 _RENEWALS_PER_DURATION = 6
+_TIMEOUTS_PER_DURATION = 4
+_MAX_SECONDS_OF_FAILED_LISTS = 10
 
 
 class Leadership:
     """Competes for the Lease, and runs the takeover after each win. With no Lease, this replica always leads."""
 
-    def __init__(self, takeover: Takeover, lease: Lease | None, connect: Callable[[str], Peer]) -> None:
-        self._takeover, self._lease, self._connect = takeover, lease, connect
+    def __init__(
+        self, cache: ClusterCache, takeover: Takeover, lease: Lease | None, connect: Callable[[str], Peer]
+    ) -> None:
+        self._cache, self._takeover, self._lease, self._connect = cache, takeover, lease, connect
         self.leader: Peer | None = None  # This is set while another replica holds the Lease.
         self._closing_peers: set[asyncio.Task[None]] = set()
-        self.is_leader = False  # This replica is elected and has finished the takeover.
+        self._has_taken_over = False
         self.paused_reason = ""  # While this is set, even the leader places nothing.
         self.changes = Notifier()  # It notifies when `leader` or the pause changes, and when placing may have begun.
         self.on_started_leading: list[Callable[[], None]] = []  # These run before the first placement of each term.
         self._resigning, self._resigned = asyncio.Event(), asyncio.Event()
+        cache.on_current.append(self.changes.notify)
+        if lease is not None:
+            lease.on_gap.append(self._distrust_watches)
+
+    @property
+    def is_leader(self) -> bool:
+        """True if this replica is elected, has finished the takeover, and has renewed the Lease in time."""
+        return self._has_taken_over and (self._lease is None or self._lease.is_held)
+
+    @property
+    def is_cut_off(self) -> bool:
+        """True if the API server has been out of reach for so long that callers should go to another replica."""
+        return self._cannot_list() if self._lease is None else not self._lease.is_reachable
 
     def is_placing(self) -> bool:
         """True if this replica may place pods and prepare binds at this moment."""
-        if not self.is_leader or self.paused_reason or self._resigning.is_set():
-            return False
-        return self._lease is None or self._lease.is_held
+        return self.is_leader and self._cache.is_current and not (self.paused_reason or self._resigning.is_set())
+
+    def _cannot_list(self) -> bool:
+        return asyncio.get_running_loop().time() - self._cache.failing_since > _MAX_SECONDS_OF_FAILED_LISTS
+
+    def _distrust_watches(self) -> None:
+        """A watch's connection can outlive its API server, if a proxy is in between or the machine has died."""
+        if self._cache.synced.is_set():
+            self._cache.restart()
 
     def pause(self, reason: str) -> None:
         self.paused_reason = reason
@@ -50,9 +74,10 @@ class Leadership:
             self._start_leading()
             return
         while True:  # The loop goes on after resigning, to learn where to forward calls until the process exits.
-            observe_only = self._resigning.is_set() or not self._takeover.is_possible
+            # A replica that could not lead at once must not take the Lease from one that could.
+            observe_only = self._resigning.is_set() or not self._cache.synced.is_set() or self._cannot_list()
             try:
-                async with asyncio.timeout(lease.duration / 2):
+                async with asyncio.timeout(lease.duration / _TIMEOUTS_PER_DURATION):
                     won = await lease.acquire(observe_only=observe_only)
                 self._connect_to_leader(lease.leader_address)
                 if won:
@@ -87,20 +112,23 @@ class Leadership:
         taking_over = asyncio.create_task(self._take_over(lease))
         try:
             while not await self._resigns_within(lease.duration / _RENEWALS_PER_DURATION):
+                if self._cannot_list():
+                    log.warning("giving up the lease, because the cluster cannot be listed")
+                    break
                 if taking_over.done():
                     taking_over.result()  # This raises if the takeover failed.
                 if not await self._renew(lease):
                     log.warning("lost the lease")
                     return
-                self.changes.notify()  # If the Lease had lapsed, this renewal lets placing go on.
             taking_over.cancel()
             drained_at = None
-            if self.is_leader and lease.is_held:
+            if self.is_leader and self._resigning.is_set():
                 drained_at = await self._takeover.drain()
-            await lease.release(drained_at)
+            async with asyncio.timeout(lease.duration / _TIMEOUTS_PER_DURATION):
+                await lease.release(drained_at)
         finally:
             taking_over.cancel()
-            self.is_leader = False
+            self._has_taken_over = False
             self._takeover.step_down()
 
     async def _take_over(self, lease: Lease) -> None:
@@ -110,22 +138,24 @@ class Leadership:
     def _start_leading(self) -> None:
         for listener in self.on_started_leading:
             listener()
-        self.is_leader = True
+        self._has_taken_over = True
         self.changes.notify()
         log.info("placing pods")
 
     async def _renew(self, lease: Lease) -> bool:
-        """Returns False only if another replica has taken the Lease.
-
-        A failed renewal does not end the term. Placing stops when the Lease lapses, and a later renewal is conditional,
-        so it succeeds only if nobody else has led in between.
-        """
-        try:
-            async with asyncio.timeout(lease.duration / 4):
-                return await lease.renew()
-        except (ApiError, TimeoutError) as error:
-            log.warning("renewing the lease: %r", error)
-            return True
+        """Tries until the Lease lapses, as client-go does. Returns False if the term is over."""
+        while lease.is_held:
+            try:
+                async with asyncio.timeout(lease.duration / _TIMEOUTS_PER_DURATION):
+                    is_renewed = await lease.renew()
+                self.changes.notify()  # If the Lease lapsed during this call, placing can now go on.
+                return is_renewed
+            except (ApiError, TimeoutError) as error:
+                log.warning("renewing the lease: %r", error)
+                self._distrust_watches()
+            if await self._resigns_within(_RETRY_PERIOD):
+                return True
+        return False
 
     async def _resigns_within(self, seconds: float) -> bool:
         with suppress(TimeoutError):

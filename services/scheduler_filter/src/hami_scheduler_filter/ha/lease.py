@@ -20,6 +20,7 @@ _ADDRESS = "hami.io/leader-address"
 _DRAINED_AT = "hami.io/drained-at"
 # A leader relies on a renewal for this fraction of the duration. The rest allows for clock drift.
 _TRUSTED_FRACTION = 0.75
+_LONGEST_SILENCE = 4  # No restore of etcd takes fewer seconds.
 
 
 class _Spec(Model):
@@ -52,12 +53,25 @@ class Lease:
         self._identity = f"{replica}_{secrets.token_hex(4)}"
         self._address, self.duration = address, duration
         self._observed, self._observed_at = LeaseRecord(), -math.inf
-        self._held_until = -math.inf
+        self._held_until = self._blocked_until = -math.inf
+        self._answered_at = asyncio.get_running_loop().time()
+        # These run when the API server answers after a silence, or shows an older Lease. etcd may have been restored.
+        self.on_gap: list[Callable[[], None]] = []
         self.drained_at: int | None = None  # This is what the previous holder left when this replica acquired it.
 
     @property
     def is_held(self) -> bool:
         return asyncio.get_running_loop().time() < self._held_until
+
+    @property
+    def trusted_seconds(self) -> float:
+        """How long a leader relies on a renewal."""
+        return _TRUSTED_FRACTION * self.duration
+
+    @property
+    def is_reachable(self) -> bool:
+        """False if the API server has not answered for as long as a renewal is trusted."""
+        return asyncio.get_running_loop().time() - self._answered_at < self.trusted_seconds
 
     @property
     def leader_address(self) -> str:
@@ -75,23 +89,25 @@ class Lease:
         """Takes the Lease if it is free, expired or still in our name, and returns whether it did. Raises ApiError."""
         clock = asyncio.get_running_loop().time
         current = await self._read()
-        if current.metadata.resource_version != self._observed.metadata.resource_version:
-            self._observed, self._observed_at = current, clock()
+        if clock() - self._answered_at > _LONGEST_SILENCE:
+            self._report_gap()
+        self._observe(current)
         has_expired = clock() - self._observed_at >= current.spec.lease_duration_seconds
-        if observe_only or (self._is_held_by_another(current) and not has_expired):
+        if observe_only or clock() < self._blocked_until or (self._is_held_by_another(current) and not has_expired):
             return False
         drained = current.metadata.annotations.get(_DRAINED_AT, "")
         self.drained_at = int(drained) if drained.isdecimal() and not current.spec.holder_identity else None
         return await self._hold(acquireTime=self._micro_time(), leaseTransitions=current.spec.lease_transitions + 1)
 
     async def renew(self) -> bool:
-        """Returns False if another replica has taken the Lease. Raises ApiError."""
+        """Returns False if another replica has taken the Lease, or a restore has put it back. Raises ApiError."""
         if await self._hold():
             return True
         # The conflict may be with a renewal of our own whose answer was lost.
         current = await self._read()
-        self._observed, self._observed_at = current, asyncio.get_running_loop().time()
-        if current.spec.holder_identity == self._identity and current.metadata.resource_version:
+        is_newer = _version_of(current) > _version_of(self._observed)
+        self._observe(current)
+        if current.spec.holder_identity == self._identity and is_newer:
             return True
         self._held_until = -math.inf
         return False
@@ -100,6 +116,19 @@ class Lease:
         self._held_until = -math.inf
         drained = None if drained_at is None else str(drained_at)
         await self._write({"holderIdentity": ""}, {_ADDRESS: None, _DRAINED_AT: drained})
+
+    def _observe(self, current: LeaseRecord) -> None:
+        now = self._answered_at = asyncio.get_running_loop().time()
+        if _version_of(current) < _version_of(self._observed):
+            self._report_gap()
+            if self._is_held_by_another(self._observed):  # Its term goes on, whoever the older Lease names.
+                self._blocked_until = now + self._observed.spec.lease_duration_seconds
+        if _version_of(current) != _version_of(self._observed):
+            self._observed, self._observed_at = current, now
+
+    def _report_gap(self) -> None:
+        for listener in self.on_gap:
+            listener()
 
     async def _read(self) -> LeaseRecord:
         """Deleting the Lease does not end its holder's term, so a missing Lease keeps its last holder."""
@@ -115,7 +144,7 @@ class Lease:
         }
         if not await self._write(spec, {_ADDRESS: self._address, _DRAINED_AT: None}):
             return False
-        self._held_until = began + _TRUSTED_FRACTION * self.duration
+        self._held_until = began + self.trusted_seconds
         return True
 
     async def _write(self, spec: dict[str, object], annotations: dict[str, object]) -> bool:
@@ -132,7 +161,12 @@ class Lease:
                 return False
             raise
         self._observed = msgspec.json.decode(body, type=LeaseRecord)
+        self._answered_at = asyncio.get_running_loop().time()
         return True
 
     def _micro_time(self) -> str:
         return datetime.fromtimestamp(self._now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def _version_of(record: LeaseRecord) -> int:
+    return int(record.metadata.resource_version or 0)

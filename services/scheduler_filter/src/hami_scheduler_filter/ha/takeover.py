@@ -4,22 +4,24 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.executor import Executor
-from hami_scheduler_filter.ha.fences import fence, is_fenced_at_takeover
+from hami_scheduler_filter.ha.fences import is_fenced_at_takeover
+from hami_scheduler_filter.ha.takeover_fences import TakeoverFences
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.engine.grants import may_hold_devices
-from hami_sdk.kube.api import Api, ApiError
-from hami_sdk.kube.watch import Ref
+from hami_sdk.engine.placement import Placer
+from hami_sdk.kube.api import Api
+from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.scheduling.reservations import Reservations
 
 log = logging.getLogger(__name__)
 
-_MAX_CONCURRENT_FENCES = 16
 _CATCH_UP_TIMEOUT = 1
 _DRAIN_TIMEOUT = 1
-_MAX_BACKOFF = 2
 
 
 class Takeover:
@@ -30,13 +32,9 @@ class Takeover:
     ) -> None:
         self._api, self._cache, self._reservations = api, cache, reservations
         self._executor, self._admission = executor, admission
-        # These run after a clean handover. Fencing would have requeued the pending pods, so a listener must do that.
-        self.on_handover: list[Callable[[], None]] = []
-
-    @property
-    def is_possible(self) -> bool:
-        """False until the cache has synced. Such a replica must not take the Lease from one that could lead at once."""
-        return self._cache.synced.is_set()
+        # A fence wakes its pod, so that the new leader hears of it. These get the unbound pods that none has woken.
+        self.on_not_woken: list[Callable[[list[Pod]], None]] = []
+        cache.pods.on_listed.append(self._call_off_prepared_binds)
 
     async def after_start(self) -> None:
         """Without an election there is no other leader, so the first lists are recent enough."""
@@ -46,8 +44,7 @@ class Takeover:
     async def after_election(self, drained_at: int | None) -> None:
         """`drained_at` is what the predecessor's `drain` returned, or None if it did not stop gracefully."""
         if drained_at is not None and await self._watch_reaches(drained_at):
-            for listener in self.on_handover:
-                listener()
+            self._requeue(list(self._cache.unbound.values()))
         else:
             await self._cache.relist()
             await self._fence_unbound_pods()
@@ -84,30 +81,32 @@ class Takeover:
         # fence's event overtakes its reply, the check at the timeout finds that the bind has ended.
         return await self._cache.pods.progress.wait_for(none_in_flight, _DRAIN_TIMEOUT / 2)
 
+    def _call_off_prepared_binds(self) -> None:
+        """A list may bring back pods that a restore has revived, on the cards that these binds were given."""
+        for reservation in self._reservations.by_uid.values():
+            if reservation.prepared_binds:
+                reservation.make_overdue()
+
     async def _fence_unbound_pods(self) -> None:
-        cache, limit = self._cache, asyncio.Semaphore(_MAX_CONCURRENT_FENCES)
+        cache = self._cache
         pods = [
             pod
             for pod in cache.unbound.values()
             if is_fenced_at_takeover(pod, self._admission) and may_hold_devices(pod, cache.vendors)
         ]
         log.info("fencing %d pods that a predecessor may be binding", len(pods))
-        async with asyncio.TaskGroup() as tasks:
-            for pod in pods:
-                tasks.create_task(self._fence_with_retries(pod, limit))
+        self._requeue(await TakeoverFences(self._api, cache, self._fits_somewhere, pods).run())
 
-    async def _fence_with_retries(self, pod: Pod, limit: asyncio.Semaphore) -> None:
-        """Returns once no earlier Binding of the pod can take effect, and the ledger has any that did."""
-        backoff = 0.1
-        while pod.metadata.uid in self._cache.unbound:
-            try:
-                async with limit:
-                    after = await fence(self._api, Ref.of(pod))
-            except ApiError as error:
-                log.warning("no pod can be placed until %s is fenced: %s", pod.key, error)
-                backoff = min(2 * backoff, _MAX_BACKOFF)
-                await asyncio.sleep(backoff)
-                continue
-            if after is not None and after.spec.node_name:
-                await self._cache.pods.progress.wait_for(lambda: pod.metadata.uid not in self._cache.unbound)
-            return
+    def _fits_somewhere(self, pod: Pod) -> bool:
+        """The pod's quota is left out, because it may have been lowered since a bind was prepared."""
+        without_quota = replace(pod, metadata=replace(pod.metadata, namespace=""))
+        try:
+            pod_request = self._cache.vendors.read_pod_request(without_quota)
+        except HamiError:  # A predecessor with another configuration may have accepted it.
+            return True
+        ledger = self._cache.ledger
+        return Placer(ledger).start_cycle(pod_request, list(ledger.nodes)).best() is not None
+
+    def _requeue(self, pods: list[Pod]) -> None:
+        for listener in self.on_not_woken:
+            listener(pods)
