@@ -2,12 +2,15 @@
 
 import asyncio
 
+import msgspec
 import pytest
 
+from hami_node_agent.node_cache import NodeCache
 from hami_scheduler_filter.control.clock import loop_time
 from hami_sdk.kube.api import ApiError, path_of
 from hami_sdk.model.errors import HamiError
-from tests.faults.actors import FilterClient
+from hami_sdk.model.objects import Pod
+from tests.faults.actors import VENDORS, Actor, FilterClient
 from tests.faults.kube_scheduler import KubeScheduler
 from tests.faults.world import World, key_of
 from tests.support.builders import gpu
@@ -51,7 +54,8 @@ def writes_to(actor, pod):
 @simulated
 async def test_a_pod_that_a_restore_brings_back_is_charged(replicas, reset_after, later_writes):
     world = await started(replicas)
-    assert await place(world, old := world.add_pod(gpu(1, 6000, 10)))
+    old = world.add_pod(gpu(1, 6000, 10))
+    assert await place(world, old)
     snapshot = world.server.snapshot()
     world.server.delete("pods", key_of(old))
     await asyncio.sleep(5)
@@ -80,7 +84,8 @@ async def test_a_pod_whose_binding_a_restore_undid_is_placed_again():
 @simulated
 async def test_a_bind_that_was_prepared_before_a_restore_does_not_get_a_restored_pods_card():
     world = await started()
-    assert await place(world, old := world.add_pod(gpu(1, 6000, 10)))
+    old = world.add_pod(gpu(1, 6000, 10))
+    assert await place(world, old)
     new = world.add_pod(gpu(1, 6000, 10))
     snapshot = world.server.snapshot()
     world.server.delete("pods", key_of(old))
@@ -98,12 +103,39 @@ async def test_a_bind_that_was_prepared_before_a_restore_does_not_get_a_restored
 @simulated
 async def test_a_watch_that_has_gone_silent_is_replaced_once_a_call_names_a_pod_that_it_has_missed():
     world = await started()
-    assert await place(world, old := world.add_pod(gpu(1, 6000, 10)))
+    old = world.add_pod(gpu(1, 6000, 10))
+    assert await place(world, old)
     link = world.leader.link
     link.hiccup = lambda: asyncio.sleep(1000 if loop_time() < 3 else 0)
     world.server.delete("pods", key_of(old))
     KubeScheduler(world)
     assert await seconds_until_bound(world, world.add_pod(gpu(1, 6000, 10))) < 10
+
+
+@pytest.mark.parametrize("later_writes", [0, 1000])
+@simulated
+async def test_a_node_agent_follows_a_restore_that_undoes_a_write_which_its_watch_had_not_shown_yet(later_writes):
+    world = World()
+    world.add_node("n1")
+    revived, served = (world.add_pod(gpu(1, 1000), nodeName="n1") for _ in range(2))
+    snapshot, agent = world.server.snapshot(), Actor(world, "agent")
+    cache = NodeCache(agent.link, "n1", VENDORS)
+    agent.keep_running(cache.pod_watch.run())
+    await asyncio.sleep(1)
+    world.server.delete("pods", key_of(revived))
+    await asyncio.sleep(1)
+
+    async def reset():
+        await asyncio.sleep(1)
+        raise ApiError(0, "connection reset")
+
+    agent.link.hiccup = reset
+    await cache.annotate_pod(cache.pods()[served["metadata"]["uid"]], {"hami.io/bind-phase": "success"}, {})
+    del agent.link.hiccup
+    await world.restore(snapshot, later_writes)
+    await asyncio.sleep(5)
+    assert cache.pods() == {pod["metadata"]["uid"]: msgspec.convert(pod, Pod) for pod in (revived, served)}
+    assert cache.deleted_pods() == {}
 
 
 # Partitions

@@ -246,7 +246,7 @@ async def test_a_paused_leader_that_wakes_claims_nothing(world):
 @scene(leader_elect=True)
 async def test_a_leader_that_cannot_renew_its_lease_grants_nothing_from_its_stale_books(world):
     await asyncio.sleep(1)
-    stale, successor = world.leader, world.start_filter()
+    stale, _ = world.leader, world.start_filter()
     stale.link.fate = lambda _, path: (None, None) if "/leases" in path else (0.001, 0.002)
     stale.link.hiccup = lambda: asyncio.sleep(100)
     stale.stopping = True  # so that calls go to the other

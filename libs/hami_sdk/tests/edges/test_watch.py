@@ -1,6 +1,5 @@
 import asyncio
 import json
-from functools import partial
 
 import pytest
 

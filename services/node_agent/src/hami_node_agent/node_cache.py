@@ -81,6 +81,7 @@ class NodeCache:
 
     async def annotate_node(self, annotations: Mapping[str, str | None], **preconditions: str) -> None:
         written = await self._api.annotate(path_of("nodes", name=self.node_name), annotations, **preconditions)
+        self.node_watch.invalidate(self.node_name)  # A restore may undo this write before the watch has seen it.
         self._put_node(msgspec.json.decode(written, type=Node))
 
     def _put_node(self, node: Node) -> None:
@@ -121,10 +122,12 @@ class NodeCache:
         reply = await self._api.annotate(path, annotations, uid=meta.uid, labels=labels)
         written = msgspec.json.decode(reply, type=Pod)
         if meta.uid in self._pods:
+            self.pod_watch.invalidate(written.key)  # A restore may undo this write before the watch has seen it.
             self._put_pod(written)
         return written
 
     def _put_pod(self, pod: Pod) -> None:
+        self._deleted.pop(pod.metadata.uid, None)  # A restore can bring a pod back.
         cached = self._pods.get(pod.metadata.uid)
         if cached is None or _supersedes(pod, cached, self.pod_watch):
             self._pods[pod.metadata.uid] = pod
@@ -176,12 +179,12 @@ class NodeCache:
 def _supersedes(item: Object, cached: Object, watch: Watch[Any]) -> bool:
     """The replies to our own writes overtake the watch, so an older version from the watch is ignored.
 
-    An older version from a list counts, because the cluster may have been restored from a backup.
+    Any version from a list counts, because the cluster may have been restored from a backup.
     """
     version = int(item.metadata.resource_version or 0)
     cached_version = int(cached.metadata.resource_version or 0)
     is_from_list = not watch.version
-    return version > cached_version or (version < cached_version and is_from_list)
+    return version > cached_version or is_from_list
 
 
 async def wait_at_most(event: asyncio.Event, seconds: float) -> None:
