@@ -38,14 +38,17 @@ from hami_scheduler_filter.ha.role_label import keep_role_label
 from hami_scheduler_filter.ha.takeover import Takeover
 from hami_scheduler_filter.insight.authorizer import Authorizer
 from hami_scheduler_filter.insight.decision_log import DecisionLog
+from hami_scheduler_filter.insight.explainer import Explainer
 from hami_scheduler_filter.insight.front_proxy import FrontProxyAuthenticator
 from hami_scheduler_filter.insight.gateway import Gateway
+from hami_scheduler_filter.insight.refused_workloads import RefusedWorkloads
 from hami_scheduler_filter.insight.remedies import Remedies
 from hami_scheduler_filter.insight.router import InsightRouter
 from hami_scheduler_filter.insight.service import InsightService
 from hami_scheduler_filter.insight.servicer import InsightGrpcServicer
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_scheduler_filter.insight.usage import UsageReader
+from hami_scheduler_filter.insight.workloads import Workloads
 from hami_scheduler_filter.settings import FilterSettings
 from hami_scheduler_filter.telemetry.events import EventRecorder
 from hami_scheduler_filter.telemetry.metrics import LedgerMetrics
@@ -243,8 +246,10 @@ async def _start_insight(
     settings, cache, queue = service.settings, replica.cache, replica.state.queue
     pace, authorizer, decisions = TimeSlicer(), Authorizer(api), DecisionLog(cache)
     context = ExplainContext(cache.ledger, cache.vendors, settings.admission_config, settings.default_policy)
-    remedies = Remedies(context, cache, queue, pace, events)
+    explainer = Explainer(api, context, cache, queue, replica.preemption, decisions, pace)
+    remedies, refused = Remedies(explainer, cache, queue, events), RefusedWorkloads(api, context)
     service.spawn(remedies.run())
+    service.spawn(refused.run())
 
     def after_filter(pod: Pod, cycle: SchedulingCycle, node: str) -> None:
         pace.note_filter_call()
@@ -255,9 +260,8 @@ async def _start_insight(
 
     replica.extender.on_cycle.append(after_filter)
     usage = UsageReader(api, pace, settings.node_agent_namespace, settings.node_agent_selector)
-    insight = InsightService(
-        api, context, cache, queue, replica.preemption, decisions, remedies.lines, usage, authorizer, pace
-    )
+    workloads = Workloads(api, explainer, pace)
+    insight = InsightService(cache, explainer, workloads, refused, remedies, usage, authorizer, pace)
     router = InsightRouter(insight, cache, replica.leadership, times)
     if settings.insight_bind:
         if not (settings.insight_cert_file and settings.insight_key_file):

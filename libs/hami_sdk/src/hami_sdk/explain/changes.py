@@ -1,15 +1,19 @@
 """The smallest changes to a pod that make it fit now. Each suggested value is the largest that fits on some node."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
 from hami_sdk.engine.placement import Placement
 from hami_sdk.explain.fields import AdjustableField, FieldValues, Variant, adjustable_fields, variant
 from hami_sdk.explain.findings import Edit, Remedy
 from hami_sdk.explain.what_if import WhatIf
 from hami_sdk.explain.words import listed
 from hami_sdk.model.objects import Pod
-from hami_sdk.model.steps import Steps
+from hami_sdk.model.steps import OutOfTime, Steps
 from hami_sdk.vendors.pod_request import PodRequest
 
-_MAX_FIELDS = 24
+_MAX_FIELDS_TRIED_ALONE = 12
+_FRACTIONS = 64  # Several containers' amounts are first lowered together, in steps of one part in this many.
 _COST_OF_AN_ANNOTATION = 0.4  # On this scale, giving up all of an amount costs 1.
 
 
@@ -17,19 +21,24 @@ class PodChanges:
     """Searches for lower values of a pod's adjustable fields with which it fits."""
 
     def __init__(self, what_if: WhatIf, pod: Pod, pod_request: PodRequest) -> None:
+        """`pod` is as its owner wrote it."""
         self._what_if, self._pod, self._pod_request = what_if, pod, pod_request
-        self._fields = adjustable_fields(pod, pod_request, what_if.context)[:_MAX_FIELDS]
+        self._fields = adjustable_fields(pod, pod_request, what_if.context)
         self._tried: dict[frozenset[tuple[AdjustableField, int]], Placement | None] = {}
 
-    def remedies(self) -> Steps[list[Remedy]]:
-        """Returns a remedy for each field that is enough alone. If none is, it returns one that combines several."""
-        found = []
-        for field in self._fields:
-            if remedy := (yield from self._alone(field)):
-                found.append(remedy)
-        if not found and len(self._fields) > 1 and (remedy := (yield from self._together())):
-            found.append(remedy)
-        return found
+    def add_remedies(self, remedies: list[Remedy]) -> Steps[None]:
+        """Adds a remedy for each field that is enough alone, and one that keeps all the cards if there is any."""
+        enough_alone = []
+        for field in self._fields if len(self._fields) <= _MAX_FIELDS_TRIED_ALONE else ():
+            if not field.is_default_cores and (remedy := (yield from self._alone(field))):
+                remedies.append(remedy)
+                enough_alone.append(field)
+        if any(not field.is_count for field in enough_alone):
+            return
+        but_counts = [field for field in self._fields if not field.is_count]
+        keeps_cards = yield from self._together(but_counts, remedies)
+        if not (keeps_cards or enough_alone):
+            yield from self._together(self._fields, remedies)
 
     def _alone(self, field: AdjustableField) -> Steps[Remedy | None]:
         least = self._least({}, field)
@@ -39,44 +48,65 @@ class PodChanges:
         for start in dict.fromkeys([least, max(field.asked // 2, least)]):
             if placement := (yield from self._place({field: start})):
                 value, placement = yield from self._largest({}, field, start, placement)
-                return (yield from self._remedy({field: value}, placement))
+                return self._remedy({field: value}, placement, (yield from self._less_fits({field: value})))
         return None
 
-    def _together(self) -> Steps[Remedy | None]:
+    def _together(self, fields: Sequence[AdjustableField], remedies: list[Remedy]) -> Steps[bool]:
         """Lowers every field, then restores the fields that need not change, and raises the others as far as fits."""
-        field_values: FieldValues = {}
-        for field in self._fields:
+        field_values = yield from self._all_least(fields)
+        if not (field_values and (placement := (yield from self._place(field_values)))):
+            return False
+        try:
+            by_key = defaultdict(list)
+            for field in field_values:
+                by_key[field.key].append(field)
+            field_values, placement = yield from self._give_back(field_values, placement, by_key.values())
+            field_values, placement = yield from self._share_out(field_values, placement)
+            before = None
+            # Raising one value can lead to another card or slice size, which may leave room to raise the others.
+            while field_values != before:
+                before = field_values
+                each_alone = [[field] for field in field_values]
+                field_values, placement = yield from self._give_back(field_values, placement, each_alone)
+                for field, start in field_values.items():
+                    value, placement = yield from self._largest(field_values, field, start, placement)
+                    field_values = {**field_values, field: value}
+            remedies.append(self._remedy(field_values, placement, (yield from self._less_fits(field_values))))
+        except OutOfTime:  # The values found so far do fit.
+            remedies.append(self._remedy(field_values, placement, or_less=False))
+            raise
+        return True
+
+    def _all_least(self, fields: Sequence[AdjustableField]) -> Steps[FieldValues]:
+        field_values: FieldValues = {field: 1 if field.request else 0 for field in fields}
+        if self._variant(field_values):
+            return field_values
+        field_values = {}
+        for field in fields:
+            yield
             if (least := self._least(field_values, field)) is not None:
                 field_values = {**field_values, field: least}
-        if not (placement := (yield from self._place(field_values))):
-            return None
-        before = None
-        while (
-            field_values != before
-        ):  # Raising one value can lead to another card or slice size, which may leave room to raise the others.
-            before = field_values
-            field_values, placement = yield from self._give_back(field_values, placement)
-            field_values, placement = yield from self._share_out(field_values, placement)
-            for field, start in field_values.items():
-                value, placement = yield from self._largest(field_values, field, start, placement)
-                field_values = {**field_values, field: value}
-        return (yield from self._remedy(field_values, placement))
+        return field_values
 
-    def _give_back(self, field_values: FieldValues, placement: Placement) -> Steps[tuple[FieldValues, Placement]]:
-        for field in field_values:
-            rest = {other: value for other, value in field_values.items() if other != field}
+    def _give_back(
+        self, field_values: FieldValues, placement: Placement, groups: Iterable[Sequence[AdjustableField]]
+    ) -> Steps[tuple[FieldValues, Placement]]:
+        for group in map(set, groups):
+            rest = {field: value for field, value in field_values.items() if field not in group}
             if rest and (found := (yield from self._place(rest))):
                 field_values, placement = rest, found
         return field_values, placement
 
     def _share_out(self, field_values: FieldValues, placement: Placement) -> Steps[tuple[FieldValues, Placement]]:
-        """Tries the same fraction of every amount, so that the first container does not take all that there is."""
-        if len(self._pod_request.requests) <= 1:
-            return field_values, placement
-        for sixteenths in (12, 8, 4, 2, 1):
-            even = {field: max(value, field.asked * sixteenths // 16) for field, value in field_values.items()}
+        """Finds a fraction of every amount that fits, so that the first container does not take all that there is."""
+        least, fits, too_much = field_values, 0, _FRACTIONS
+        while too_much - fits > 1 and len(self._pod_request.requests) > 1:
+            middle = (fits + too_much) // 2
+            even = {field: max(value, field.asked * middle // _FRACTIONS) for field, value in least.items()}
             if found := (yield from self._place(even)):
-                return even, found
+                field_values, placement, fits = even, found, middle
+            else:
+                too_much = middle
         return field_values, placement
 
     def _largest(
@@ -114,16 +144,28 @@ class PodChanges:
             self._tried[key] = (yield from self._what_if.place(tried.pod_request)) if tried else None
         return self._tried[key]
 
-    def _remedy(self, field_values: FieldValues, placement: Placement) -> Steps[Remedy | None]:
-        if (tried := self._variant(field_values)) is None:
-            return None
+    def _less_fits(self, field_values: FieldValues) -> Steps[bool]:
+        if len(self._pod_request.requests) > 1:
+            return False
         smallest = {field: self._least(field_values, field) or 0 for field in field_values if not field.is_count}
-        or_less = len(self._pod_request.requests) == 1 and bool((yield from self._place({**field_values, **smallest})))
-        cost = sum(1 - value / k.asked if k.request else _COST_OF_AN_ANNOTATION for k, value in field_values.items())
-        quantities = [self._amount(edit, tried.pod_request, or_less) for edit in tried.edits if edit.place == "limit"]
+        return bool((yield from self._place({**field_values, **smallest})))
+
+    def _remedy(self, field_values: FieldValues, placement: Placement, or_less: bool) -> Remedy:
+        tried = self._variant(field_values)
+        assert tried is not None  # These values have been placed.
         phrases = [_annotation(edit) for edit in tried.edits if edit.place == "annotation"]
-        text = listed([*phrases, *([f"ask for {listed(quantities)}"] if quantities else [])])
-        return Remedy("change", text, placement.node, cost, tried.edits)
+        containers_by_amount = defaultdict(list)
+        for edit in tried.edits:
+            if edit.place == "limit":
+                containers_by_amount[self._amount(edit, tried.pod_request, or_less)].append(edit.name)
+        if amounts := [amount + self._where(containers) for amount, containers in containers_by_amount.items()]:
+            phrases.append(f"ask for {listed(amounts)}")
+        # A resource costs the part of it that is given up, however many containers give that up.
+        parts_by_key = defaultdict(list)
+        for field in self._fields:
+            parts_by_key[field.key].append(_cost(field, field_values[field], placement) if field in field_values else 0)
+        cost = sum(sum(parts) / len(parts) for parts in parts_by_key.values())
+        return Remedy("change", listed(phrases), placement.node, cost, tried.edits)
 
     def _amount(self, edit: Edit, changed: PodRequest, or_less: bool) -> str:
         vendor = self._what_if.context.vendors.by_resource[edit.key]
@@ -132,7 +174,22 @@ class PodChanges:
         if edit.key == vendor.memory.name and quantities.memory:
             suffix = " or less" if or_less else ""
             text = f"{quantities.memory:,} MiB{suffix} ({text})"
-        return f"{text} in container {edit.name}" if len({r.container for r in changed.requests}) > 1 else text
+        return text
+
+    def _where(self, containers: Sequence[str]) -> str:
+        with_devices = {request.container for request in self._pod_request.requests}
+        if len(containers) == len(with_devices):
+            return " in each container with a device" if len(containers) > 1 else ""
+        return f" in container{'s' if len(containers) > 1 else ''} {listed(containers)}"
+
+
+def _cost(field: AdjustableField, value: int, placement: Placement) -> float:
+    if field.request is None:
+        return _COST_OF_AN_ANNOTATION
+    memory, asked = field.request.vendor.memory, float(field.asked)
+    if field.key == memory.name and field.request.quantities.whole_cards:
+        asked = max(card.memory for card in placement.cards) / memory.unit  # It need not be the fleet's largest card.
+    return max(1 - value / asked, 0) if asked else 0
 
 
 def _annotation(edit: Edit) -> str:

@@ -11,7 +11,7 @@ from hami_sdk.explain.findings import Edit
 from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.model import pod_keys
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
-from hami_sdk.model.objects import Pod
+from hami_sdk.model.objects import Container, Pod
 from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.model.request import MIB, Resource
 from hami_sdk.model.text import comma_list
@@ -32,6 +32,11 @@ class AdjustableField(NamedTuple):
     @property
     def is_count(self) -> bool:
         return self.request is not None and self.key == self.request.vendor.count.name
+
+    @property
+    def is_default_cores(self) -> bool:
+        """True for cores that the pod's owner never asked for."""
+        return self.request is not None and self.key == self.request.vendor.cores.name and not self.written
 
     def edit(self, value: int) -> Edit:
         after = self.spelling.format(value) if self.request else self.spelling
@@ -56,15 +61,19 @@ def adjustable_fields(pod: Pod, pod_request: PodRequest, context: ExplainContext
         annotations.append(
             AdjustableField("annotation", "", pod_keys.CARD_POLICY, written, 1, spelling=rest or "spread")
         )
-    return (
-        [field for field in quantities if field.is_count]
-        + annotations
-        + [field for field in quantities if not field.is_count]
-    )
+    counts = [field for field in quantities if field.is_count]
+    defaults = [field for field in quantities if field.is_default_cores]
+    amounts = [field for field in quantities if not (field.is_count or field.is_default_cores)]
+    return counts + defaults + annotations + amounts
+
+
+def _container(pod: Pod, name: str) -> Container:
+    """Admission may add an init container, so a request's position need not hold for the pod as it was written."""
+    return next(container for container in pod.containers if container.name == name)
 
 
 def _quantity_fields(pod: Pod, request: ContainerRequest, context: ExplainContext) -> Iterator[AdjustableField]:
-    vendor, container = request.vendor, pod.containers[request.position]
+    vendor, container = request.vendor, _container(pod, request.container)
 
     def field(resource: Resource, asked: int, spelling: str = "{}") -> AdjustableField:
         written = container.amount(resource.name)
@@ -86,7 +95,9 @@ def _quantity_fields(pod: Pod, request: ContainerRequest, context: ExplainContex
     elif value(memory):
         yield field(memory, value(memory))
     elif memory.name and table is not None and not others and (request.quantities.memory or request.quantities.percent):
-        yield field(memory, -(-(request.quantities.memory or int(table.memory.max(initial=0))) // memory.unit))
+        # A slice with all of a card's memory may fit where a whole card does not, since it needs no cores.
+        too_much = request.quantities.memory or int(table.memory.max(initial=0)) + 1
+        yield field(memory, -(-too_much // memory.unit))
     yield from (field(resource, value(resource)) for resource in others)
     if vendor.cores.name:
         yield field(vendor.cores, value(vendor.cores) or request.quantities.cores)
@@ -118,7 +129,7 @@ def variant(pod: Pod, field_values: FieldValues, context: ExplainContext) -> Var
 
 def _scaled(pod: Pod, count: AdjustableField, field_values: FieldValues, totals: tuple[str, ...]) -> Iterator[Edit]:
     assert count.request is not None
-    container = pod.containers[count.request.position]
+    container = _container(pod, count.name)
     for resource in (getattr(count.request.vendor, name) for name in totals):
         turned = any((field.name, field.key) == (count.name, resource.name) for field in field_values)
         if not turned and (total := resource.value(container)):
@@ -129,10 +140,10 @@ def _scaled(pod: Pod, count: AdjustableField, field_values: FieldValues, totals:
 def edited(pod: Pod, edits: list[Edit]) -> Pod:
     """Returns a copy of the pod with the edits made."""
     pod = msgspec.json.decode(msgspec.json.encode(pod), type=Pod)
+    resources = {container.name: container.resources for container in pod.containers}
     for edit in edits:
         if edit.place == "limit":
-            container = next(container for container in pod.containers if container.name == edit.name)
-            PodEdit(pod).set_resource(container, edit.key, edit.after)
+            resources[edit.name].limits[edit.key] = resources[edit.name].requests[edit.key] = edit.after
         elif edit.after:
             pod.metadata.annotations[edit.key] = edit.after
         else:

@@ -4,7 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.engine.ledger.ledger import Ledger, NodeInfo
+from hami_sdk.engine.ledger.quota import QuotaLimit
 from hami_sdk.vendors.cards import Card
 
 
@@ -48,9 +49,10 @@ class CardUse(Struct, gc=False):
     booked_memory: int
     booked_cores: int
     tenants: list[PodUsage]  # These are the pods on the card. The name is part of the API.
+    out_of_service: str
 
     @classmethod
-    def of(cls, card: Card, device_pool: str, ledger: Ledger) -> "CardUse":
+    def of(cls, card: Card, device_pool: str, node: NodeInfo, ledger: Ledger) -> "CardUse":
         charges = ledger.charges
         pods = []
         # The order of UIDs is stable, and reveals nothing about hidden names.
@@ -71,7 +73,18 @@ class CardUse(Struct, gc=False):
             booked_memory=card.used_memory,
             booked_cores=card.used_cores,
             tenants=pods,
+            out_of_service=_why_out_of_service(card, device_pool, node),
         )
+
+
+def _why_out_of_service(card: Card, device_pool: str, node: NodeInfo) -> str:
+    if not card.healthy:
+        return "unhealthy"
+    if node.out_of_service:
+        return f"node {node.out_of_service}"
+    if card.cordoned:
+        return "cordoned"
+    return "node closed" if device_pool in node.closed else ""
 
 
 class Wanted(Struct):
@@ -94,6 +107,7 @@ class Granted(Struct):
     model: str
     memory: int
     cores: int
+    trouble: str = ""
 
 
 class Obstacle(Struct):
@@ -126,6 +140,15 @@ class QuotaLine(Struct):
     hard: int
     used: int
     asked: int = 0
+    key: str = ""
+    enforced_by: str = ""  # This is "hami", "kubernetes" or, for a line that limits nothing, empty.
+    warning: str = ""
+
+    @classmethod
+    def of(cls, limit: QuotaLimit, asked: int = 0) -> "QuotaLine":
+        """Returns the line for a limit that HAMi enforces."""
+        where = limit.quota, limit.resource, limit.is_memory
+        return cls(*where, limit.hard, limit.used, asked, f"limits.{limit.resource}", "hami")
 
 
 class Edit(Struct, frozen=True):
@@ -149,8 +172,17 @@ class Remedy(Struct):
     pods: list[PodUsage] = []
 
 
+class WorkloadPod(Struct):
+    """One pod of a workload."""
+
+    name: str
+    state: str  # This is "waiting", "placed" or "ended".
+    node: str
+    trouble: str
+
+
 class Explanation(Struct):
-    """Everything that `hami explain` says about a pod."""
+    """Everything that `hami explain` says about a pod or a workload."""
 
     namespace: str
     name: str
@@ -167,6 +199,9 @@ class Explanation(Struct):
     remedies: list[Remedy] = []
     notes: list[str] = []
     warnings: list[str] = []
+    partial: bool = False
+    kind: str = ""
+    pods: list[WorkloadPod] = []
 
     @property
     def other_pods(self) -> list[PodUsage]:

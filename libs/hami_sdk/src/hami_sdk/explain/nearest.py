@@ -93,11 +93,11 @@ def near_cards(fits: Sequence[FitContext], nodes: Sequence[NearNode], ledger: Le
         blocked = [(fit, cards) for fit, cards in shown if any(map(fit.failure_reason, _needed(fit, cards)))]
         for fit, cards in blocked or shown:
             for card in cards:
-                found.setdefault((node.name, card.id), _near_card(fit, node.name, card, ledger))
+                found.setdefault((node.name, card.id), _near_card(fit, node, card, ledger))
     return list(found.values())[:_MAX_CARDS]
 
 
-def _near_card(fit: FitContext, node: str, card: Card, ledger: Ledger) -> NearCard:
+def _near_card(fit: FitContext, node: NodeInfo, card: Card, ledger: Ledger) -> NearCard:
     reason = fit.failure_reason(card)
     memory = int(_shortfall(memory_supply, fit, card)) if reason else 0
     cores = int(_shortfall(core_supply, fit, card)) if reason else 0
@@ -110,5 +110,5 @@ def _near_card(fit: FitContext, node: str, card: Card, ledger: Ledger) -> NearCa
         text = f"{listed(missing)} short"
     else:
         text = meaning(reason) if reason else "has room, but the pod needs more than this card"
-    use = CardUse.of(card, fit.vendor.device_pool, ledger)
-    return NearCard(node, use, fit.request.container, reason or "", text, memory, cores)
+    use = CardUse.of(card, fit.vendor.device_pool, node, ledger)
+    return NearCard(node.name, use, fit.request.container, reason or "", text, memory, cores)

@@ -1,34 +1,39 @@
 """The explanation of one pod: new, waiting or placed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from hami_sdk.admission.admit import Forbidden, admit, protect_others
 from hami_sdk.admission.warnings import lint_warnings
 from hami_sdk.engine.fit.vendors.table import fit_contexts
 from hami_sdk.engine.grants import charge_of
-from hami_sdk.engine.ledger.charge import DeviceAllocation
-from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.engine.ledger.ledger import CORDONED, NOT_READY, Ledger
 from hami_sdk.engine.reasons import Reason, Refusal, nodes_by_refusal
 from hami_sdk.explain import room, words
+from hami_sdk.explain.as_written import Limit, as_written
 from hami_sdk.explain.changes import PodChanges
 from hami_sdk.explain.fields import edited
-from hami_sdk.explain.findings import Explanation, Granted, Obstacle, State
+from hami_sdk.explain.findings import Explanation, Obstacle, State
 from hami_sdk.explain.nearest import near_cards, nearest_nodes, quota_memory_on
+from hami_sdk.explain.placed import describe_placed, granted
 from hami_sdk.explain.what_if import ExplainContext, WhatIf
 from hami_sdk.model.errors import ErrInvalidDeviceRequest, HamiError
-from hami_sdk.model.objects import Pod
+from hami_sdk.model.node_affinity import tolerates
+from hami_sdk.model.objects import Pod, Taint
 from hami_sdk.model.pod_edit import PodEdit
-from hami_sdk.model.steps import Steps
+from hami_sdk.model.steps import OutOfTime, Steps
 from hami_sdk.vendors.pod_request import PodRequest
 
 _EXAMPLES = 3
-_MISSED_WEBHOOK = (
-    "This pod missed HAMi's webhook, which {}. The webhook was down when the pod was created, or the pod or its "
-    "namespace is labelled hami.io/webhook=ignore. {} the pod again."
+_OUT_OF_TIME = (
+    "The filter ran out of time for this explanation. What it says is true, but a remedy may be missing, or may ask "
+    "for more than is needed."
 )
+_CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+_NODE_REASONS = {CORDONED: "NodeUnschedulable", NOT_READY: "NodeNotReady"}
 
 
 def review(pod: Pod, context: ExplainContext) -> tuple[Explanation, PodRequest | None]:
@@ -48,16 +53,23 @@ def review(pod: Pod, context: ExplainContext) -> tuple[Explanation, PodRequest |
 
 def check(pod: Pod, context: ExplainContext) -> Steps[Explanation]:
     """Explains what would become of the pod if it were created now."""
+    written = edited(pod, [])
     found, pod_request = review(pod, context)
     if pod_request is not None:
-        yield from _explain_fit(found, pod, pod_request, WhatIf(context, list(context.ledger.nodes)))
+        yield from _explain_fit(found, written, pod_request, context, list(context.ledger.nodes))
         if excess := context.ledger.quotas.excess(pod_request):
-            found.summary = f"It would be refused for exceeding its quota: {excess}."
+            found.state, found.summary = State.WAITING, f"It would be refused for exceeding its quota: {excess}."
     return found
 
 
-def explain(pod: Pod, context: ExplainContext, offered: Sequence[str]) -> Steps[Explanation]:
-    """Explains a pod that exists. `offered` are the nodes that kube-scheduler leaves to choose from."""
+def explain(
+    pod: Pod, context: ExplainContext, offered: Sequence[str], written: Collection[Limit] = ()
+) -> Steps[Explanation]:
+    """Explains a pod that exists.
+
+    `offered` are the nodes that kube-scheduler leaves to choose from. `written` are the limits that the pod had before
+    admission, if they are known.
+    """
     found = _blank(pod, context)
     try:
         pod_request = context.vendors.read_pod_request(pod, context.policy)
@@ -67,32 +79,29 @@ def explain(pod: Pod, context: ExplainContext, offered: Sequence[str]) -> Steps[
         found = _invalid(found, error)
         # The scheduler that placed the pod accepted the request.
         if pod.spec.node_name and charge_of(pod, context.vendors):
-            return _placed(found, pod, context)
-        found.notes.append(_missed_webhook("would have refused it", "Fix and create"))
+            return describe_placed(found, pod, context)
+        found.notes.append(words.missed_webhook("would have refused it", "Fix and create"))
         return found
     found.wanted = [words.wanted(pod, request) for request in pod_request.requests]
     if pod.spec.node_name and (pod_request.requests or charge_of(pod, context.vendors)):
-        return _placed(found, pod, context)
+        return describe_placed(found, pod, context)
     if not (pod_request.requests and context.rules.is_ours(pod)):
         return _not_ours(found, pod, context)
     if context.rules.scheduler_name not in ("", pod.spec.scheduler_name):
         found.state, found.summary = State.WAITING, f"It is left to {pod.spec.scheduler_name}, which knows no slices."
-        found.notes.append(_missed_webhook(f"hands device pods to {context.rules.scheduler_name}"))
+        found.notes.append(words.missed_webhook(f"hands device pods to {context.rules.scheduler_name}"))
     elif reserved := context.ledger.charges.get(pod.metadata.uid):
         found.state, found.node, found.summary = (
             State.FITS,
             reserved.node,
             f"Its cards on {reserved.node} are reserved.",
         )
-        found.granted = list(_granted(pod, reserved.allocations, context.ledger))
+        found.granted = list(granted(pod, reserved.allocations, context.ledger))
     else:
+        found.state = State.WAITING
         found.notes += _missed_defaults(pod, context)
-        yield from _explain_fit(found, pod, pod_request, WhatIf(context, offered))
+        yield from _explain_fit(found, as_written(pod, pod_request, written, context), pod_request, context, offered)
     return found
-
-
-def _missed_webhook(what_it_does: str, action: str = "Create") -> str:
-    return _MISSED_WEBHOOK.format(what_it_does, action)
 
 
 def _blank(pod: Pod, context: ExplainContext) -> Explanation:
@@ -116,65 +125,67 @@ def _missed_defaults(pod: Pod, context: ExplainContext) -> Iterator[str]:
     try:
         admit(PodEdit(again), context.vendors, context.rules)
     except (ErrInvalidDeviceRequest, Forbidden) as error:
-        yield _missed_webhook(f"would have refused it ({error})")
+        yield words.missed_webhook(f"would have refused it ({error})")
         return
     if context.vendors.read_pod_request(again).requests != context.vendors.read_pod_request(pod).requests:
-        yield _missed_webhook("fills in defaults and rounds amounts")
+        yield words.missed_webhook("fills in defaults and rounds amounts")
 
 
-def _placed(found: Explanation, pod: Pod, context: ExplainContext) -> Explanation:
-    node, charge = pod.spec.node_name, charge_of(pod, context.vendors)
-    found.state, found.node, found.summary = State.PLACED, node, f"It is placed on {node}."
-    if pod.finished:
-        found.summary = f"It has ended on {node}, and holds no cards."
-    elif charge is None:
-        found.summary = f"It is bound to {node} with no grant, so HAMi gives it no card."
-        if context.rules.is_ours(pod):
-            found.notes.append(_missed_webhook("sends device pods through HAMi's scheduler"))
-    else:
-        found.granted = list(_granted(pod, charge.allocations, context.ledger))
-        found.notes += (f"Its grant is unreadable: {cause}" for _, cause in charge.unreadable)
-    return found
+def _explain_fit(
+    found: Explanation, pod: Pod, pod_request: PodRequest, context: ExplainContext, offered: Sequence[str]
+) -> Steps[None]:
+    """Fills in the explanation as it goes, so that it is true whenever time runs out."""
+    closed = _nodes_out_of_service(pod, context.ledger)
+    what_if = WhatIf(context, [name for name in offered if name not in closed] if closed else offered)
+    found.summary = "It is valid, but whether it fits is not known."
+    try:
+        if placement := (yield from what_if.place(pod_request)):
+            found.state, found.node = State.FITS, placement.node
+            found.summary = f"It fits now, for example on {placement.node}."
+            found.granted = list(granted(pod, placement.allocations, context.ledger))
+            found.quota = room.quota_lines(pod_request, context.ledger, placement)
+            return
+        yield from _explain_refusal(found, pod_request, what_if, closed)
+        yield from PodChanges(what_if, pod, pod_request).add_remedies(found.remedies)
+    except OutOfTime:
+        found.partial = True
+        found.notes.append(_OUT_OF_TIME)
+    found.remedies.sort(key=lambda remedy: remedy.cost)
 
 
-def _granted(pod: Pod, allocations: Iterable[DeviceAllocation], ledger: Ledger) -> Iterator[Granted]:
-    names = dict(enumerate(container.name for container in pod.containers))
-    for allocation in allocations:
-        node = ledger.nodes.get(allocation.node)
-        cards = node.cards.get(allocation.vendor.device_pool, []) if node else []
-        index, model = next(((card.index, card.model) for card in cards if card.id == allocation.card_id), (-1, ""))
-        where = (allocation.vendor.word, allocation.node, allocation.card_id, index, model)
-        yield Granted(names.get(allocation.position, ""), *where, allocation.usage.memory, allocation.usage.cores)
+def _nodes_out_of_service(pod: Pod, ledger: Ledger) -> dict[str, str]:
+    """Maps each such node to its state. A pod may tolerate a cordon, but none runs on a node that is down."""
+    allowed = CORDONED if any(tolerates(toleration, _CORDON) for toleration in pod.spec.tolerations) else ""
+    nodes = (ledger.by_row[row] for row in np.flatnonzero(~ledger.in_service).tolist())
+    return {node.name: node.out_of_service for node in nodes if node.out_of_service not in ("", allowed)}
 
 
-def _explain_fit(found: Explanation, pod: Pod, pod_request: PodRequest, what_if: WhatIf) -> Steps[None]:
+def _explain_refusal(
+    found: Explanation, pod_request: PodRequest, what_if: WhatIf, closed: Mapping[str, str]
+) -> Steps[None]:
     ledger = what_if.ledger
-    if placement := (yield from what_if.place(pod_request)):
-        found.state, found.node = State.FITS, placement.node
-        found.summary = f"It fits now, for example on {placement.node}."
-        found.granted = list(_granted(pod, placement.allocations, ledger))
-        found.quota = room.quota_lines(pod_request, ledger, placement)
-        return
     found.state = State.WAITING
     few = {0: "There is no node left to try.", 1: "It does not fit the only node that it may use."}
     found.summary = few.get(len(what_if.nodes), f"It fits none of {len(what_if.nodes):,} nodes.")
-    found.obstacles = _obstacles(what_if.nodes, (yield from what_if.refusals(pod_request)))
     for device_pool in dict.fromkeys(request.vendor.device_pool for request in pod_request.requests):
         if device_pool not in ledger.tables or not ledger.tables[device_pool].listed.any():
             found.notes.append(f"No node offers {device_pool} cards. Is their device plugin running?")
-    limited = pod_request.scope.namespace in ledger.quotas.specs
-    but_for_quota = (yield from what_if.place(pod_request, ignore_quota=True)) if limited else None
+    found.obstacles = _obstacles(what_if.nodes, (yield from what_if.refusals(pod_request)))
+    for state, reason in _NODE_REASONS.items():
+        if names := sorted(name for name, its_state in closed.items() if its_state == state):
+            found.obstacles.append(Obstacle(reason, f"the node is {state}", len(names), names[:_EXAMPLES]))
+    but_for_quota = yield from room.least_over_quota(what_if, pod_request)
     found.quota = room.quota_lines(pod_request, ledger, but_for_quota)
     if but_for_quota and room.exceeded(found.quota):
         found.summary = "There is room for it, but not in its namespace's quota."
         found.remedies.append(room.raise_quota(found.quota, but_for_quota.node, what_if.context.vendors))
-    found.remedies += yield from PodChanges(what_if, pod, pod_request).remedies()
-    yield from _add_nearest_cards(found, pod_request, what_if, show=but_for_quota is None)
-    found.remedies.sort(key=lambda remedy: remedy.cost)
     if len(what_if.nodes) < len(ledger.nodes):
         others = sorted(ledger.nodes.keys() - set(what_if.nodes))
         if elsewhere := (yield from WhatIf(what_if.context, others).place(pod_request)):
-            found.notes.append(f"{elsewhere.node} has the cards for it, but kube-scheduler ruled that node out.")
+            state = closed.get(elsewhere.node, "")
+            why_not = f"that node is {state}" if state else "kube-scheduler ruled that node out"
+            found.notes.append(f"{elsewhere.node} has the cards for it, but {why_not}.")
+    yield from _add_nearest_cards(found, pod_request, what_if, show=but_for_quota is None)
 
 
 def _add_nearest_cards(found: Explanation, pod_request: PodRequest, what_if: WhatIf, *, show: bool) -> Steps[None]:

@@ -4,6 +4,8 @@ import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
+from msgspec.structs import replace
+
 from hami_sdk.engine.ledger.charge import Charge, usage_by_card
 from hami_sdk.engine.ledger.ledger import Ledger, NodeInfo
 from hami_sdk.engine.ledger.quota import QuotaLimit, min_quota_usage
@@ -33,7 +35,7 @@ def quota_lines(pod_request: PodRequest, ledger: Ledger, placement: Placement | 
         memory = sum(usage.memory for usage in own) or least.memory
         cores = sum(usage.quota_cores for usage in own) or least.cores
         for limit in ledger.quotas.limits(pod_request.scope.namespace, vendor, pod_request.scope):
-            lines.append(QuotaLine(*limit, asked=memory if limit.is_memory else cores))
+            lines.append(QuotaLine.of(limit, asked=memory if limit.is_memory else cores))
     return lines
 
 
@@ -45,12 +47,43 @@ def exceeded(lines: Iterable[QuotaLine]) -> list[QuotaLine]:
     ]
 
 
-def raise_quota(lines: Iterable[QuotaLine], node: str, vendors: Vendors) -> Remedy:
+def least_over_quota(what_if: WhatIf, pod_request: PodRequest) -> Steps[Placement | None]:
+    """Returns the placement that needs the smallest raise of the pod's quotas, or None if no raise is enough.
+
+    A request for whole cards, or for a percentage, counts less on a smaller card.
+    """
+    ledger, vendors = what_if.ledger, what_if.context.vendors
+    specs = dict(ledger.quotas.specs.get(pod_request.scope.namespace, {}))
+    placement = (yield from what_if.place(pod_request, quotas={})) if specs else None
+    settled: set[tuple[str, str]] = set()
+    while placement:
+        edits = _raises(quota_lines(pod_request, ledger, placement), vendors)
+        lowered = next((edit for edit in edits if (edit.name, edit.key) not in settled), None)
+        if lowered is None:
+            break
+        edits.append(replace(lowered, after=str(int(lowered.after) - 1)))
+        tried = {
+            name: replace(spec, hard=spec.hard | {edit.key: edit.after for edit in edits if edit.name == name})
+            for name, spec in specs.items()
+        }
+        if smaller := (yield from what_if.place(pod_request, tried)):
+            placement = smaller
+        else:
+            settled.add((lowered.name, lowered.key))
+    return placement
+
+
+def _raises(lines: Iterable[QuotaLine], vendors: Vendors) -> list[Edit]:
     edits = []
     for line in exceeded(lines):
         unit = vendors.by_resource[line.resource].memory.unit if line.is_memory else 1
         needed = -(-(line.used + line.asked) // unit)
-        edits.append(Edit("quota", line.quota, f"limits.{line.resource}", str(line.hard // unit), str(needed)))
+        edits.append(Edit("quota", line.quota, line.key, str(line.hard // unit), str(needed)))
+    return edits
+
+
+def raise_quota(lines: Iterable[QuotaLine], node: str, vendors: Vendors) -> Remedy:
+    edits = _raises(lines, vendors)
     text = listed([f"{edit.key} in quota {edit.name} to {edit.after}" for edit in edits])
     return Remedy("quota", f"raise {text}", node, _COST_OF_QUOTA, edits)
 

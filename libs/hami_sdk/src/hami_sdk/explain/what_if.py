@@ -14,12 +14,14 @@ from hami_sdk.engine.outcome_cache import OutcomeCache
 from hami_sdk.engine.placement import Placement, SchedulingCycle
 from hami_sdk.engine.reasons import Refusal
 from hami_sdk.engine.removal import RemovalSimulation
+from hami_sdk.model.objects import QuotaSpec
 from hami_sdk.model.policy import DefaultPolicy
 from hami_sdk.model.steps import Steps
 from hami_sdk.vendors.pod_request import ContainerRequest, PodRequest
 from hami_sdk.vendors.registry import Vendors
 
 T = TypeVar("T")
+QuotaSpecs = dict[str, QuotaSpec]  # The key is the quota's name.
 _ALLOCATIONS_PER_STEP = 24  # One allocation is of one container on one node.
 
 
@@ -72,32 +74,35 @@ class WhatIf:
         self.context, self.ledger, self.nodes = context, context.ledger, nodes
         self._cache = OutcomeCache()
 
-    def place(self, pod_request: PodRequest, *, ignore_quota: bool = False) -> Steps[Placement | None]:
-        """Returns a placement on any of the nodes, which need not be the one that the pod's policy prefers."""
+    def place(self, pod_request: PodRequest, quotas: QuotaSpecs | None = None) -> Steps[Placement | None]:
+        """Returns a placement on any of the nodes, which need not be the one that the pod's policy prefers.
+
+        `quotas` stand in for those of the pod's namespace.
+        """
         policies = [pod_request.policy]
         if pod_request.policy.least_waste and len(pod_request.requests) > 1:
             # The filter does this too, because several containers may fit in one order of cards and not in another.
             policies += pod_request.policy.with_hami_orders()
         for policy in policies:
             variant = replace(pod_request, policy=policy)
-            placement = yield from self._run(_SteppedCycle.any_placement, variant, ignore_quota)
+            placement = yield from self._run(_SteppedCycle.any_placement, variant, quotas)
             if placement:
                 return placement
         return None
 
     def refusals(self, pod_request: PodRequest) -> Steps[list[Refusal | None]]:
-        return self._run(_SteppedCycle.all_refusals, pod_request, False)
+        return self._run(_SteppedCycle.all_refusals, pod_request, None)
 
     def _run(
-        self, question: Callable[[_SteppedCycle], Steps[T]], pod_request: PodRequest, ignore_quota: bool
+        self, question: Callable[[_SteppedCycle], Steps[T]], pod_request: PodRequest, quotas: QuotaSpecs | None
     ) -> Steps[T]:
         """Starts again if the ledger grows between two steps, because the cycle's columns then no longer match it."""
         while True:
             yield
             shape = self._shape()
             with Transaction(self.ledger) as transaction:
-                if ignore_quota:  # A cycle reads the quotas only when it starts.
-                    transaction.replace_quotas(pod_request.scope.namespace, {})
+                if quotas is not None:  # A cycle reads the quotas only when it starts.
+                    transaction.replace_quotas(pod_request.scope.namespace, quotas)
                 cycle = _SteppedCycle(self.ledger, pod_request, self.nodes, self._cache)
             steps = question(cycle)
             try:

@@ -1,11 +1,13 @@
 """The sentences of an explanation."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from hami_sdk.engine.reasons import Reason
 from hami_sdk.explain.findings import Explanation, PodUsage, State, Wanted
 from hami_sdk.model.objects import Pod
 from hami_sdk.vendors.pod_request import ContainerRequest
+from hami_sdk.vendors.registry import Vendors
 
 _PODS_NAMED = 3
 MEANINGS = {
@@ -44,6 +46,13 @@ def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def missed_webhook(what_it_does: str, action: str = "Create") -> str:
+    return (
+        f"This pod missed HAMi's webhook, which {what_it_does}. The webhook was down when the pod was created, or the "
+        f"pod or its namespace is labelled hami.io/webhook=ignore. {action} the pod again."
+    )
+
+
 def wanted(pod: Pod, request: ContainerRequest) -> Wanted:
     vendor, quantities, container = request.vendor, request.quantities, pod.containers[request.position]
     written = ((resource.name, container.amount(resource.name)) for resource in vendor.resources)
@@ -59,6 +68,12 @@ def wanted(pod: Pod, request: ContainerRequest) -> Wanted:
     each = "each " if quantities.count > 1 else ""
     text = f"{cards}, whole" if whole else f"{cards}, {each}with {listed(parts)}"
     return Wanted(request.container, vendor.word, text, limits)
+
+
+def all_wanted(pod: Pod, vendors: Vendors) -> str:
+    """Returns one line for all of a pod's containers. Raises ErrInvalidDeviceRequest."""
+    texts = Counter(wanted(pod, request).text for request in vendors.read_pod_request(pod).requests)
+    return "; ".join(text if times == 1 else f"{times} times {text}" for text, times in texts.items())
 
 
 def about_pods(kind: str, pods: Sequence[PodUsage]) -> str:

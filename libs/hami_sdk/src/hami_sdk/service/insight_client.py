@@ -59,13 +59,13 @@ class Transport(ABC):
 class GrpcTransport(Transport):
     """Calls the filter directly."""
 
-    def __init__(self, channel: grpc.aio.Channel, address: str) -> None:
-        self._channel, self._address = channel, address
+    def __init__(self, channel: grpc.aio.Channel, address: str, timeout: float = _TIMEOUT) -> None:
+        self._channel, self._address, self._timeout = channel, address, timeout
 
     async def send(self, path: str, request: Any) -> bytes:
         method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(path)
         try:
-            return await method(request.SerializeToString(), timeout=_TIMEOUT)
+            return await method(request.SerializeToString(), timeout=self._timeout)
         except grpc.aio.AioRpcError as error:
             code, details = error.code(), error.details()
             if code in NO_ANSWER:
@@ -112,8 +112,8 @@ class InsightClient:
     def __init__(self, transport: Transport) -> None:
         self.stub = InsightStub(cast(grpc.aio.Channel, transport))
 
-    async def explain(self, namespace: str, name: str) -> pb.Explanation:
-        return await self.stub.Explain(pb.ExplainRequest(inquiry=pb.Inquiry(namespace=namespace), name=name))
+    async def explain(self, namespace: str, name: str, kind: str = "") -> pb.Explanation:
+        return await self.stub.Explain(pb.ExplainRequest(inquiry=pb.Inquiry(namespace=namespace), name=name, kind=kind))
 
     async def check(self, namespace: str, pod: bytes) -> pb.Explanation:
         return await self.stub.Check(pb.CheckRequest(inquiry=pb.Inquiry(namespace=namespace), pod=pod))
@@ -124,8 +124,8 @@ class InsightClient:
     async def list_quotas(self, namespace: str) -> pb.QuotaList:
         return await self.stub.ListQuotas(pb.ListRequest(inquiry=pb.Inquiry(namespace=namespace)))
 
-    async def list_waiting(self, namespace: str) -> pb.WaitingList:
-        return await self.stub.ListWaiting(pb.ListRequest(inquiry=pb.Inquiry(namespace=namespace)))
+    async def list_waiting(self, namespace: str, search: str = "") -> pb.WaitingList:
+        return await self.stub.ListWaiting(pb.ListRequest(inquiry=pb.Inquiry(namespace=namespace), search=search))
 
     async def get_usage(self, namespace: str, nodes: Sequence[str]) -> pb.Usage:
         return await self.stub.GetUsage(pb.UsageRequest(inquiry=pb.Inquiry(namespace=namespace), nodes=nodes))

@@ -6,6 +6,7 @@ from typing import Any
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.ha.leadership import Leadership
+from hami_scheduler_filter.ha.peer import Peer
 from hami_scheduler_filter.insight.service import InsightService
 from hami_sdk.kube.api import ApiError
 from hami_sdk.service.insight_client import Unreachable
@@ -45,7 +46,7 @@ class InsightRouter:
         if leader and not request.inquiry.local:
             request.inquiry.local = True
             try:
-                return await getattr(leader.insight.stub, method)(request)
+                return await self._forward(leader, method, request)
             except Unreachable:
                 pass
             except ApiError as error:
@@ -54,3 +55,17 @@ class InsightRouter:
         if not self._cache.synced.is_set():
             raise ApiError(503, "the filter is still reading the cluster")
         return await getattr(self._service, method)(request)
+
+    async def _forward(self, leader: Peer, method: str, request: Any) -> Any:
+        """A leader that is frozen never answers, so the call is given up when that replica loses the lead."""
+        leadership = self._leadership
+        call = asyncio.ensure_future(getattr(leader.insight.stub, method)(request))
+        replaced = asyncio.create_task(leadership.changes.wait_for(lambda: leadership.leader is not leader))
+        try:
+            await asyncio.wait([call, replaced], return_when=asyncio.FIRST_COMPLETED)
+            if not call.done():
+                raise Unreachable(f"{leader.address} no longer leads")
+            return call.result()
+        finally:
+            call.cancel()
+            replaced.cancel()

@@ -3,34 +3,34 @@
 import heapq
 import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from time import monotonic
 
 import msgspec
 import numpy as np
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
-from hami_scheduler_filter.control.preemption import Preemption
 from hami_scheduler_filter.insight.authorizer import Authorizer
-from hami_scheduler_filter.insight.decision_log import DecisionLog
-from hami_scheduler_filter.insight.kube_scheduler import read_scheduling_status
+from hami_scheduler_filter.insight.explainer import Explainer
+from hami_scheduler_filter.insight.refused_workloads import RefusedWorkloads
+from hami_scheduler_filter.insight.remedies import Remedies
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_scheduler_filter.insight.usage import UsageReader
+from hami_scheduler_filter.insight.workloads import Workloads
 from hami_sdk.explain import words
-from hami_sdk.explain.findings import CardUse, Explanation, PodUsage, Remedy, State
-from hami_sdk.explain.pods import check, explain
+from hami_sdk.explain.findings import CardUse, Explanation
+from hami_sdk.explain.quota_report import quota_report
 from hami_sdk.explain.what_if import ExplainContext
-from hami_sdk.kube.api import Api, ApiError, path_of
-from hami_sdk.model import pod_keys
+from hami_sdk.kube.api import ApiError
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import Steps
 from hami_sdk.proto import insight_pb2 as pb
-from hami_sdk.scheduling.queue import SchedulingQueue
-from hami_sdk.scheduling.victims.planner import PreemptionPlan
 from hami_sdk.service.insight_client import MAX_USAGE_NODES
 
 _MAX_ENTRIES_PER_PAGE = 5000  # Nodes, cards and pods each count. A page then takes at most 2 MB of gRPC's 4.
 _MAX_WAITING = 200
+_MAX_SEARCH_LENGTH = 1024
 _SECONDS_BETWEEN_SURVEYS = 10  # A survey measures stranded capacity.
 _MAX_POD_BYTES = 256 * 1024  # Each trial of an explanation copies the pod.
 
@@ -39,6 +39,7 @@ class _Node(msgspec.Struct, gc=False):
     name: str
     cards: list[CardUse]
     faults: list[str]
+    out_of_service: str
 
 
 class InsightService:
@@ -46,19 +47,17 @@ class InsightService:
 
     def __init__(
         self,
-        api: Api,
-        context: ExplainContext,
         cache: ClusterCache,
-        queue: SchedulingQueue,
-        preemption: Preemption,
-        decisions: DecisionLog,
-        remedies: Mapping[str, str],
+        explainer: Explainer,
+        workloads: Workloads,
+        refused: RefusedWorkloads,
+        remedies: Remedies,
         usage: UsageReader,
         authorizer: Authorizer,
         slicer: TimeSlicer,
     ) -> None:
-        self._api, self._context, self._ledger, self._decisions = api, context, context.ledger, decisions
-        self._cache, self._queue, self._preemption = cache, queue, preemption
+        self._cache, self._context, self._ledger = cache, explainer.context, cache.ledger
+        self._explainer, self._workloads, self._refused = explainer, workloads, refused
         self._remedies, self._usage, self._authorizer, self._slicer = remedies, usage, authorizer, slicer
         self._epoch = secrets.token_hex(8)
         self._stranded: tuple[float, Mapping[str, float]] = float("-inf"), {}
@@ -66,45 +65,12 @@ class InsightService:
     async def Explain(self, request: pb.ExplainRequest) -> pb.Explanation:
         namespace, name = request.inquiry.namespace, request.name
         if not (namespace and name):
-            raise ApiError(400, "a pod's namespace and name are needed")
-        try:
-            stored = await self._api.call("GET", path_of("pods", namespace, name))
-        except ApiError as error:
-            raise ApiError(404, f"there is no pod {namespace}/{name}") if error.status == 404 else error from None
-        pod, status = msgspec.json.decode(stored, type=Pod), read_scheduling_status(stored)
-        queued = self._queue.by_uid.get(pod.metadata.uid)
-        offered: Sequence[str] | None = None
-        if status.left_no_node:
-            offered = []
-        elif queued:
-            offered = queued.nodes
-        nodes = list(self._ledger.nodes) if offered is None else offered
-        found = await self._slicer.run(explain(pod, self._context, nodes))
-        # kube-scheduler repeats our own refusal, which is left out here.
-        found.ruled_out = [reason for reason in status.reasons if found.summary not in reason]
-        if status.gang and found.state is State.FITS and pod.metadata.uid not in self._ledger.charges:
-            found.state, found.node, found.granted = State.WAITING, "", []
-            found.summary = f"It would fit alone, but {status.gang}."
-        elif queued and queued.preemption_plan:
-            self._add_plan(found, queued.preemption_plan, pod.metadata.uid)
-        if found.state is State.PLACED and found.granted:
-            policy = pod.metadata.annotations.get(pod_keys.NODE_POLICY) or self._context.policy.node
-            found.why_node = self._decisions.why_node(pod, policy.strip())
-        elif offered is None and status.reasons and (found.remedies or found.state is State.FITS):
-            found.notes.append("This counts all nodes: the filter has no record of which ones kube-scheduler left.")
-        return await self._for_viewer(found, request.inquiry)
-
-    def _add_plan(self, found: Explanation, plan: PreemptionPlan, uid: str) -> None:
-        victims = [PodUsage(each.namespace, each.name) for each in plan.victims if each.uid in self._cache.bound]
-        if not victims or uid not in plan.placements:
-            return
-        node = plan.placements[uid].node
-        if self._preemption.mode == "report":
-            found.notes.append("The filter only reports preemption. With --preemption=evict it would carry it out.")
+            raise ApiError(400, "a namespace and a name are needed")
+        if request.kind:
+            found = await self._workloads.explain(namespace, request.kind, name)
         else:
-            found.state, found.summary = State.WAITING, f"Pods are being preempted to make room for it on {node}."
-        kind = "preempt" if self._preemption.mode == "report" else "wait"
-        found.remedies.append(Remedy(kind, words.about_pods(kind, victims), node, 1, pods=victims))
+            found = await self._explainer.stored_pod(namespace, name)
+        return await self._for_viewer(found, request.inquiry)
 
     async def Check(self, request: pb.CheckRequest) -> pb.Explanation:
         if len(request.pod) > _MAX_POD_BYTES:
@@ -114,7 +80,7 @@ class InsightService:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise ApiError(400, f"that is no pod: {error}") from error
         pod.metadata.namespace = request.inquiry.namespace or "default"  # The caller may see this one's quota.
-        return await self._for_viewer(await self._slicer.run(check(pod, self._context)), request.inquiry)
+        return await self._for_viewer(await self._explainer.new_pod(pod), request.inquiry)
 
     async def _for_viewer(self, found: Explanation, inquiry: pb.Inquiry) -> pb.Explanation:
         words.redact(found, await self._authorizer.visible(inquiry, (pod.namespace for pod in found.other_pods)))
@@ -150,11 +116,12 @@ class InsightService:
             charges = ledger.charges_on.get(node_info.name, {}).values()
             if node_info.name and (not namespace or any(charge.scope.namespace == namespace for charge in charges)):
                 cards = [
-                    CardUse.of(card, device_pool, ledger)
+                    CardUse.of(card, device_pool, node_info, ledger)
                     for device_pool, own in node_info.cards.items()
                     for card in own[::-1]
                 ]
-                nodes.append(_Node(node_info.name, cards, [why.detail for why in node_info.closed.values()]))
+                faults = [why.detail for why in node_info.closed.values()]
+                nodes.append(_Node(node_info.name, cards, faults, node_info.out_of_service))
                 entries += 1 + len(cards) + sum(len(card.tenants) for card in cards)
         return nodes
 
@@ -169,19 +136,49 @@ class InsightService:
                 total = booked.setdefault(vendor.word, pb.QuotaList.Booked(vendor=vendor.word))
                 total.memory, total.cores = total.memory + memory, total.cores + cores
             entry.booked.extend(booked[word] for word in sorted(booked))
-            for vendor in self._context.vendors:
-                entry.quota.extend(pb.QuotaLine(**limit._asdict()) for limit in quotas.limits(name, vendor))
+            for _, quota in sorted(self._cache.resource_quotas.get(name, {}).items()):
+                for line in quota_report(quota, quotas, self._context.vendors):
+                    entry.quota.add(**msgspec.to_builtins(line))
             if entry.booked or entry.quota:
                 reply.namespaces.append(entry)
             yield
         return reply
 
     async def ListWaiting(self, request: pb.ListRequest) -> pb.WaitingList:
-        pods = await self._slicer.run(self._waiting(request.inquiry.namespace))
-        visible = await self._authorizer.visible(request.inquiry, (pod.metadata.namespace for pod in pods))
+        if len(request.search) > _MAX_SEARCH_LENGTH:
+            raise ApiError(400, f"a search may have at most {_MAX_SEARCH_LENGTH} characters")
+        only, terms = request.inquiry.namespace, request.search.lower().split()
+        refused, refused_unknown = await self._refused.current()
+        refused = [each for each in refused if only in ("", each.namespace)]
+        pods = await self._slicer.run(self._waiting(only))
+        namespaces = {pod.metadata.namespace for pod in pods} | {each.namespace for each in refused}
+        visible = await self._authorizer.visible(request.inquiry, namespaces)
         pods = [pod for pod in pods if pod.metadata.namespace in visible]
-        oldest = heapq.nsmallest(_MAX_WAITING, pods, lambda pod: pod.metadata.creation_timestamp or "")
-        return pb.WaitingList(total=len(pods), pods=await self._slicer.map(self._waiting_entry, oldest))
+        matching = await self._slicer.run(self._matching(pods, terms)) if terms else pods
+        oldest = heapq.nsmallest(_MAX_WAITING, matching, lambda pod: (pod.metadata.creation_timestamp or "", pod.key))
+        refused = [
+            each
+            for each in refused
+            if each.namespace in visible and _has_all(f"{each.kind} {each.namespace}/{each.name} {each.wanted}", terms)
+        ]
+        return pb.WaitingList(
+            total=len(pods),
+            matching=len(matching),
+            pods=await self._slicer.map(self._waiting_entry, oldest),
+            refused=refused[:_MAX_WAITING],
+            refused_unknown=refused_unknown or ("Search to see the others." if len(refused) > _MAX_WAITING else ""),
+        )
+
+    def _matching(self, pods: Sequence[Pod], terms: Sequence[str]) -> Steps[list[Pod]]:
+        matching = []
+        for pod in pods:
+            text = pod.key
+            with suppress(ErrInvalidDeviceRequest):
+                text += f" {words.all_wanted(pod, self._context.vendors)}"
+            if _has_all(text, terms):
+                matching.append(pod)
+            yield
+        return matching
 
     def _waiting(self, namespace: str) -> Steps[list[Pod]]:
         pods, context = [], self._context
@@ -196,10 +193,8 @@ class InsightService:
         meta = pod.metadata
         entry = pb.WaitingList.Pod(namespace=meta.namespace, name=meta.name, created=meta.creation_timestamp)
         try:
-            entry.wanted = "; ".join(
-                words.wanted(pod, each).text for each in self._context.vendors.read_pod_request(pod).requests
-            )
-            entry.remedy = self._remedies.get(meta.uid, "")
+            entry.wanted = words.all_wanted(pod, self._context.vendors)
+            entry.remedy = self._remedies.line_for(meta.uid)
         except ErrInvalidDeviceRequest as error:
             entry.remedy = str(error)
         return entry
@@ -213,6 +208,10 @@ class InsightService:
             request.inquiry, (each.namespace for each in readings if each.namespace)
         )
         return pb.Usage(readings=[each for each in readings if not each.namespace or each.namespace in visible])
+
+
+def _has_all(text: str, terms: Sequence[str]) -> bool:
+    return all(map(text.lower().__contains__, terms))
 
 
 def _may_request_devices(pod: Pod, context: ExplainContext) -> bool:

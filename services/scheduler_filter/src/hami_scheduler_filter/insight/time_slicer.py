@@ -1,11 +1,12 @@
 """Explanations share the event loop with placement, so they run in short slices, and pause while pods are placed."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable
-from time import monotonic
+from time import monotonic, thread_time
 from typing import NamedTuple, TypeVar
 
-from hami_sdk.model.steps import Steps
+from hami_sdk.model.steps import OutOfTime, Steps
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -33,16 +34,23 @@ class TimeSlicer:
     def note_filter_call(self) -> None:
         self._last_filter_call = monotonic()
 
-    async def run(self, steps: Steps[T], *, awaited: bool = True) -> T:
-        """Returns the result of the steps. With `awaited=False`, no user waits for it, so it pauses for longer."""
+    async def run(self, steps: Steps[T], *, awaited: bool = True, max_seconds: float = math.inf) -> T:
+        """Returns the result of the steps. With `awaited=False`, no user waits for it, so it pauses for longer.
+
+        Steps that have had `max_seconds` of CPU time get OutOfTime, once.
+        """
         try:
             while True:
                 if not awaited:
                     await self._pause(_BEFORE_A_BACKGROUND_SLICE)
                 async with self._slice_lock:
-                    until = monotonic() + _SLICE_SECONDS
+                    if max_seconds <= 0:
+                        max_seconds = math.inf
+                        steps.throw(OutOfTime())
+                    began, until = thread_time(), monotonic() + _SLICE_SECONDS
                     while monotonic() < until:
                         next(steps)
+                    max_seconds -= thread_time() - began
                     await self._pause(_AFTER_EACH_SLICE)
         except StopIteration as end:
             result: T = end.value

@@ -4,11 +4,11 @@ import asyncio
 import logging
 from collections.abc import Iterable, Sequence
 from time import monotonic
-from urllib.parse import urlencode
 
 import grpc
 import msgspec
 
+from hami_scheduler_filter.insight.paging import list_all
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_sdk.kube.api import Api, path_of
 from hami_sdk.model.objects import Model
@@ -60,15 +60,6 @@ class _AgentPod(Model):
         return f"{host}:{ports[0].container_port}"
 
 
-class _ListMetadata(Model):
-    next_page: str = msgspec.field(name="continue", default="")
-
-
-class _AgentPodList(Model):
-    metadata: _ListMetadata
-    items: list[_AgentPod] = []
-
-
 class UsageReader:
     """Calls the agents of the nodes that are asked about, and reuses each answer for a few seconds."""
 
@@ -97,17 +88,8 @@ class UsageReader:
 
     async def _find_agents(self) -> dict[str, str]:
         """Looks in one namespace only, because any user can give a pod the agents' label."""
-        addresses: dict[str, str] = {}
-        query = {"labelSelector": self._selector, "limit": "100"}
-        while True:
-            listed = await self._api.call("GET", f"{path_of('pods', self._namespace)}?{urlencode(query)}")
-            page = msgspec.json.decode(listed, type=_AgentPodList)
-            for pod in page.items:
-                if pod.usage_address:
-                    addresses[pod.spec.node_name] = pod.usage_address
-            if not page.metadata.next_page:
-                return addresses
-            query["continue"] = page.metadata.next_page
+        pods = await list_all(self._api, path_of("pods", self._namespace), _AgentPod, labelSelector=self._selector)
+        return {pod.spec.node_name: address for pod in pods if (address := pod.usage_address)}
 
     async def _call_agent(self, node: str, address: str) -> list[Usage.Reading]:
         try:

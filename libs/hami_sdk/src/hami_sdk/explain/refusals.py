@@ -1,0 +1,66 @@
+"""Why a controller cannot create its pods. No pod exists then, so only the controller's events tell of it."""
+
+import re
+from typing import NamedTuple
+
+from msgspec import field
+
+from hami_sdk.explain.controllers import Controller, OwnerReference
+from hami_sdk.explain.fields import edited
+from hami_sdk.explain.findings import State
+from hami_sdk.explain.pods import review
+from hami_sdk.explain.what_if import ExplainContext
+from hami_sdk.model.objects import Object, Pod
+
+FAILED_CREATE = "FailedCreate"  # Some operators add a word, as in FailedCreatePod.
+_PREAMBLE = re.compile(r"^.*?(?:Error creating: |failed error: )(?:pods \"[^\"]*\" is forbidden: )?", re.DOTALL)
+_OUR_WEBHOOK = re.compile(r'admission webhook "[^"]*hami\.io" denied the request: ')
+_OVER_QUOTA = "exceeding resource quota: "
+
+
+class Event(Object):
+    """The fields of a Kubernetes Event that say what a controller failed to do."""
+
+    involved_object: OwnerReference = field(default_factory=OwnerReference)
+    reason: str = ""
+    message: str = ""
+    last_timestamp: str | None = None
+
+    @property
+    def time(self) -> str:
+        return self.last_timestamp or self.metadata.creation_timestamp or ""
+
+    @property
+    def cause(self) -> str:
+        return _OUR_WEBHOOK.sub("", _PREAMBLE.sub("", self.message))
+
+
+class CreationRefusal(NamedTuple):
+    """Why a controller's pods do not exist."""
+
+    cause: str
+    is_ours: bool  # If True, HAMi's admission would refuse the template now.
+
+
+def new_pod(controller: Controller, context: ExplainContext) -> Pod | None:
+    """Returns the pod that the controller would create, or None if that is unknown or names no device."""
+    template = controller.template
+    if template is None or not any(map(context.vendors.named_by, template.containers)):
+        return None
+    pod = edited(template, [])
+    pod.metadata.namespace, pod.metadata.name = controller.metadata.namespace, controller.metadata.name
+    return pod
+
+
+def creation_refusal(pod: Pod, last_failure: Event | None, context: ExplainContext) -> CreationRefusal | None:
+    """A controller backs off for many minutes, so admission's verdict of now outranks the last event."""
+    found, pod_request = review(edited(pod, []), context)
+    if found.state is State.INVALID:
+        return CreationRefusal(found.summary, is_ours=True)
+    if pod_request and (excess := context.ledger.quotas.excess(pod_request)):
+        return CreationRefusal(f"{_OVER_QUOTA}{excess}", is_ours=True)
+    if last_failure is None:
+        return None
+    if last_failure.cause.startswith(_OVER_QUOTA):
+        return CreationRefusal("its quota had no room. It has now, and the controller will try again", is_ours=False)
+    return CreationRefusal(last_failure.cause, is_ours=False)

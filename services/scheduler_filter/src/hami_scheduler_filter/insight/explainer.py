@@ -1,0 +1,87 @@
+"""Explains one pod, from the ledger and from what kube-scheduler and the filter have made of it so far."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.control.preemption import Preemption
+from hami_scheduler_filter.insight.decision_log import DecisionLog
+from hami_scheduler_filter.insight.kube_scheduler import read_scheduling_status
+from hami_scheduler_filter.insight.time_slicer import TimeSlicer
+from hami_sdk.explain import words
+from hami_sdk.explain.as_written import limits_written_in
+from hami_sdk.explain.findings import Explanation, PodUsage, Remedy, State
+from hami_sdk.explain.pods import check, explain
+from hami_sdk.explain.what_if import ExplainContext
+from hami_sdk.kube.api import Api, ApiError, path_of
+from hami_sdk.model import pod_keys
+from hami_sdk.model.objects import Pod
+from hami_sdk.scheduling.queue import SchedulingQueue
+from hami_sdk.scheduling.victims.planner import PreemptionPlan
+
+_SECONDS_OF_WORK = 1
+
+
+class Explainer:
+    """Runs explanations between placements. Its answers name every pod, whoever asks."""
+
+    def __init__(
+        self,
+        api: Api,
+        context: ExplainContext,
+        cache: ClusterCache,
+        queue: SchedulingQueue,
+        preemption: Preemption,
+        decisions: DecisionLog,
+        slicer: TimeSlicer,
+    ) -> None:
+        self._api, self.context, self._cache, self._queue = api, context, cache, queue
+        self._preemption, self._decisions, self._slicer = preemption, decisions, slicer
+
+    async def new_pod(self, pod: Pod) -> Explanation:
+        """Says what would become of a pod if it were created now."""
+        return await self._slicer.run(check(pod, self.context), max_seconds=_SECONDS_OF_WORK)
+
+    async def stored_pod(self, namespace: str, name: str, *, awaited: bool = True) -> Explanation:
+        """Raises ApiError."""
+        try:
+            stored = await self._api.call("GET", path_of("pods", namespace, name))
+        except ApiError as error:
+            raise ApiError(404, f"there is no pod {namespace}/{name}") if error.status == 404 else error from None
+        pod, status = msgspec.json.decode(stored, type=Pod), read_scheduling_status(stored)
+        ledger, queued = self.context.ledger, self._queue.by_uid.get(pod.metadata.uid)
+        offered: Sequence[str] | None = None
+        if status.left_no_node:
+            offered = []
+        elif queued:
+            offered = queued.nodes
+        steps = explain(
+            pod, self.context, list(ledger.nodes) if offered is None else offered, limits_written_in(stored)
+        )
+        found = await self._slicer.run(steps, awaited=awaited, max_seconds=_SECONDS_OF_WORK)
+        # kube-scheduler repeats our own refusal, which is left out here.
+        found.ruled_out = [reason for reason in status.reasons if found.summary not in reason]
+        if status.gang and found.state is State.FITS and pod.metadata.uid not in ledger.charges:
+            found.state, found.node, found.granted = State.WAITING, "", []
+            found.summary = f"It would fit alone, but {status.gang}."
+        elif queued and queued.preemption_plan:
+            self._add_plan(found, queued.preemption_plan, pod.metadata.uid)
+        if found.state is State.PLACED and found.granted:
+            policy = pod.metadata.annotations.get(pod_keys.NODE_POLICY) or self.context.policy.node
+            found.why_node = self._decisions.why_node(pod, policy.strip())
+        elif offered is None and status.reasons and (found.remedies or found.state is State.FITS):
+            found.notes.append("This counts all nodes: the filter has no record of which ones kube-scheduler left.")
+        return found
+
+    def _add_plan(self, found: Explanation, plan: PreemptionPlan, uid: str) -> None:
+        victims = [PodUsage(each.namespace, each.name) for each in plan.victims if each.uid in self._cache.bound]
+        if not victims or uid not in plan.placements:
+            return
+        node = plan.placements[uid].node
+        if self._preemption.mode == "report":
+            found.notes.append("The filter only reports preemption. With --preemption=evict it would carry it out.")
+        else:
+            found.state, found.summary = State.WAITING, f"Pods are being preempted to make room for it on {node}."
+        kind = "preempt" if self._preemption.mode == "report" else "wait"
+        found.remedies.append(Remedy(kind, words.about_pods(kind, victims), node, 1, pods=victims))
