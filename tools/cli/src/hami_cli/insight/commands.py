@@ -13,6 +13,7 @@ class Format(StrEnum):
     """The values of --output."""
 
     TEXT = "text"
+    WIDE = "wide"
     JSON = "json"
     YAML = "yaml"
 
@@ -93,7 +94,7 @@ MtlsDir = Annotated[
 
 
 def explain(
-    pod: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD", autocompletion=_completer("pods"))],
+    subject: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD | KIND/NAME", autocompletion=_completer("pods"))],
     namespace: Namespace = "",
     output: Output = Format.TEXT,
     as_json: AsJson = False,
@@ -102,10 +103,13 @@ def explain(
     filter_address: FilterAddress = "",
     mtls_dir: MtlsDir = "",
 ) -> None:
-    """Say why a pod waits and what would fit, or what it got and why."""
+    """Say why a pod or a workload waits and what would fit, or what it got and why.
+
+    A workload is named as in kubectl: job/train, deploy/llama, pytorchjob/bert.
+    """
     from hami_cli.insight.explain import run
 
-    run(pod, namespace, Target(kubeconfig, context, filter_address, mtls_dir), Format.JSON if as_json else output)
+    run(subject, namespace, Target(kubeconfig, context, filter_address, mtls_dir), Format.JSON if as_json else output)
 
 
 def check(

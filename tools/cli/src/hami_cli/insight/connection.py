@@ -13,7 +13,8 @@ from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Model, Object
 from hami_sdk.service.insight_client import AggregatedTransport, GrpcTransport, InsightClient
 
-_CALL_TIMEOUT = 60
+LIVE_TIMEOUT = 5  # A view that refreshes itself does better to ask again, since another replica may answer.
+_CALL_TIMEOUT = 50  # The API server gives up after 60 s.
 _COMPLETION_TIMEOUT = 2
 
 
@@ -23,7 +24,7 @@ def kubeconfig_of(target: Target) -> str:
 
 
 @asynccontextmanager
-async def connect(target: Target) -> AsyncIterator[InsightClient]:
+async def connect(target: Target, timeout: float = _CALL_TIMEOUT) -> AsyncIterator[InsightClient]:
     # Each branch imports only its own libraries, because imports take most of a command's time.
     if target.filter_address:
         from hami_sdk.service import rpc
@@ -31,9 +32,9 @@ async def connect(target: Target) -> AsyncIterator[InsightClient]:
 
         mtls = MutualTls(target.mtls_dir) if target.mtls_dir else None
         async with rpc.connect(target.filter_address, mtls) as channel:
-            yield InsightClient(GrpcTransport(channel, target.filter_address))
+            yield InsightClient(GrpcTransport(channel, target.filter_address, timeout))
     else:
-        async with _api_server(target, _CALL_TIMEOUT) as api:
+        async with _api_server(target, timeout) as api:
             yield InsightClient(AggregatedTransport(api.call))
 
 

@@ -1,7 +1,9 @@
 """`hami explain`."""
 
 import asyncio
+import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from rich.console import RenderableType
 from rich.padding import Padding
@@ -12,7 +14,9 @@ from hami_cli.insight.commands import Format, Target
 from hami_cli.insight.connection import connect, working_namespace
 from hami_cli.insight.fleet_cache import shares_of
 from hami_cli.insight.output import Json, bar, colour_of, console, emit, plain, styled
+from hami_sdk.explain.controllers import built_in_kind
 from hami_sdk.explain.words import counted
+from hami_sdk.kube.api import ApiError
 from hami_sdk.model.errors import ConfigError
 
 MARKS = {
@@ -27,27 +31,55 @@ _WIDEST = 110
 _HOLDERS_NAMED = 4
 
 
-def run(pod: str, namespace: str, target: Target, output: Format) -> None:
-    stated, _, name = pod.removeprefix("pod/").removeprefix("pods/").rpartition("/")
-    if not name or "/" in stated or (stated and namespace and stated != namespace):
-        raise ConfigError(f"{pod!r} is not POD or NAMESPACE/POD" + f" in namespace {namespace}" * bool(namespace))
+class _Reading(NamedTuple):
+    """One thing that the command's argument may mean."""
+
+    namespace: str
+    name: str
+    kind: str = ""
+
+
+def run(subject: str, namespace: str, target: Target, output: Format) -> None:
+    readings = _readings(subject, namespace, target)
 
     async def ask() -> Json:
+        failures = []
         async with connect(target) as client:
-            found: Json = plain(await client.explain(stated or namespace or working_namespace(target), name))
-            return found
+            for reading in readings:
+                try:
+                    found: Json = plain(await client.explain(*reading))
+                    return found
+                except ApiError as error:
+                    if error.status not in (403, 404):
+                        raise
+                    failures.append(error)
+        raise failures[-1 if built_in_kind(readings[-1].kind) else 0]
 
     emit(asyncio.run(ask()), output, show)
 
 
+def _readings(subject: str, namespace: str, target: Target) -> list[_Reading]:
+    """`a/b` is the pod b in namespace a if there is one, and otherwise the workload b of kind a."""
+    prefix, _, name = re.sub(r"^pods?/", "", subject).rpartition("/")
+    if not name or "/" in prefix:
+        raise ConfigError(f"{subject!r} is not POD, NAMESPACE/POD or KIND/NAME")
+    if not prefix:
+        return [_Reading(namespace or working_namespace(target), name)]
+    workload = _Reading(namespace or working_namespace(target), name, kind=prefix)
+    return [_Reading(prefix, name), workload] if namespace in ("", prefix) else [workload]
+
+
 def show(found: Json) -> None:
-    mark, style = MARKS[found["state"]]
-    title = Text.assemble((f"{found['namespace']}/{found['name']}", "bold"), "  ", (found["state"], style))
+    is_lost = any(each["trouble"] for each in found["granted"])
+    mark, style = ("!", "red") if is_lost else MARKS[found["state"]]
+    name = f"{found['kind']} {found['namespace']}/{found['name']}".lstrip()
+    title = Text.assemble((name, "bold"), "  ", (found["state"], style))
     rows([[Text(mark, style), title], ["", Text(found["summary"])]], indent=0, gap=1)
     _section(
         "Any one of these makes it fit" if len(found["remedies"]) > 1 else "To make it fit", remedies(found), gap=1
     )
     _section("Note", [[Text("!", "yellow"), Text(note)] for note in found["notes"] + found["warnings"]], gap=1)
+    _section("Pods", [_workload_pod(each) for each in found["pods"]])
     _section("It asks for", [[Text(each["container"], "dim"), Text(each["text"])] for each in found["wanted"]])
     _section("It has" if found["state"] == "placed" else "It would get", granted(found))
     _section("Why this node", [[Text(found["why_node"])]] if found["why_node"] else [])
@@ -70,10 +102,17 @@ def granted(found: Json) -> list[list[RenderableType]]:
             Text(each["container"], "dim"),
             Text(f"{each['node']} #{each['index']}" if each["index"] >= 0 else each["node"]),
             Text(", ".join(_amounts(each)) or "a share", "bold"),
-            Text(f"{each['model']}  {each['card_id']}".strip(), "dim"),
+            Text.assemble(
+                (f"{each['model']}  {each['card_id']}".strip(), "dim"), ("  lost" if each["trouble"] else "", "red")
+            ),
         ]
         for each in found["granted"]
     ]
+
+
+def _workload_pod(pod: Json) -> list[RenderableType]:
+    state = Text(pod["state"], "yellow" if pod["state"] == "waiting" else "")
+    return [Text(pod["name"]), state, Text(pod["node"], "dim"), Text(pod["trouble"], "red")]
 
 
 def _amounts(share: Json) -> list[str]:

@@ -61,8 +61,11 @@ def colour_of(namespace: str) -> str:
     return _COLOURS[zlib.crc32(namespace.encode()) % len(_COLOURS)] if namespace else "bright_black"
 
 
-def bar(parts: Iterable[tuple[float, str]]) -> Cell:
-    """Each part is a fraction of the whole, with its style. Neighbours differ in texture as well."""
+def bar(parts: Iterable[tuple[float, str]], unusable: float = 0) -> Cell:
+    """Each part is a fraction of the whole, with its style. Neighbours differ in texture as well.
+
+    Of the rest, the fraction `unusable` of the whole is crossed out, so that it is not taken for free room.
+    """
     cell: Cell = []
     filled, total = 0, 0.0
     for fraction, style in parts:
@@ -70,12 +73,13 @@ def bar(parts: Iterable[tuple[float, str]]) -> Cell:
         width = min(max(round(_BAR_CELLS * total) - filled, fraction > 0), _BAR_CELLS - filled)
         cell.append(("█▓"[len(cell) % 2] * width, style))
         filled += width
-    return [*cell, ("·" * (_BAR_CELLS - filled), "dim")]
+    crossed = min(round(_BAR_CELLS * unusable), _BAR_CELLS - filled)
+    return [*cell, ("·" * (_BAR_CELLS - filled - crossed) + "x" * crossed, "dim")]
 
 
-def gauge(used: float, total: float) -> Cell:
+def gauge(used: float, total: float, unusable: float = 0) -> Cell:
     fraction = used / total if total else float(used > 0)
-    return bar([(fraction, "red" if fraction > 1 else "yellow" if fraction >= 0.9 else "green")])
+    return bar([(fraction, "red" if fraction > 1 else "yellow" if fraction >= 0.9 else "green")], unusable)
 
 
 def styled(cell: Cell) -> Text:

@@ -21,16 +21,23 @@ def run(target: Target, namespace: str, everywhere: bool, output: Format) -> Non
 
 
 def _show(result: Json) -> None:
-    if result["items"]:
-        headings = ("NAMESPACE", "QUOTA", "RESOURCE", "", ">USED", ">LIMIT", ">LEFT", "")
-        print(*table(headings, map(_cells, result["items"])), sep="\n")
-    else:
-        where = f" in namespace {result['namespace']}" * bool(result["namespace"])
-        print(f"No ResourceQuota limits device memory or cores{where}.", file=sys.stderr)
+    lines = result["items"]
+    if not lines:
+        where = f" in namespace {result['namespace']}" if result["namespace"] else ""
+        print(f"No ResourceQuota names a resource of HAMi's{where}.", file=sys.stderr)
+        return
+    headings = ("NAMESPACE", "QUOTA", "RESOURCE", "", ">USED", ">LIMIT", ">LEFT", "")
+    print(*table(headings, map(_cells, lines)), sep="\n", flush=True)
+    for line in lines:
+        if line["warning"]:
+            print(f"Warning: {line['key']} in {line['namespace']}/{line['quota']} {line['warning']}", file=sys.stderr)
 
 
 def _cells(line: Json) -> list[str | Cell]:
     used, hard = line["used"], line["hard"]
+    names: list[str | Cell] = [line["namespace"], line["quota"], line["key"]]
+    unit = [("MiB" if line["is_memory"] else "", "dim")]
+    if not line["enforced_by"]:
+        return [*names, [("has no effect", "yellow")], "-", f"{hard:,}", "-", unit]
     left = [(f"{hard - used:,}", "" if used < hard else "red")]
-    unit = [("MiB" if line["is_memory"] else "cores", "dim")]
-    return [line["namespace"], line["quota"], line["resource"], gauge(used, hard), f"{used:,}", f"{hard:,}", left, unit]
+    return [*names, gauge(used, hard), f"{used:,}", f"{hard:,}", left, unit]

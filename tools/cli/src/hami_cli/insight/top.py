@@ -6,18 +6,23 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from operator import itemgetter
 
 from hami_cli.insight.commands import Format, Order, Subject, Target
-from hami_cli.insight.connection import connect, scope, widest_scope
+from hami_cli.insight.connection import LIVE_TIMEOUT, connect, scope, widest_scope
 from hami_cli.insight.fleet_cache import FleetCache, card_json, shares_of
 from hami_cli.insight.output import Cell, Json, bar, colour_of, console, emit, gauge, table
+from hami_cli.insight.totals import booked_of, size_of, sums_of, totals_of
+from hami_sdk.explain.words import counted
 from hami_sdk.proto import insight_pb2 as pb
 from hami_sdk.service.insight_client import Unreachable
 
 _MAX_NODES_MEASURED = 256
+_MAX_FAULTS = 5
 _SECONDS_BETWEEN_REFRESHES = 2
 _OBJECTS_BETWEEN_COLLECTIONS = 2_000_000  # 40,000 cards make over a million, and hardly a cycle
 _SUMMED = ("cards", "booked_memory", "used_memory", "booked_cores", "used_cores")
+_LISTED = ("card_ids", "models", "out_of_service")
 
 
 class Top:
@@ -29,12 +34,12 @@ class Top:
 
     def run(self, target: Target, namespace: str, everywhere: bool, watch: bool) -> None:
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        self._on_screen = watch and console.is_terminal and self._output is Format.TEXT
+        self._on_screen = watch and console.is_terminal and self._output in (Format.TEXT, Format.WIDE)
         with console.screen() if self._on_screen else nullcontext():
             asyncio.run(self._run(target, namespace, everywhere, watch))
 
     async def _run(self, target: Target, namespace: str, everywhere: bool, watch: bool) -> None:
-        async with connect(target) as client:
+        async with connect(target, LIVE_TIMEOUT) if watch else connect(target) as client:
             stated = namespace or everywhere or self._subject is Subject.PODS
             fleet = FleetCache(
                 client, scope(target, namespace, everywhere) if stated else await widest_scope(client, target)
@@ -45,7 +50,7 @@ class Top:
                 try:
                     emit(await self._result(fleet), self._output, self._show)
                 except Unreachable as error:  # such as during an upgrade
-                    print(f"\nhami: {error}; trying again", end="", file=sys.stderr, flush=True)
+                    print(f"\nhami: not live: {error}; trying again", end="", file=sys.stderr, flush=True)
 
     async def _result(self, fleet: FleetCache) -> Json:
         await fleet.refresh()
@@ -60,11 +65,13 @@ class Top:
             items.sort(key=lambda item: -item[f"booked_{self._order}"])
         faults = [{"node": node.name, "fault": fault} for node in nodes for fault in node.faults]
         about = {"namespace": fleet.namespace, "measured": measured, "stranded": fleet.stranded, "faults": faults}
-        return about | {"items": items}
+        return about | {"totals": totals_of([sums_of(cards)]), "items": items}
 
     def _show(self, result: Json) -> None:
         headings, cells = _TABLES[self._subject]
-        lines = table(headings, map(cells, result["items"])) if result["items"] else []
+        wide = _WIDE_COLUMNS[self._subject] if self._output is Format.WIDE else {}
+        rows = ([*cells(item), *(cell(item) for cell in wide.values())] for item in result["items"])
+        lines = table([*headings, *wide], rows) if result["items"] else []
         notes = list(_notes(self._subject, result))
         if self._on_screen:
             room = max(console.height - len(notes) - 2, 2)
@@ -79,18 +86,32 @@ class Top:
 
 def _notes(subject: Subject, result: Json) -> Iterator[str]:
     where = f" in namespace {result['namespace']}" * bool(result["namespace"])
-    if not result["items"]:
-        yield f"No {'cards' if subject in (Subject.CARDS, Subject.NODES) else 'pods with devices'} found{where}."
+    if not result["items"] and where:
+        yield f"No pod{where} holds a card."
+    elif not result["items"]:
+        yield f"No {'cards' if subject in (Subject.CARDS, Subject.NODES) else 'pods with devices'} found."
     elif where and subject in (Subject.CARDS, Subject.NODES):
         yield f"These are the nodes that hold a pod{where}."
     if not result["measured"]:
         yield "Real use was not read; --used reads it from every node."
     if subject in (Subject.CARDS, Subject.NODES):
-        yield from (f"{each['node']} takes no pods: {each['fault']}" for each in result["faults"][:5])
+        yield from map(_total, result["totals"])
+        yield from (f"{each['node']} takes no pods: {each['fault']}" for each in result["faults"][:_MAX_FAULTS])
+        if len(result["faults"]) > _MAX_FAULTS:
+            yield f"-o json lists all {len(result['faults']):,} such nodes."
         if stranded := [
             f"{cards:,.1f} {vendor}" for vendor, cards in sorted(result["stranded"].items()) if cards >= 0.05
         ]:
             yield f"Stranded, in cards: {', '.join(stranded)}. That room is free, but the cluster's pods cannot use it."
+
+
+def _total(total: Json) -> str:
+    facts = [f"{total['idle']:,} idle"]
+    if total["booked_percent"] is not None:
+        facts.insert(0, f"{total['booked_percent']}% booked")
+    if total["out_of_service"]:
+        facts.append(f"{total['out_of_service']:,} out of service and left out of those figures")
+    return f"{total['vendor']}: {counted(total['cards'], 'card')}, {', '.join(facts)}."
 
 
 def _cards(nodes: Iterable[pb.NodeUse], readings: Iterable[pb.Usage.Reading]) -> Iterator[Json]:
@@ -111,8 +132,8 @@ def _use(reading: pb.Usage.Reading) -> Json:
     }
 
 
-def _totals(rows: Iterable[Json], keys: Sequence[str], summed: Sequence[str]) -> list[Json]:
-    """A sum counts the parts that were measured, and is None if none was."""
+def _totals(rows: Iterable[Json], keys: Sequence[str], summed: Sequence[str], listed: Sequence[str] = ()) -> list[Json]:
+    """A sum counts the parts that were measured, and is None if none was. A list has each value once."""
     groups: defaultdict[tuple[str, ...], list[Json]] = defaultdict(list)
     for row in rows:
         groups[tuple(row[key] for key in keys)].append(row)
@@ -120,29 +141,39 @@ def _totals(rows: Iterable[Json], keys: Sequence[str], summed: Sequence[str]) ->
     for group, members in sorted(groups.items()):
         columns = {name: [member[name] for member in members if member[name] is not None] for name in summed}
         sums = {name: sum(values) if values else None for name, values in columns.items()}
-        totals.append(dict(zip(keys, group, strict=True)) | sums)
+        lists = {name: list(dict.fromkeys(member[name] for member in members if member[name])) for name in listed}
+        totals.append(dict(zip(keys, group, strict=True)) | sums | lists)
     return totals
 
 
+def _card_facts(card: Json) -> Json:
+    return {"cards": 1, "card_ids": card["id"], "models": card["model"], "out_of_service": card["out_of_service"]}
+
+
 def _nodes(cards: list[Json]) -> list[Json]:
-    rows = (card | {"cards": 1, "shares": len(card["tenants"]), "fill": _fill(card)} for card in cards)
-    return _totals(rows, ("node", "vendor"), (*_SUMMED, "shares", "memory", "cores", "fill"))
-
-
-def _fill(card: Json) -> float:
-    return sum(share for _, share in shares_of(card))
+    rows = (
+        card
+        | _card_facts(card)
+        | {"shares": len(card["tenants"]), "fill": booked_of(card) / size_of(card)}
+        | {"cards_out_of_service": int(bool(card["out_of_service"]))}
+        for card in cards
+    )
+    return _totals(
+        rows, ("node", "vendor"), (*_SUMMED, "shares", "memory", "cores", "fill", "cards_out_of_service"), _LISTED
+    )
 
 
 def _pods(cards: list[Json]) -> list[Json]:
     rows = (
         tenant
-        | {"node": card["node"], "vendor": card["vendor"], "cards": 1}
+        | _card_facts(card)
+        | {"node": card["node"], "vendor": card["vendor"]}
         | {"booked_memory": tenant["memory"], "booked_cores": tenant["cores"]}
         for card in cards
         for tenant in card["tenants"]
         if tenant["name"]
     )
-    return _totals(rows, ("namespace", "name", "node", "vendor"), _SUMMED)
+    return _totals(rows, ("namespace", "name", "node", "vendor"), _SUMMED, _LISTED)
 
 
 def _namespaces(cards: list[Json]) -> list[Json]:
@@ -169,11 +200,36 @@ def _holdings(row: Json) -> list[Cell]:
     return [_figure(row[name]) for name in _SUMMED[1:]]
 
 
+def _status(reasons: Sequence[str], part: str = "") -> Cell:
+    if not reasons:
+        return []
+    is_deliberate = all(reason.endswith("cordoned") for reason in reasons)
+    return [(part + ", ".join(reasons), "yellow" if is_deliberate else "red")]
+
+
 def _card_cells(card: Json) -> list[str | Cell]:
-    fill = bar((share, colour_of(tenant["namespace"])) for tenant, share in shares_of(card))
-    trouble = [("unhealthy", "red")] if not card["healthy"] else [("cordoned", "yellow")] if card["cordoned"] else []
+    parts = [(share, colour_of(tenant["namespace"])) for tenant, share in shares_of(card)]
+    fill = bar(parts, unusable=1 if card["out_of_service"] else 0)
     model = [(card["model"] or card["vendor"], ""), (" mig" * (card["mode"] == "mig"), "dim")]
-    return [card["node"], str(card["index"]), model, _of(card, "slots"), fill, *_capacity(card), trouble]
+    status = _status([card["out_of_service"]] if card["out_of_service"] else [])
+    return [card["node"], str(card["index"]), model, _of(card, "slots"), fill, *_capacity(card), status]
+
+
+def _node_cells(row: Json) -> list[str | Cell]:
+    cards, out = row["cards"], row["cards_out_of_service"]
+    booked = row["booked_memory"] / row["memory"] if row["booked_memory"] and row["memory"] else row["fill"] / cards
+    fill = gauge(booked, 1, unusable=out / cards)
+    status = _status(row["out_of_service"], f"{out} of {cards} " if out < cards else "")
+    return [row["node"], row["vendor"], str(cards), str(row["shares"]), fill, *_capacity(row), status]
+
+
+def _pod_cells(row: Json) -> list[str | Cell]:
+    names = [row["name"], row["node"], row["vendor"]]
+    return [_namespace_cell(row), *names, str(row["cards"]), *_holdings(row), _status(row["out_of_service"])]
+
+
+def _pods_on(card: Json) -> str:
+    return ",".join(f"{each['namespace']}/{each['name']}" if each["name"] else "<hidden>" for each in card["tenants"])
 
 
 def _namespace_cell(row: Json) -> Cell:
@@ -188,24 +244,21 @@ _ROWS: dict[Subject, Callable[[list[Json]], list[Json]]] = {
 }
 _CAPACITY, _HOLDINGS = (">BOOKED MiB", ">USED", ">CORES", ">BUSY"), (">BOOKED MiB", ">USED", ">CORES", ">USED")
 _TABLES: dict[Subject, tuple[Sequence[str], Callable[[Json], Sequence[str | Cell]]]] = {
-    Subject.CARDS: (("NODE", ">CARD", "MODEL", ">SHARES", "", *_CAPACITY, ""), _card_cells),
-    Subject.NODES: (
-        ("NODE", "VENDOR", ">CARDS", ">SHARES", "", *_CAPACITY),
-        lambda r: [
-            r["node"],
-            r["vendor"],
-            str(r["cards"]),
-            str(r["shares"]),
-            gauge(r["fill"], r["cards"]),
-            *_capacity(r),
-        ],
-    ),
-    Subject.PODS: (
-        ("NAMESPACE", "POD", "NODE", "VENDOR", ">CARDS", *_HOLDINGS),
-        lambda r: [_namespace_cell(r), r["name"], r["node"], r["vendor"], str(r["cards"]), *_holdings(r)],
-    ),
+    Subject.CARDS: (("NODE", ">CARD", "MODEL", ">SHARES", "", *_CAPACITY, "STATUS"), _card_cells),
+    Subject.NODES: (("NODE", "VENDOR", ">CARDS", ">SHARES", "", *_CAPACITY, "STATUS"), _node_cells),
+    Subject.PODS: (("NAMESPACE", "POD", "NODE", "VENDOR", ">CARDS", *_HOLDINGS, "CARD STATUS"), _pod_cells),
     Subject.NAMESPACES: (
         ("NAMESPACE", "VENDOR", ">PODS", *_HOLDINGS),
         lambda r: [_namespace_cell(r), r["vendor"], str(r["pods"]), *_holdings(r)],
     ),
+}
+_MODELS_AND_IDS: dict[str, Callable[[Json], str]] = {
+    "MODELS": lambda row: ",".join(row["models"]),
+    "CARD IDS": lambda row: ",".join(row["card_ids"]),
+}
+_WIDE_COLUMNS: dict[Subject, dict[str, Callable[[Json], str]]] = {
+    Subject.CARDS: {"ID": itemgetter("id"), "PODS": _pods_on},
+    Subject.NODES: _MODELS_AND_IDS,
+    Subject.PODS: _MODELS_AND_IDS,
+    Subject.NAMESPACES: {},
 }

@@ -1,137 +1,156 @@
-// The list of cards. Only the rows in view exist as elements, so 5,000 nodes cost no more to draw than 20.
+// The list of cards. Each row has an element, but only those near the view have content, so 5,000 nodes stay quick.
 
-import { byId, counted, el, holding, memory, number, percent, sized, tinted } from "./dom.js";
+import { byId, counted, el, fill, keyed, memory, number, opens, sized, tinted } from "./dom.js";
 
-// In pixels, as in page.css.
-const NAME_WIDTH = 210;
-const CARD_WIDTH = 180;
-const CARD_HEIGHT = 62;
-const ROW_PADDING = 14;
-const OVERSCAN = 200;
+const NEAR_THE_VIEW = "300px";
 
 const viewport = byId("viewport");
-const canvas = byId("rows");
-const drawn = new Map(); // the element of each row in view
-let rows = [];
-let tops = [0];
+const list = byId("rows");
+const elements = new Map(); // Each row's key maps to its element.
+const rowOf = new WeakMap();
+const near = new Set(); // These elements are in or near the view.
+const drawn = new Set(); // These elements have content.
 let terms = [];
-let columns = 1;
 let readings = new Map();
 
-/** One row for each vendor on a node. */
+/** Returns a row for each vendor on the node. */
 export function rowsOf(node) {
   const vendors = [...new Set(node.cards.map((card) => card.vendor))];
-  const own = vendors.map((vendor) => ({ node, vendor, cards: node.cards.filter((card) => card.vendor === vendor) }));
-  return own.length || !node.faults.length ? own : [{ node, vendor: "", cards: [] }];
+  const row = (vendor) => ({ key: `${node.name} ${vendor}`, node, vendor, cards: node.cards.filter((card) => card.vendor === vendor) });
+  return vendors.length || !node.faults.length ? vendors.map(row) : [row("")];
 }
 
 function matches(row) {
-  row.text ??= [row.node.name, row.vendor, ...row.cards.flatMap((card) => [
-    card.model, card.id, trouble(card), ...card.tenants.map(([namespace, name]) => `${namespace}/${name}`),
+  row.text ??= [row.node.name, row.node.out_of_service, row.vendor, ...row.cards.flatMap((card) => [
+    card.model, card.id, card.out_of_service, ...card.tenants.map(([namespace, name]) => `${namespace}/${name}`),
   ])].join(" ").toLowerCase();
   return terms.every((term) => row.text.includes(term));
 }
 
-const trouble = (card) => (!card.healthy ? "unhealthy" : card.cordoned ? "cordoned" : "");
-
-export function showRows(all, newTerms) {
-  if (newTerms.join(" ") !== terms.join(" ")) {
-    viewport.scrollTop = 0;
-    forget();
-  }
+export function showRows(all, newTerms, scope) {
+  if (newTerms.join(" ") !== terms.join(" ")) viewport.scrollTop = 0;
   terms = newTerms;
-  rows = terms.length ? all.filter(matches) : all;
+  const rows = terms.length ? all.filter(matches) : all;
   const [shown, nodes] = [rows, all].map((some) => new Set(some.map((row) => row.node)).size);
-  byId("shown").textContent = `on ${terms.length ? `${number(shown)} of ` : ""}${counted(nodes, "node")}`;
-  viewport.dataset.empty = rows.length ? "" : terms.length ? "Nothing matches." : "No node has cards.";
-  layOut();
+  const which = scope && nodes ? ` that ${scope} uses` : "";
+  byId("shown").textContent = `on ${terms.length ? `${number(shown)} of ` : ""}${counted(nodes, "node")}${which}`;
+  const nothing = scope ? `No pod in namespace ${scope} holds a card.` : "No node has cards.";
+  byId("no-rows").textContent = rows.length ? "" : all.length ? "Nothing matches." : nothing;
+  arrange(rows);
+  draw(true);
 }
 
-export const nodesInView = () => [...new Set([...drawn.keys()].map((row) => row.node.name))];
-
-export function showReadings(list) {
-  const key = (each) => [each.node, each.card_id, each.namespace ?? "", each.pod ?? ""].join("/");
-  const fresh = new Map(list.map((each) => [key(each), each]));
-  if (JSON.stringify([...fresh]) === JSON.stringify([...readings])) return;
-  readings = fresh;
-  forget();
-  draw();
-}
-
-function forget() {
-  drawn.clear();
-  canvas.replaceChildren();
-}
-
-function layOut() {
-  const fitting = Math.floor((viewport.clientWidth - NAME_WIDTH) / CARD_WIDTH);
-  columns = fitting >= 8 ? 8 : fitting >= 4 ? 4 : fitting >= 2 ? 2 : 1;
-  canvas.style.setProperty("--columns", columns);
-  tops = [0];
-  for (const row of rows) tops.push(tops.at(-1) + ROW_PADDING + CARD_HEIGHT * Math.ceil((row.cards.length || 1) / columns));
-  canvas.style.height = `${tops.at(-1)}px`;
-  draw();
-}
-
-function draw() {
-  const [from, to] = [viewport.scrollTop - OVERSCAN, viewport.scrollTop + viewport.clientHeight + OVERSCAN];
-  const inView = new Set();
-  for (let i = tops.findIndex((top) => top > from) - 1; i < rows.length && !(tops[i] >= to); i++) {
-    if (i < 0) continue;
-    const row = rows[i];
-    if (!drawn.has(row)) drawn.set(row, canvas.appendChild(rowElement(row)));
-    drawn.get(row).style.top = `${tops[i]}px`;
-    inView.add(row);
+/** Gives each row an element, in order. An element that stays is not moved, since that would cost it the focus. */
+function arrange(rows) {
+  const keys = new Set(rows.map((row) => row.key));
+  for (const [key, element] of elements) {
+    if (keys.has(key)) continue;
+    if (element.contains(document.activeElement)) viewport.focus({ preventScroll: true });
+    observer.unobserve(element);
+    for (const set of [near, drawn]) set.delete(element);
+    elements.delete(key);
+    element.remove();
   }
-  for (const [row, element] of drawn) {
-    if (!inView.has(row) && drawn.delete(row)) element.remove();
+  let next = list.firstChild;
+  for (const row of rows) {
+    if (next && rowOf.get(next).key === row.key) {
+      rowOf.set(next, row);
+      next = next.nextSibling;
+      continue;
+    }
+    const element = list.insertBefore(el(""), next);
+    rowOf.set(element, row);
+    elements.set(row.key, element);
+    observer.observe(element);
   }
 }
 
-function rowElement({ node, cards }) {
+/** Draws the rows near the view, and those that Tab could reach next. It empties the others. */
+function draw(again = false) {
+  const wanted = new Set([...near, list.firstChild, list.lastChild]);
+  const focused = document.activeElement?.closest("#rows > *");
+  for (const element of focused ? [focused.previousSibling, focused, focused.nextSibling] : []) wanted.add(element);
+  wanted.delete(null);
+  const heights = new Map([...drawn].filter((element) => !wanted.has(element)).map((element) => [element, element.offsetHeight]));
+  for (const [element, height] of heights) {
+    drawn.delete(element);
+    element.style.height = `${height}px`;
+    element.className = "";
+    element.replaceChildren();
+  }
+  for (const element of wanted) {
+    if (drawn.has(element) && !again) continue;
+    drawn.add(element);
+    element.style.height = "";
+    element.className = "row";
+    fill(element, rowContent(rowOf.get(element)));
+  }
+}
+
+export const nodesInView = () => [...new Set([...drawn].map((element) => rowOf.get(element).node.name))];
+
+/** Returns what was measured on a card: for one pod, or with no pod for the whole card. */
+export const reading = (node, cardId, namespace = "", pod = "") => readings.get([node, cardId, namespace, pod].join("/"));
+
+export function showReadings(measured) {
+  readings = new Map(measured.map((each) => [[each.node, each.card_id, each.namespace ?? "", each.pod ?? ""].join("/"), each]));
+  draw(true);
+}
+
+const badge = (trouble) => trouble && el(trouble.endsWith("cordoned") ? "em.warn" : "em.bad", trouble);
+
+function rowContent({ node, cards }) {
   const models = [...new Set(cards.map((card) => card.model.replace(/^NVIDIA[ -]/, "") || card.vendor))].join(", ");
-  const about = el(".about", el("b", node.name), cards.length > 0 && el("span.quiet", `${cards.length} × ${models}`));
-  about.append(...node.faults.slice(0, cards.length ? 1 : 0).map((fault) => el("span.bad", fault)));
-  about.title = [node.name, models, ...node.faults].join("\n");
-  const faults = el("p.bad", `Takes no pods: ${node.faults.join("; ")}`);
-  return el(".row", about, cards.length ? el(".cards", cards.map((card) => cardElement(node, card))) : faults);
+  const about = el(
+    ".about",
+    el("b", node.name),
+    cards.length > 0 && el("span.quiet", `${cards.length} × ${models}`),
+    badge(node.out_of_service),
+    node.faults.map((fault) => el("span.bad", `Takes no pods: ${fault}`)),
+  );
+  if (!cards.length) return [opens(el("button.faulty", about), { node: node.name })];
+  return [about, el(".cards", cards.map((card) => cardElement(node, card)))];
 }
 
 function cardElement(node, card) {
-  const measured = (namespace, name) => readings.get([node.name, card.id, namespace, name].join("/"));
-  const whole = measured("", "");
-  const bar = el(".bar", card.tenants.map((tenant) => tenantElement(tenant, tenant[1] && measured(tenant[0], tenant[1]))));
+  const whole = reading(node.name, card.id);
   const byMemory = card.memory && (card.booked_memory || !card.tenants.length);
   const amount = byMemory ? memory(card.booked_memory, card.memory) : `${card.booked_slots} / ${card.slots} shares`;
-  const label = el(
-    ".label",
-    el("span", `#${card.index}`, card.mode === "mig" && el("em", "MIG"), trouble(card) && el("em.bad", trouble(card))),
-    el(card.booked_memory > card.memory ? "span.bad" : "span", amount),
+  const ownTrouble = card.out_of_service.startsWith("node ") ? "" : card.out_of_service;
+  const gauge = el(
+    "button.gauge",
+    el(
+      "span.label",
+      el("span", `#${card.index}`, card.mode === "mig" && el("em", "MIG"), badge(ownTrouble)),
+      el(card.booked_memory > card.memory ? "span.bad" : "span", amount),
+    ),
+    el("span.bar", card.tenants.map(([namespace, , , , share]) => tinted(sized(el("i.share"), share), namespace))),
+    el("span.line.used", whole?.memory > 0 && sized(el("i"), whole.memory / card.memory)),
+    el("span.line.cores", card.booked_cores > 0 && sized(el("i"), card.booked_cores / card.cores)),
   );
-  const element = el(
-    trouble(card) ? ".card.out" : ".card",
-    label,
-    bar,
-    el(".line.used", whole?.memory > 0 && sized(el("i"), whole.memory / card.memory)),
-    el(".line.cores", card.booked_cores > 0 && sized(el("i"), card.booked_cores / card.cores)),
-  );
-  element.title = [
-    `${card.model} ${card.id}`,
-    `Booked: ${number(card.booked_memory)} of ${number(card.memory)} MiB, ${percent(card.booked_cores, card.cores)} of the cores, ${card.booked_slots} of ${card.slots} shares`,
-    whole ? `Really used: ${number(whole.memory ?? 0)} MiB, ${number(whole.cores ?? 0)}% busy` : "Real use is not measured",
-  ].join("\n");
-  return element;
+  gauge.ariaLabel = [`Card ${card.index} of ${node.name}`, amount, card.out_of_service].filter(Boolean).join(", ");
+  opens(gauge, { node: node.name, card: card.id });
+  return keyed(el(card.out_of_service ? ".card.out" : ".card", gauge, card.tenants.map(tenantElement)), card.id);
 }
 
-function tenantElement([namespace, name, mib, cores, share], reading) {
+function tenantElement([namespace, name, mib, cores]) {
   const key = `${namespace}/${name}`;
-  const element = tinted(sized(el(name ? "button.tenant" : "span.tenant", share >= 0.18 && name), share), namespace);
-  element.title = `${name ? key : "A pod of another namespace"}\nBooked: ${holding(mib, cores) || "a share"}`;
-  if (reading) element.title += `\nReally used: ${holding(reading.memory, reading.cores) || "nothing"}`;
-  if (name) Object.assign(element.dataset, { namespace, name });
+  const size = mib ? memory(mib) : cores ? `${number(cores)} cores` : "";
+  const label = el("span.who", name || "another namespace");
+  const element = el(name ? "button.tenant" : "span.tenant", tinted(el("i.dot"), namespace), label, el("span.quiet", size));
   if (terms.some((term) => key.toLowerCase().includes(term))) element.classList.add("found");
-  return element;
+  if (!name) return element;
+  element.title = key;
+  element.ariaLabel = `${key}, ${size}`;
+  return opens(keyed(element, key), { namespace, name });
 }
 
-viewport.addEventListener("scroll", draw, { passive: true });
-new ResizeObserver(layOut).observe(viewport);
+const observer = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) {
+    if (isIntersecting && target.isConnected) near.add(target);
+    else near.delete(target);
+  }
+  draw();
+}, { root: viewport, rootMargin: NEAR_THE_VIEW });
+
+list.addEventListener("focusin", () => draw());

@@ -7,8 +7,63 @@ export function el(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");
   element.classList.add(...classes);
-  element.append(...children.flat().filter(Boolean));
+  element.append(...children.flat(2).filter(Boolean));
   return element;
+}
+
+/** Gives an element the key by which `fill` knows it again. */
+export function keyed(element, key) {
+  element.dataset.key = key;
+  return element;
+}
+
+/** Makes a click on the element open the details of that pod, workload or card. */
+export function opens(element, subject) {
+  Object.assign(element.dataset, { opens: "", ...subject });
+  return element;
+}
+
+/** Gives the parent those children. It changes elements in place, so the user's focus and selection stay. */
+export function fill(parent, children) {
+  const hadFocus = parent.contains(document.activeElement);
+  update(parent, [...el("", children).childNodes]);
+  if (hadFocus && !parent.contains(document.activeElement)) parent.closest("[tabindex]")?.focus({ preventScroll: true });
+}
+
+function update(parent, children) {
+  const old = identify([...parent.childNodes]);
+  const fresh = identify(children);
+  for (const [identity, node] of old) if (!fresh.has(identity)) node.remove();
+  let next = parent.firstChild;
+  for (const [identity, node] of fresh) {
+    const kept = old.get(identity);
+    if (kept && !kept.isEqualNode(node)) copy(node, kept);
+    if (kept && kept === next) next = next.nextSibling;
+    else parent.insertBefore(kept ?? node, next);
+  }
+}
+
+/** Nodes with the same tag and key, or with no key, are told apart by their order. */
+function identify(nodes) {
+  const counts = new Map();
+  return new Map(nodes.map((node) => {
+    const kind = `${node.nodeName} ${node.dataset?.key ?? ""}`;
+    counts.set(kind, (counts.get(kind) ?? 0) + 1);
+    return [`${counts.get(kind)} ${kind}`, node];
+  }));
+}
+
+function copy(from, to) {
+  if (from.nodeType === Node.TEXT_NODE) {
+    to.data = from.data;
+    return;
+  }
+  for (const name of to.getAttributeNames()) if (!from.hasAttribute(name)) to.removeAttribute(name);
+  for (const { name, value } of from.attributes) {
+    if (name === "style") to.style.cssText = value; // The page's security policy forbids setting that attribute.
+    else to.setAttribute(name, value);
+  }
+  update(to, [...from.childNodes]);
 }
 
 export function sized(element, fraction) {
@@ -45,8 +100,15 @@ export function memory(...amounts) {
 
 export const holding = (mib, cores) => [mib && `${number(mib)} MiB`, cores && `${number(cores)} cores`].filter(Boolean).join(", ");
 
+export function podName(namespace, name) {
+  return el("span.name", tinted(el("i.dot"), namespace), name ? [el("span.quiet", `${namespace}/`), name] : "a pod of another namespace");
+}
+
+const TIMEOUT_MILLISECONDS = 10_000;
+
 export async function get(call, query) {
-  const reply = await fetch(`api/${call}?${new URLSearchParams(query)}`);
+  const reply = await fetch(`api/${call}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS) })
+    .catch(() => Promise.reject(new Error("no answer from the hami dashboard command")));
   if (!reply.ok) throw new Error(reply.status === 502 ? (await reply.json()).error : reply.statusText);
   return reply.json();
 }
