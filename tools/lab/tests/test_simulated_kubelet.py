@@ -30,6 +30,8 @@ class Witness(rpc.DevicePluginServicer):
         self.cluster, self.kubelet = cluster, kubelet
         self.folder = kubelet.root / "device-plugins"
         self.calls, self.refusal = [], ""
+        self.may_answer = asyncio.Event()
+        self.may_answer.set()
 
     async def plug_in(self):
         self.server = grpc.aio.server()
@@ -67,6 +69,7 @@ class Witness(rpc.DevicePluginServicer):
         (asked,) = request.container_requests
         entries = json.loads((self.folder / "kubelet_internal_checkpoint").read_text())["Data"]["PodDeviceEntries"]
         self.calls.append((list(asked.device_ids), [e["ContainerName"] for e in entries or ()], await self.listed()))
+        await self.may_answer.wait()
         envs = {"CALL": str(len(self.calls)), "COLOUR": "red"}
         return wire.AllocateResponse(container_responses=[wire.ContainerAllocateResponse(envs=envs)])
 
@@ -120,6 +123,16 @@ async def test_a_pod_bound_while_its_plugin_is_away_fails_but_an_unknown_resourc
     await place(plugin, "ignored", {"example.com/unknown": 1})
     assert "too few healthy devices" in (await cluster.until_pod("unlucky", "Failed"))["status"]["message"]
     await cluster.until_pod("ignored", "Running")
+
+
+async def test_a_plugin_that_dies_during_allocate_fails_that_pod_and_the_kubelet_goes_on(cluster, plugin):
+    plugin.may_answer.clear()
+    await place(plugin, "unlucky", {WIDGET: 1})
+    await cluster.until("the call", lambda: plugin.calls)
+    await plugin.server.stop(None)
+    assert "rpc error" in (await cluster.until_pod("unlucky", "Failed"))["status"]["message"]
+    await place(plugin, "next")
+    await cluster.until_pod("next", "Running")
 
 
 async def test_a_deleted_pod_goes_away_and_frees_its_ids(cluster, plugin):

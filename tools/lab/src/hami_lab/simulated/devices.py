@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hami_sdk.proto.device_plugin_pb2_grpc import DevicePluginAsyncStub
 
 CHECKPOINT = "kubelet_internal_checkpoint"
+_SECONDS_FOR_CALLS_TO_FAIL = 30
 
 
 @dataclass
@@ -72,6 +73,8 @@ class DeviceManager:
             finally:
                 plugin.health = dict.fromkeys(plugin.health, False)
                 self.changed.set()
+            # A call in flight fails by itself. Closing the channel at once would cancel its caller instead.
+            await channel.close(grace=_SECONDS_FOR_CALLS_TO_FAIL)
 
     async def admit(self, pod: Pod) -> None:
         """One Allocate for each container and resource, init containers first, with no deadline."""
@@ -104,6 +107,8 @@ class DeviceManager:
             replies = (await self.plugins[resource].stub.Allocate(request)).container_responses
         except grpc.aio.AioRpcError as error:
             raise AdmissionError(f"rpc error: code = {error.code().name} desc = {error.details()}") from error
+        except grpc.aio.UsageError as error:  # The plugin went away between two calls.
+            raise AdmissionError(f"rpc error: {error}") from error
         if not replies:
             raise AdmissionError("an answer for no container")
         self.allocations.append(Allocation(pod, container, resource, ids, replies[0], time.perf_counter() - began))
@@ -126,13 +131,17 @@ class DeviceManager:
         return list(dict.fromkeys(reused + preferred + free))[:count]
 
     async def _pre_start(self, pod: str) -> None:
-        for each in self.allocations:
-            plugin = self.plugins[each.resource]
-            if each.pod == pod and plugin.options.pre_start_required:
+        """It waits for a plugin that is away. A refusal fails the pod, where a real kubelet would keep it Pending."""
+        for each in [each for each in self.allocations if each.pod == pod]:
+            request = wire.PreStartContainerRequest(device_ids=each.ids)
+            while pod in self._active_pods() and self.plugins[each.resource].options.pre_start_required:
                 try:
-                    await plugin.stub.PreStartContainer(wire.PreStartContainerRequest(device_ids=each.ids), timeout=30)
-                except grpc.aio.AioRpcError as error:  # a real kubelet would keep the pod Pending, and try again
-                    raise AdmissionError(f"PreStartContainer: {error.details()}") from error
+                    await self.plugins[each.resource].stub.PreStartContainer(request, timeout=30)
+                    break
+                except (grpc.aio.AioRpcError, grpc.aio.UsageError) as error:
+                    if isinstance(error, grpc.aio.AioRpcError) and error.code() == grpc.StatusCode.FAILED_PRECONDITION:
+                        raise AdmissionError(f"PreStartContainer: {error.details()}") from error
+                await asyncio.sleep(0.1)
 
     def _write_checkpoint(self) -> None:
         entries = [
