@@ -108,6 +108,13 @@ async def test_a_node_with_an_unreadable_inventory_shows_as_closed():
     assert await cluster.scrape() == {"hami_node_closed": [({"node": "n1", "vendor": "NVIDIA"}, 1)]}
 
 
+async def test_a_card_shows_as_unhealthy_only_while_it_is():
+    cluster = Scraped(nvidia_node(health=False))
+    assert (await cluster.scrape())["hami_gpu_unhealthy"] == [(CARD, 1)]
+    cluster.ledger.put_node(nvidia_node())
+    assert "hami_gpu_unhealthy" not in await cluster.scrape()
+
+
 async def test_the_ledger_may_change_while_a_scrape_gives_way():
     cluster = Scraped(*(nvidia_node(f"n{number}") for number in range(10)))
     scrape = asyncio.create_task(cluster.scrape())

@@ -51,6 +51,7 @@ from hami_scheduler_filter.insight.usage import UsageReader
 from hami_scheduler_filter.insight.workloads import Workloads
 from hami_scheduler_filter.settings import FilterSettings
 from hami_scheduler_filter.telemetry.events import EventRecorder
+from hami_scheduler_filter.telemetry.kube_scheduler_monitor import KubeSchedulerMonitor
 from hami_scheduler_filter.telemetry.metrics import LedgerMetrics
 from hami_sdk.engine.placement import SchedulingCycle
 from hami_sdk.explain.what_if import ExplainContext
@@ -217,7 +218,8 @@ async def assemble(service: Service[FilterSettings]) -> None:
 
     _add_metrics(service, replica)
     _add_extender_routes(service, replica)
-    insight = await _start_insight(service, replica, api, events, times)
+    monitor = _start_kube_scheduler_monitor(service, replica, api, events)
+    insight = await _start_insight(service, replica, api, events, times, monitor)
     await _start_grpc(service, replica, insight)
 
 
@@ -239,14 +241,36 @@ def _add_extender_routes(service: Service[FilterSettings], replica: Replica) -> 
     service.closes_connections.append(lambda: replica.leader_proxy.callers_should_leave)
 
 
+def _start_kube_scheduler_monitor(
+    service: Service[FilterSettings], replica: Replica, api: Api, events: Events
+) -> KubeSchedulerMonitor:
+    name, lease = service.settings.scheduler_name, service.settings.kube_scheduler_lease
+    monitor = KubeSchedulerMonitor(
+        api, replica.cache, events, scheduler_name=name, lease=lease, is_placing=replica.leadership.is_placing
+    )
+    replica.extender.on_cycle.append(lambda pod, *_: monitor.note_attempt(pod.metadata.uid))
+    service.spawn(monitor.run())
+    gauge = partial(Gauge, registry=service.metrics)
+    gauge("hami_unattended_pods", "Pods that nobody is scheduling.").set_function(lambda: monitor.unattended_pods)
+    if lease:
+        held = gauge("hami_kube_scheduler_lease_held", "1 while a kube-scheduler renews its Lease.")
+        held.set_function(lambda: monitor.is_lease_held)
+    return monitor
+
+
 async def _start_insight(
-    service: Service[FilterSettings], replica: Replica, api: Api, events: Events, times: CallLatency
+    service: Service[FilterSettings],
+    replica: Replica,
+    api: Api,
+    events: Events,
+    times: CallLatency,
+    monitor: KubeSchedulerMonitor,
 ) -> InsightRouter:
     """Insight is not a part of `Replica`, because it slices its work by real time, which no simulation can replay."""
     settings, cache, queue = service.settings, replica.cache, replica.state.queue
     pace, authorizer, decisions = TimeSlicer(), Authorizer(api), DecisionLog(cache)
     context = ExplainContext(cache.ledger, cache.vendors, settings.admission_config, settings.default_policy)
-    explainer = Explainer(api, context, cache, queue, replica.preemption, decisions, pace)
+    explainer = Explainer(api, context, cache, queue, replica.preemption, decisions, monitor, pace)
     remedies, refused = Remedies(explainer, cache, queue, events), RefusedWorkloads(api, context)
     service.spawn(remedies.run())
     service.spawn(refused.run())
@@ -261,7 +285,7 @@ async def _start_insight(
     replica.extender.on_cycle.append(after_filter)
     usage = UsageReader(api, pace, settings.node_agent_namespace, settings.node_agent_selector)
     workloads = Workloads(api, explainer, pace)
-    insight = InsightService(cache, explainer, workloads, refused, remedies, usage, authorizer, pace)
+    insight = InsightService(cache, explainer, workloads, refused, remedies, usage, monitor, authorizer, pace)
     router = InsightRouter(insight, cache, replica.leadership, times)
     if settings.insight_bind:
         if not (settings.insight_cert_file and settings.insight_key_file):

@@ -1,5 +1,6 @@
 """The scheduler filter's flags."""
 
+import re
 import socket
 from typing import Annotated, Literal
 
@@ -16,6 +17,12 @@ def _policy_validator(known: tuple[str, ...], *, several: bool) -> AfterValidato
         return policy
 
     return AfterValidator(validate)
+
+
+def _check_lease(lease: str) -> str:
+    if lease and not re.fullmatch(r"[a-z0-9-]+/[a-z0-9][a-z0-9.-]*", lease):
+        raise ValueError("write it as NAMESPACE/NAME")
+    return lease
 
 
 class FilterSettings(AdmissionSettings, ApiClientSettings):
@@ -53,6 +60,8 @@ class FilterSettings(AdmissionSettings, ApiClientSettings):
     """Namespaces, comma separated. Nothing is placed while HAMi holds the Lease named --scheduler-name in one."""
     own_kube_scheduler: str = ""
     """The prefix of our own kube-scheduler's host name. The filter does not yield to a Lease that it holds."""
+    kube_scheduler_lease: Annotated[str, AfterValidator(_check_lease)] = ""
+    """kube-scheduler's Lease, as NAMESPACE/NAME. The filter reports when nobody holds it."""
     advertise_address: str = ""
     """Where the other replicas reach this one's gRPC. The default is --grpc-bind."""
     pod_name: str = Field(default_factory=socket.gethostname)

@@ -26,6 +26,9 @@ flags:
   {{- if $scheduler.kubeScheduler.enabled }}
   yield-to-hami-in: {{ append $scheduler.yieldToHamiIn (include "hami.namespace" .) | uniq | join "," | quote }}
   own-kube-scheduler: {{ include "hami.name" (list . "kube-scheduler") }}
+  {{- if $scheduler.leaderElect }}
+  kube-scheduler-lease: {{ printf "%s/%s" (include "hami.namespace" .) .Values.schedulerName | quote }}
+  {{- end }}
   {{- end }}
   node-label-selector: {{ include "hami.pairs" $scheduler.nodeLabelSelector | quote }}
   node-scheduler-policy: {{ quote $scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy }}
@@ -52,7 +55,7 @@ rules:
     - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]} # handshakes with vendors' plugins
     - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
     - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote .Values.schedulerName }}], verbs: [list, watch]} # HAMi's
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote .Values.schedulerName }}], verbs: [list, watch]} # kube-scheduler's, ours or HAMi's
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
     - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
     {{- if eq (toString $scheduler.preemption.mode) "evict" }}

@@ -359,7 +359,7 @@ class QuotaList(_message.Message):
     def __init__(self, namespaces: _Optional[_Iterable[_Union[QuotaList.Namespace, _Mapping]]] = ...) -> None: ...
 
 class WaitingList(_message.Message):
-    __slots__ = ("pods", "total", "matching", "refused", "refused_unknown")
+    __slots__ = ("pods", "total", "matching", "refused", "refused_unknown", "unattended")
     class Pod(_message.Message):
         __slots__ = ("namespace", "name", "created", "wanted", "remedy")
         NAMESPACE_FIELD_NUMBER: _ClassVar[int]
@@ -391,12 +391,14 @@ class WaitingList(_message.Message):
     MATCHING_FIELD_NUMBER: _ClassVar[int]
     REFUSED_FIELD_NUMBER: _ClassVar[int]
     REFUSED_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    UNATTENDED_FIELD_NUMBER: _ClassVar[int]
     pods: _containers.RepeatedCompositeFieldContainer[WaitingList.Pod]
     total: int
     matching: int
     refused: _containers.RepeatedCompositeFieldContainer[WaitingList.Refused]
     refused_unknown: str
-    def __init__(self, pods: _Optional[_Iterable[_Union[WaitingList.Pod, _Mapping]]] = ..., total: _Optional[int] = ..., matching: _Optional[int] = ..., refused: _Optional[_Iterable[_Union[WaitingList.Refused, _Mapping]]] = ..., refused_unknown: _Optional[str] = ...) -> None: ...
+    unattended: int
+    def __init__(self, pods: _Optional[_Iterable[_Union[WaitingList.Pod, _Mapping]]] = ..., total: _Optional[int] = ..., matching: _Optional[int] = ..., refused: _Optional[_Iterable[_Union[WaitingList.Refused, _Mapping]]] = ..., refused_unknown: _Optional[str] = ..., unattended: _Optional[int] = ...) -> None: ...
 
 class UsageRequest(_message.Message):
     __slots__ = ("inquiry", "nodes")

@@ -9,6 +9,7 @@ from hami_scheduler_filter.control.preemption import Preemption
 from hami_scheduler_filter.insight.decision_log import DecisionLog
 from hami_scheduler_filter.insight.kube_scheduler import read_scheduling_status
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
+from hami_scheduler_filter.telemetry.kube_scheduler_monitor import KubeSchedulerMonitor
 from hami_sdk.explain import words
 from hami_sdk.explain.as_written import limits_written_in
 from hami_sdk.explain.findings import Explanation, PodUsage, Remedy, State
@@ -34,10 +35,11 @@ class Explainer:
         queue: SchedulingQueue,
         preemption: Preemption,
         decisions: DecisionLog,
+        monitor: KubeSchedulerMonitor,
         slicer: TimeSlicer,
     ) -> None:
         self._api, self.context, self._cache, self._queue = api, context, cache, queue
-        self._preemption, self._decisions, self._slicer = preemption, decisions, slicer
+        self._preemption, self._decisions, self._monitor, self._slicer = preemption, decisions, monitor, slicer
 
     async def new_pod(self, pod: Pod) -> Explanation:
         """Says what would become of a pod if it were created now."""
@@ -72,7 +74,16 @@ class Explainer:
             found.why_node = self._decisions.why_node(pod, policy.strip())
         elif offered is None and status.reasons and (found.remedies or found.state is State.FITS):
             found.notes.append("This counts all nodes: the filter has no record of which ones kube-scheduler left.")
+        self._say_if_unattended(found, pod.metadata.uid)
         return found
+
+    def _say_if_unattended(self, found: Explanation, uid: str) -> None:
+        if found.state is State.FITS and (why := self._monitor.why_not_retried(uid)):
+            found.summary = f"Nobody is scheduling it: {why}."
+            found.notes.append(f"There is room for it on {found.node}. See: kubectl hami status")
+            found.state, found.node, found.granted = State.WAITING, "", []
+        elif why := self._monitor.why_unattended(uid):
+            found.notes.append(f"Nobody is scheduling it: {why}. See: kubectl hami status")
 
     def _add_plan(self, found: Explanation, plan: PreemptionPlan, uid: str) -> None:
         victims = [PodUsage(each.namespace, each.name) for each in plan.victims if each.uid in self._cache.bound]

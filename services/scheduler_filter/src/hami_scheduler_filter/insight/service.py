@@ -17,6 +17,7 @@ from hami_scheduler_filter.insight.remedies import Remedies
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_scheduler_filter.insight.usage import UsageReader
 from hami_scheduler_filter.insight.workloads import Workloads
+from hami_scheduler_filter.telemetry.kube_scheduler_monitor import KubeSchedulerMonitor
 from hami_sdk.explain import words
 from hami_sdk.explain.findings import CardUse, Explanation
 from hami_sdk.explain.quota_report import quota_report
@@ -53,11 +54,12 @@ class InsightService:
         refused: RefusedWorkloads,
         remedies: Remedies,
         usage: UsageReader,
+        monitor: KubeSchedulerMonitor,
         authorizer: Authorizer,
         slicer: TimeSlicer,
     ) -> None:
         self._cache, self._context, self._ledger = cache, explainer.context, cache.ledger
-        self._explainer, self._workloads, self._refused = explainer, workloads, refused
+        self._explainer, self._workloads, self._refused, self._monitor = explainer, workloads, refused, monitor
         self._remedies, self._usage, self._authorizer, self._slicer = remedies, usage, authorizer, slicer
         self._epoch = secrets.token_hex(8)
         self._stranded: tuple[float, Mapping[str, float]] = float("-inf"), {}
@@ -161,8 +163,10 @@ class InsightService:
             for each in refused
             if each.namespace in visible and _has_all(f"{each.kind} {each.namespace}/{each.name} {each.wanted}", terms)
         ]
+        causes = await self._slicer.map(lambda pod: self._monitor.why_unattended(pod.metadata.uid), pods)
         return pb.WaitingList(
             total=len(pods),
+            unattended=sum(map(bool, causes)),
             matching=len(matching),
             pods=await self._slicer.map(self._waiting_entry, oldest),
             refused=refused[:_MAX_WAITING],

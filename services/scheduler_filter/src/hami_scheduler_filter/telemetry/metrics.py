@@ -75,6 +75,7 @@ INSTANCE = _Family(
 POD_MEMORY = _Family("hami_vgpu_memory_allocated_bytes", _POD, "vGPUMemoryAllocated", _OLD_POD, "A share's memory.")
 POD_CORES = _Family("hami_vgpu_core_allocated_ratio", _POD, "vGPUCoreAllocated", _OLD_POD, "A share's cores.")
 CLOSED = _Family("hami_node_closed", "node vendor", "", "", "1 while a node's cards take no pods.")
+UNHEALTHY = _Family("hami_gpu_unhealthy", _CARD, "", "", "1 while a card is unhealthy, and takes no pods.")
 QUOTA_USED = _Family(
     "hami_resource_quota_used", "namespace quota_name limit", "QuotaUsed", "quotanamespace quotaName limit", "In use."
 )
@@ -92,6 +93,7 @@ _FAMILIES = [
     POD_MEMORY,
     POD_CORES,
     CLOSED,
+    UNHEALTHY,
     QUOTA_USED,
     QUOTA_LIMIT,
 ]
@@ -229,6 +231,8 @@ def _of_card(node: str, card: Card, *, counts_units: bool) -> Iterator[_Sample]:
     yield _Sample(OVERVIEW, labels, card.used_memory * _MIB)
     if card.memory:
         yield _Sample(FULLNESS, labels, card.used_memory / card.memory)
+    if not card.healthy:
+        yield _Sample(UNHEALTHY, labels, 1)
 
 
 def _of_instance(node: str, index: int, entry: MigAllocation) -> _Sample:
