@@ -15,6 +15,20 @@ groups:
         annotations:
           summary: No scheduler filter leads, so no device pod is placed.
           runbook_url: docs/runbooks.md#haminoleader
+      - alert: HamiKubeSchedulerDown
+        expr: max(hami_kube_scheduler_lease_held) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No kube-scheduler of ours holds its Lease, so no device pod is placed.
+          runbook_url: docs/runbooks.md#hamikubeschedulerdown
+      - alert: HamiPodsUnattended
+        expr: max(hami_unattended_pods) > 0 unless max(hami_kube_scheduler_lease_held) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No kube-scheduler has tried {{ $value }} of the pods that name our scheduler."
+          runbook_url: docs/runbooks.md#hamipodsunattended
       - alert: HamiBindsFailing
         expr: |
           absent(up{job="hami-binder"} == 1)
@@ -39,6 +53,13 @@ groups:
         annotations:
           summary: "Card {{ $labels.device_uuid }} of node {{ $labels.node }} has more memory booked than it offers."
           runbook_url: docs/runbooks.md#hamicardoverbooked
+      - alert: HamiCardUnhealthy
+        expr: max by (node, device_uuid) (hami_gpu_unhealthy)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Card {{ $labels.device_uuid }} of node {{ $labels.node }} is unhealthy, and takes no pods."
+          runbook_url: docs/runbooks.md#hamicardunhealthy
       - alert: HamiNodeClosed
         expr: |
           max by (node) (hami_node_closed)
