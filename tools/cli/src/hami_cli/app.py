@@ -9,6 +9,7 @@ from hami_cli.doctor.command import doctor
 from hami_cli.insight import commands as insight
 from hami_cli.preflight.command import preflight
 from hami_cli.simulate.command import simulate
+from hami_cli.status.command import status
 
 app = typer.Typer(
     help="Share GPUs and NPUs between Kubernetes pods, by memory and cores.",
@@ -20,6 +21,7 @@ app = typer.Typer(
 insight.register(app)
 app.add_typer(config.app, name="config")
 app.command()(simulate)
+app.command()(status)
 app.command()(doctor)
 app.command()(preflight)
 

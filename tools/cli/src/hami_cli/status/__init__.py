@@ -1,0 +1,1 @@
+"""`hami status`: one look at the whole installation, for whoever is on call."""
