@@ -90,14 +90,14 @@ async def test_every_waiting_pod_counts_once_the_lease_runs_out():
     world = Monitored("/".join(LEASE))
     uid = world.add("no-room", status=refused())
     await world.hold_lease(60)
-    assert (world.monitor.is_lease_held, world.monitor.unattended_pods) == (True, 0)
+    assert (world.monitor.has_lost_lease(), world.monitor.unattended_pods) == (False, 0)
 
     await asyncio.sleep(30)
     assert world.monitor.why_unattended(uid) == "no kube-scheduler holds the Lease hami-system/hami-scheduler"
-    assert (world.monitor.is_lease_held, world.monitor.unattended_pods, world.warned()) == (False, 1, ["no-room"])
+    assert (world.monitor.has_lost_lease(), world.monitor.unattended_pods, world.warned()) == (True, 1, ["no-room"])
 
     await world.hold_lease(3)
-    assert (world.monitor.is_lease_held, world.monitor.unattended_pods) == (True, 0)
+    assert (world.monitor.has_lost_lease(), world.monitor.unattended_pods) == (False, 0)
 
 
 @simulated
@@ -107,7 +107,7 @@ async def test_a_handover_of_the_lease_raises_no_event():
     await world.hold_lease(60)
     world.server.patch("leases", LEASE, {"spec": {"holderIdentity": ""}})
     await asyncio.sleep(5)
-    assert not world.monitor.is_lease_held
+    assert world.monitor.has_lost_lease()
 
     await world.hold_lease(60)
     assert world.warned() == []
@@ -119,7 +119,7 @@ async def test_a_lease_that_was_never_taken_is_not_held_and_a_standby_stays_sile
     world.is_placing = False
     world.add("untried")
     await asyncio.sleep(60)
-    assert (world.monitor.is_lease_held, world.monitor.unattended_pods, world.warned()) == (False, 0, [])
+    assert (world.monitor.has_lost_lease(), world.monitor.unattended_pods, world.warned()) == (True, 0, [])
 
 
 @simulated

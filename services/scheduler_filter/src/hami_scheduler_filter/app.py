@@ -225,7 +225,7 @@ async def assemble(service: Service[FilterSettings]) -> None:
 
 def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
     reserved, waiting, leadership = replica.state.reservations.by_uid, replica.state.queue.by_uid, replica.leadership
-    gauge = partial(Gauge, registry=service.metrics)
+    gauge = partial(Gauge, registry=service.loop_metrics)
     gauge("hami_reservations", "Pods placed and not yet bound.").set_function(lambda: len(reserved))
     gauge("hami_waiting_pods", "Pods refused for lack of room.").set_function(lambda: len(waiting))
     gauge("hami_leader", "1 while this replica leads.").set_function(lambda: leadership.is_leader)
@@ -250,11 +250,11 @@ def _start_kube_scheduler_monitor(
     )
     replica.extender.on_cycle.append(lambda pod, *_: monitor.note_attempt(pod.metadata.uid))
     service.spawn(monitor.run())
-    gauge = partial(Gauge, registry=service.metrics)
+    gauge = partial(Gauge, registry=service.loop_metrics)
     gauge("hami_unattended_pods", "Pods that nobody is scheduling.").set_function(lambda: monitor.unattended_pods)
     if lease:
         held = gauge("hami_kube_scheduler_lease_held", "1 while a kube-scheduler renews its Lease.")
-        held.set_function(lambda: monitor.is_lease_held)
+        held.set_function(lambda: not monitor.has_lost_lease())
     return monitor
 
 

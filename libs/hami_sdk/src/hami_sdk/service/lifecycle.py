@@ -52,6 +52,8 @@ class Service(Generic[S]):
         self.http = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[self._close_connection_if_due])
         # These metrics are collected on a thread, so a collector must not iterate over state that changes.
         self.metrics = CollectorRegistry()
+        # These few are collected on the event loop, so they may read its state and its clock.
+        self.loop_metrics = CollectorRegistry()
         # Each of these renders many metrics as text, in pieces, on the event loop.
         self.bulk_metrics: list[Callable[[], AsyncIterator[bytes]]] = []
         # Each check returns why the service is not ready, or None.
@@ -159,7 +161,7 @@ class Service(Generic[S]):
 
     def _metrics_app(self) -> web.Application:
         async def pieces() -> AsyncIterator[bytes]:
-            yield await asyncio.to_thread(generate_latest, self.metrics)
+            yield await asyncio.to_thread(generate_latest, self.metrics) + generate_latest(self.loop_metrics)
             for render in self.bulk_metrics:
                 async for piece in render():
                     yield piece

@@ -54,18 +54,20 @@ class KubeSchedulerMonitor:
             path, named = path_of("leases", namespace, group=LEASE_GROUP), f"metadata.name={name}"
             watch = Watch(api, path, LeaseRecord, self._put_lease, self._drop_lease, fieldSelector=named)
             self._lease_watches.append(watch)
-        # The metrics read these two on another thread, so they are worked out at each check.
-        self.is_lease_held = True
         self.unattended_pods = 0  # This counts the pods that nobody is scheduling. It is 0 on a standby.
         cache.on_unbound.append(self._put_unbound_pod)
         cache.on_bound.append(self._put_bound_pod)
         cache.on_gone.append(self._drop_pod)
 
+    def has_lost_lease(self) -> bool:
+        """False too while the Lease has not been read, or if there is none to read."""
+        return loop_time() >= self._lease_ends and all(watch.synced.is_set() for watch in self._lease_watches)
+
     def why_unattended(self, uid: str) -> str:
         """Says why nobody is scheduling that pod, or returns an empty string."""
         if (pod := self._pods.get(uid)) is None:
             return ""
-        if self._has_lost_lease():
+        if self.has_lost_lease():
             return f"no kube-scheduler holds the Lease {self._lease}"
         is_reserved = uid in self._cache.ledger.charges
         if not (pod.was_tried or is_reserved) and self._is_quiet_since(pod.seen_at):
@@ -92,8 +94,7 @@ class KubeSchedulerMonitor:
                 tasks.create_task(watch.run())
             while True:
                 await asyncio.sleep(_CHECK_INTERVAL)
-                self.is_lease_held = not self._has_lost_lease()
-                may_have_any = not self.is_lease_held or self._is_quiet_since(self._active_at)
+                may_have_any = self.has_lost_lease() or self._is_quiet_since(self._active_at)
                 self.unattended_pods = await self._report_pods() if may_have_any and self._is_placing() else 0
 
     async def _report_pods(self) -> int:
@@ -114,10 +115,6 @@ class KubeSchedulerMonitor:
             pod.reported_at = now
             message = f"nobody is scheduling this pod: {why}. See: kubectl hami status"
             self._events.warning(self._cache.unbound[uid].metadata, "SchedulerUnavailable", message)
-
-    def _has_lost_lease(self) -> bool:
-        """False too while the Lease has not been read, or if there is none to read."""
-        return loop_time() >= self._lease_ends and all(watch.synced.is_set() for watch in self._lease_watches)
 
     def _is_quiet_since(self, time: float) -> bool:
         """A pod may wait long behind a backlog, so it does not count while kube-scheduler is busy with others."""
