@@ -40,6 +40,23 @@ def test_a_file_as_helm_and_windows_editors_write_it(encoding):
     assert (nvidia.overwrite_env, nvidia.memory_factor, nvidia.runtime_class_name) == (True, 2, "")
 
 
+def test_keys_of_earlier_releases_are_read_or_skipped_and_each_is_named():
+    text = b"""
+    nvidia:
+      knownMigGeometries:
+        - models: [H100]
+          allowedGeometries: [[{name: 1g.10gb, count: 7}], [{name: 3g.40gb, count: 1}, {name: 1g.10gb, count: 4}]]
+    iluvatar: {resourceCountName: iluvatar.ai/vgpu}
+    enflame: {resourceCountName: enflame.com/vgcu}
+    """
+    warnings = []
+    config = parse_device_config(text, warn=warnings.append)
+    [allowed] = config.nvidia.mig_profile_allowlist
+    assert (allowed.models, allowed.profiles) == (("H100",), ("1g.10gb", "3g.40gb"))
+    for warning, new_key in zip(warnings, ["migProfileAllowlist", "iluvatars", "resourceNameDRSGCU"], strict=True):
+        assert new_key in warning
+
+
 def test_ascend_core_scaling_is_taken():
     assert parse_device_config(b"vnpus: {deviceCoreScaling: 1.5}").vnpus.device_core_scaling == 1.5
 
@@ -49,7 +66,6 @@ def test_ascend_core_scaling_is_taken():
     [
         ("nvidia: {deviceSplitCont: 4}", "deviceSplitCont"),
         ("nvida: {}", "nvida"),
-        ("nvidia: {knownMigGeometries: []}", "knownMigGeometries"),
         ("nvidia: {defaultCores: 150}", "defaultCores"),
         ("nvidia: {deviceCoreScaling: .nan}", "deviceCoreScaling"),
         ("nvidia: {deviceCoreScaling: -1}", "deviceCoreScaling"),

@@ -1,12 +1,13 @@
 """Strict reading of YAML (and so JSON) configuration: an unknown or repeated key is an error that names it."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
 import yaml
 
+from hami_sdk.config.earlier import bring_up_to_date
 from hami_sdk.config.sections import DeviceConfig
 from hami_sdk.model.errors import ConfigError
 
@@ -47,17 +48,20 @@ class StrictLoader(yaml.SafeLoader):
         seen: set[str] = set()
         for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
             if key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"key `{key.value}` is given twice", problem_mark=key.start_mark)
+                self.on_repeated_key(key)
             seen.add(key.value)
         # Helm renders an unset value as `key:`, which HAMi reads as left out.
         return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
 
+    def on_repeated_key(self, key: yaml.Node) -> None:
+        raise yaml.MarkedYAMLError(problem=f"key `{key.value}` is given twice", problem_mark=key.start_mark)
 
-def load_document(content: bytes, source: str) -> Any:
+
+def load_document(content: bytes, source: str, loader: type[StrictLoader] = StrictLoader) -> Any:
     if len(content) > MAX_CONFIG_BYTES:
         raise ConfigError(f"{source}: larger than the limit of {MAX_CONFIG_BYTES} bytes")
     try:
-        return yaml.load(content, StrictLoader)
+        return yaml.load(content, loader)
     except RecursionError:
         raise ConfigError(f"{source}: it is nested too deeply, or contains itself") from None
     except (yaml.YAMLError, ValueError) as error:
@@ -71,10 +75,13 @@ def convert_document(document: Any, shape: type[T], source: str) -> T:
         raise ConfigError(f"{source}: {error}") from error
 
 
-def parse_device_config(content: bytes, source: str = "device config") -> DeviceConfig:
+def parse_device_config(
+    content: bytes, source: str = "device config", warn: Callable[[str], object] = id
+) -> DeviceConfig:
+    """`warn` is told of each key that is from an earlier release of HAMi."""
     document = load_document(content, source)
-    if isinstance(document, dict) and isinstance(document.get("vnpus"), list):  # HAMi before v2.9 wrote it as a list.
-        document["vnpus"] = {"configs": document["vnpus"]}
+    for warning in bring_up_to_date(document) if isinstance(document, dict) else ():
+        warn(f"{source}: {warning}")
     config = convert_document(document, DeviceConfig, source)
     if config == DeviceConfig():
         raise ConfigError(f"{source}: it configures no vendor; add a section such as `nvidia: {{}}`")

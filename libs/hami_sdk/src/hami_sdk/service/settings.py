@@ -1,6 +1,7 @@
 """Settings come from flags, spelled as HAMi spells them, or else from `HAMI_*` variables."""
 
 import argparse
+import logging
 import re
 from collections.abc import Sequence
 from ipaddress import ip_address
@@ -17,6 +18,7 @@ from hami_sdk.config.sections import DeviceConfig
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.model.text import comma_list
 
+log = logging.getLogger(__name__)
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DEFAULT_KUBE_TIMEOUT = 30
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
@@ -188,4 +190,4 @@ def read_config_file(path: str) -> bytes:
 
 
 def load_device_config(path: str) -> DeviceConfig:
-    return parse_device_config(read_config_file(path), path) if path else DEFAULT_CONFIG
+    return parse_device_config(read_config_file(path), path, log.warning) if path else DEFAULT_CONFIG

@@ -79,6 +79,9 @@ def encode_json(value: object) -> str:
 
 
 def decode_json_inventory(text: str) -> list[CardRecord]:
+    if text.startswith("GPU-") and text.rstrip().endswith(":"):
+        # That plugin reads grants in another way, so a pod placed there could get the share of another container.
+        raise WireError("it is from HAMi v2.7 or earlier; upgrade the node's device plugin, or replace it with ours")
     return decode_json(text, list[CardRecord])
 
 
