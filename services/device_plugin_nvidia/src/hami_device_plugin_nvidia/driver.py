@@ -13,7 +13,7 @@ from hami_device_plugin_nvidia.exposure import Target, channel_node, device_ids,
 from hami_device_plugin_nvidia.hardware import Gpu, Survey
 from hami_device_plugin_nvidia.host import NvidiaHost
 from hami_device_plugin_nvidia.limiter import Limiter
-from hami_device_plugin_nvidia.node_config import read_entries, resolve
+from hami_device_plugin_nvidia.node_config import NodeConfig, read_entries, resolve
 from hami_device_plugin_nvidia.nvml.health import Health, XidPolicy
 from hami_device_plugin_nvidia.nvml.mig import MigCard, MigDevice
 from hami_device_plugin_nvidia.nvml.session import Nvml
@@ -54,10 +54,18 @@ class NvidiaDriver(Driver):
     def close(self) -> None:
         self._nvml.close()
 
-    def scan(self, node: NodeView) -> Scan:
-        self._config = config = resolve(self._nvidia, self._entries, node.name, node.labels)
+    def validate_node_configs(self) -> None:
+        """Raises the ConfigError that the first scan would, on a node that an entry applies to."""
+        for entry in self._entries:
+            self._check_mode(resolve(self._nvidia, (replace(entry, name="any"),), "any", {}))
+
+    def _check_mode(self, config: NodeConfig) -> None:
         if config.mode == "mig" and (self._settings.volcano or self._settings.mig_strategy != "none"):
             raise ConfigError("operatingmode mig goes with neither --volcano nor --mig-strategy")
+
+    def scan(self, node: NodeView) -> Scan:
+        self._config = config = resolve(self._nvidia, self._entries, node.name, node.labels)
+        self._check_mode(config)
         survey = self._survey(node)
         if config.mode != "mig":
             self._mig.forget()

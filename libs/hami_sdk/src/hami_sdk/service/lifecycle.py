@@ -18,6 +18,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
 from hami_sdk import VERSION
+from hami_sdk.config.sections import DeviceConfig
 from hami_sdk.kube.api import Api
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.outbox import Outbox
@@ -46,8 +47,7 @@ class Service(Generic[S]):
 
     def __init__(self, name: str, settings: S) -> None:
         self.name, self.settings = name, settings
-        config_file = settings.device_config_file if isinstance(settings, DeviceConfigSettings) else ""
-        self.config = load_device_config(config_file)
+        self.config = _device_config(settings)
         self.mtls = MutualTls(settings.mtls_dir) if settings.mtls_dir else None
         self.http = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[self._close_connection_if_due])
         # These metrics are collected on a thread, so a collector must not iterate over state that changes.
@@ -197,12 +197,30 @@ async def _cancel(task: "asyncio.Task[None]") -> None:
     await asyncio.wait([task])
 
 
-def run(name: str, shape: type[S], assemble: Callable[[Service[S]], Awaitable[None]]) -> None:
-    """Does all that a service's `main` has to do, and exits when the service stops."""
+def _device_config(settings: ServiceSettings) -> DeviceConfig:
+    return load_device_config(settings.device_config_file if isinstance(settings, DeviceConfigSettings) else "")
+
+
+def run(
+    name: str,
+    shape: type[S],
+    assemble: Callable[[Service[S]], Awaitable[None]],
+    validate: Callable[[S, DeviceConfig], object] | None = None,
+) -> None:
+    """Does all that a service's `main` has to do, and exits when the service stops.
+
+    With `validate` before its flags, the program only reads its settings and files, and calls that function.
+    """
     if sys.argv[1:] in (["version"], ["--version"]):
         print(name, VERSION)
         return
     try:
+        if sys.argv[1:2] == ["validate"]:
+            settings = parse_settings(shape, name, sys.argv[2:])
+            config = _device_config(settings)
+            if validate:
+                validate(settings, config)
+            return
         settings = parse_settings(shape, name, sys.argv[1:])
         start_logging(debug=settings.debug or settings.v >= 5)
         service = Service(name, settings)
