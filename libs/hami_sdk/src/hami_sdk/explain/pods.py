@@ -19,6 +19,7 @@ from hami_sdk.explain.fields import edited
 from hami_sdk.explain.findings import Explanation, Obstacle, State
 from hami_sdk.explain.nearest import near_cards, nearest_nodes, quota_memory_on
 from hami_sdk.explain.placed import describe_placed, granted
+from hami_sdk.explain.unmatched import unmatched_selectors
 from hami_sdk.explain.what_if import ExplainContext, WhatIf
 from hami_sdk.model.errors import ErrInvalidDeviceRequest, HamiError
 from hami_sdk.model.node_affinity import tolerates
@@ -106,6 +107,7 @@ def explain(
 
 def _blank(pod: Pod, context: ExplainContext) -> Explanation:
     warnings = list(lint_warnings(pod, context.vendors, context.rules))
+    warnings += unmatched_selectors(pod, context.vendors, context.ledger)
     return Explanation(pod.metadata.namespace, pod.metadata.name, State.VALID, "It is valid.", warnings=warnings)
 
 
