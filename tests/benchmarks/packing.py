@@ -28,7 +28,7 @@ def main():
     print(f"{'workload':12} {'policy':16} allocated   least    most  mean wait, s  CPU s a run")
     for workload in flags.workloads or found:
         files = [str(flags.folder / f"openb_{name}.csv") for name in ("node_list_gpu_node", f"pod_list_{workload}")]
-        fleets, rows = read_inputs(files[:1], files[1:], vendors, "")
+        fleets, rows = read_inputs(files[:1], files[1:], vendors, "", [])
         draws = [resample(rows, fleets[0], vendors, flags.load, flags.hours, seed) for seed in flags.seeds]
         for policy in flags.policies:
             start, options = time.process_time(), {"departures": flags.hours > 0, "steering": not flags.no_steering}

@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 
 _SOURCE_ROOTS = ("libs/*/src", "services/*/src", "tools/cli/src")
+# The node agent's image has the `hami` command for `hami doctor`, and goes without the plots of `hami simulate`.
+_NOT_IN_IMAGES = ("hami_cli.simulate.plots",)
 
 
 def entry_modules(service):
@@ -25,7 +27,7 @@ def foreign_modules(service):
         seen.add(name)
         if name.startswith("hami_") and "." in name:
             waiting.append(name.rpartition(".")[0])  # Python runs a package before its modules.
-        if name in _our_modules():
+        if name in _our_modules() and name not in _NOT_IN_IMAGES:
             waiting += _imported_names(ast.parse(_our_modules()[name].read_text()))
     foreign = [name for name in seen if not name.startswith("hami_")]
     return {_module_of(name) for name in foreign if name.partition(".")[0] not in sys.stdlib_module_names}

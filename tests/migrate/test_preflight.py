@@ -140,6 +140,95 @@ def test_every_refused_value_is_listed_and_the_rest_still_count(preflight):
     )
 
 
+def refusals(found):
+    return {subject: text for subject, text in found.items() if text.startswith("refused")}
+
+
+def test_values_of_earlier_releases_are_named_with_their_new_names_and_the_sound_ones_still_count(preflight):
+    values = {
+        "version": "v2.5.0",
+        "trustedNamespaces": [7, "ml"],
+        "scheduler": {
+            "defaultMem": 0,
+            "replicas": "some",
+            "kubeScheduler": {"image": "example.com/kube-scheduler", "enabeld": True},
+            "customWebhook": {"whitelistNamespaces": ["old"]},
+        },
+        "devicePlugin": {"nvidianodeSelector": {"a": "b"}, "monitor": {"ctrPath": "/elsewhere"}},
+    }
+    pods = [pod("exempt", nvidia(1, "4Gi"), namespace="old")]
+    pods += [pod("trusted", containers=setting("CUDA_DISABLE_CONTROL", "true"), namespace="ml")]
+    expected = {
+        "value version": ["global.imageTag"],
+        "value trustedNamespaces.0": ["want string"],
+        "value scheduler.defaultMem": ["nvidia.defaultMemory"],
+        "value scheduler.replicas": ["want integer"],
+        "value scheduler.kubeScheduler.image": ["scheduler.kubeScheduler.image.registry"],
+        "value scheduler.kubeScheduler.enabeld": ["Did you mean enabled?"],
+        "value scheduler.customWebhook.whitelistNamespaces": ["scheduler.admissionWebhook.whitelistNamespaces"],
+        "value devicePlugin.nvidianodeSelector": ["devicePlugin.nvidiaNodeSelector"],
+        "value devicePlugin.monitor.ctrPath": ["not supported"],
+    }
+    assert_says(refusals(preflight(pods, values)[1]), expected)
+
+
+@pytest.mark.parametrize("key", ["hami", "sharing"])
+def test_our_values_are_found_inside_a_parent_charts(preflight, key):
+    ours = {"enabled": True, "resourceMem": "example.com/memory", "scheduler": {"replica": 3}}
+    values = {key: ours, "global": {"domain": "example.com"}, "gpu-operator": {"devicePlugin": {}, "driver": {}}}
+    _, found = preflight([pod("renamed", {"nvidia.com/gpu": 1, "example.com/memory": "1Ei"})], values)
+    assert refusals(found).keys() == {f"value {key}.scheduler.replica", "Pod default/renamed"}
+
+
+def test_each_service_reads_its_own_flags_and_files(preflight):
+    values = {
+        "binder": {"extraArgs": ["--node-lock-timeout=soon"]},
+        "devicePlugin": {
+            "extraArgs": ["-v=4", "--device-split-count=4"],
+            "nodeConfiguration": {"config": '{"nodeconfig": [{"name": "n1", "devicesplitcuont": 4}]}'},
+            "monitor": {"extraEnvs": {"HAMI_FEEDBACK_INTERVAL": "0"}},
+        },
+    }
+    status, found = preflight([pod("p")], values)
+    expected = {
+        "value binder.extraArgs": ["'soon'"],
+        "value devicePlugin.extraArgs": ["no flag --device-split-count"],
+        "value devicePlugin.nodeConfiguration.config": ["devicesplitcuont"],
+        "Service node-agent": ["--feedback-interval"],
+    }
+    assert status == 1
+    assert_says(refusals(found), expected)
+
+
+def test_a_node_config_of_the_operators_own_is_read_or_said_to_be_missing(preflight):
+    values = {"devicePlugin": {"migStrategy": "single", "nodeConfiguration": {"externalConfigName": "mine"}}}
+    data = {"config.json": '{"nodeconfig": [{"name": "n1", "operatingmode": "mig"}]}'}
+    _, found = preflight([{"kind": "ConfigMap", "metadata": {"name": "mine"}, "data": data}], values)
+    assert_says(without_values(found), {"ConfigMap mine": ["refused", "operatingmode mig"]})
+    assert_says(without_values(preflight([pod("p")], values)[1]), {"ConfigMap mine": ["not checked"]})
+
+
+def test_custom_kinds_earlier_nodes_and_names_that_match_nothing_are_reported(preflight):
+    annotations = {
+        "hami.io/node-nvidia-register": "GPU-1,10,15360,100,NVIDIA-Tesla T4,0,true,0,hami-core:",
+        "hami.io/device-cordon": "GPU-9",
+    }
+    predictor = {"containers": setting("CUDA_DEVICE_SM_LIMIT", "100")}
+    objects = [
+        {"kind": "Node", **nvidia_json("n1", annotations=annotations)},
+        {"kind": "InferenceService", "metadata": {"name": "chat"}, "spec": {"predictor": predictor}},
+        {"kind": "SparkApplication", "metadata": {"name": "etl"}, "spec": {"gpu": {"name": "nvidia.com/gpu"}}},
+        pod("picky", SLICE, annotations={"nvidia.com/use-gputype": "V100"}),
+    ]
+    expected = {
+        "Node n1": ["refused", "v2.7 or earlier", "warning", "'GPU-9'"],
+        "InferenceService default/chat": ["refused", "CUDA_DEVICE_SM_LIMIT"],
+        "standard input": ["not checked", "SparkApplication etl"],
+        "Pod default/picky": ["warning", "'V100'", "Tesla T4"],
+    }
+    assert_says(without_values(preflight(objects)[1]), expected)
+
+
 def test_running_pods_are_booked_as_the_filter_would_and_hand_edits_are_noticed(preflight):
     def config_map(name, data):
         return {"kind": "ConfigMap", "metadata": {"name": name}, "data": data}
@@ -182,6 +271,25 @@ def test_wrong_input_is_an_error_that_names_the_cause(preflight, objects, values
         preflight(objects, values, *flags)
 
 
+async def add_scaled_down_inference_service(cluster):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": "serving.kserve.io",
+        "scope": "Namespaced",
+        "names": {"kind": "InferenceService", "plural": "inferenceservices"},
+        "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}],
+    }
+    name = "inferenceservices.serving.kserve.io"
+    definition = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": spec}
+    await cluster.create(definition | {"metadata": {"name": name}})
+    await cluster.kubectl("wait", "--for=condition=Established", f"crd/{name}")
+    service = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService"}
+    predictor = {"minReplicas": 0, "containers": [container(limits=nvidia(1, "2Gi"))]}
+    await cluster.create(
+        service | {"metadata": {"name": "idle", "namespace": "default"}, "spec": {"predictor": predictor}}
+    )
+
+
 @pytest.mark.asyncio(loop_scope="module")
 async def test_a_live_cluster_is_read_with_the_right_to_list_and_its_other_writers_of_grants_are_found(
     cluster, preflight
@@ -189,6 +297,7 @@ async def test_a_live_cluster_is_read_with_the_right_to_list_and_its_other_write
     await cluster.create(pod("bytes", nvidia(1, "4Gi")))
     await cluster.create(pod("placed", SLICE))
     await cluster.kubectl("annotate", "pod", "placed", f"{GRANT}=x", "--field-manager=own-scheduler")
+    await add_scaled_down_inference_service(cluster)
     await cluster.kubectl("create", "clusterrole", "lister", "--verb=list", "--resource=*.*")
     await cluster.kubectl(
         "create", "clusterrolebinding", "lister", "--clusterrole=lister", "--serviceaccount=default:default"
@@ -198,4 +307,5 @@ async def test_a_live_cluster_is_read_with_the_right_to_list_and_its_other_write
     kubeconfig = cluster.write_kubeconfig("lister", token=token.strip())
     _, found = await asyncio.to_thread(preflight, [], {}, f"--kubeconfig={kubeconfig}")
     expected = {"Pod default/bytes": ["write 4096"], "Program own-scheduler": [GRANT, "admissionPolicy.schedulers"]}
+    expected["InferenceService default/idle"] = ["write 2048"]
     assert_says(without_values(found), expected)

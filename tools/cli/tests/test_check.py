@@ -9,10 +9,12 @@ import yaml
 from typer.testing import CliRunner
 
 from hami_cli.app import app
-from hami_cli.manifests import ManifestError, parse_manifests, workloads
+from hami_cli.manifests.files import ManifestError, parse_manifests
+from hami_cli.manifests.workloads import find_workloads
 from hami_lab.process import clean_environment
 from hami_sdk.config.defaults import DEFAULT_CONFIG
 from hami_sdk.config.reader import parse_device_config
+from tests.support.builders import nvidia_json
 
 SLICE = {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 3000}
 
@@ -65,7 +67,7 @@ def test_every_kind_of_workload_is_found_with_its_replicas():
     ],
 )
 def test_files_are_read_however_they_were_saved(content):
-    (found,) = workloads(parse_manifests(content, "file"))
+    (found,) = find_workloads(parse_manifests(content, "file", []), SLICE, [])
     assert found.pod().containers[0].resources.limits == SLICE
 
 
@@ -105,6 +107,73 @@ def test_warnings_fail_only_when_strict():
     assert "did you mean nvidia.com/gpumem?" in check(misspelt).stdout
 
 
+def said(result):
+    return " ".join(result.stdout.split())
+
+
+def test_a_repeated_key_is_a_warning_and_the_last_counts():
+    text = "kind: Pod\nspec:\n  containers:\n  - resources:\n      limits:\n"
+    text += "        nvidia.com/gpu: 1\n        nvidia.com/gpu: 2\n"
+    assert (check(text).exit_code, check(text, "--strict").exit_code) == (0, 1)
+    assert "line 7: key `nvidia.com/gpu` is given twice" in said(check(text))
+    assert "2 NVIDIA cards" in said(check(text))
+
+
+@pytest.mark.parametrize(
+    ("odd", "status", "level"),
+    [
+        ("replicaCount: 2", 0, "skipped"),
+        ("kind: Job\n{{- if .Values.gpu }}", 2, "unreadable"),
+        ("kind: Deployment\nspec: {replicas: 2}", 2, "unreadable"),
+        ("kind: ResourceQuota\nspec: {hard: 3}", 2, "unreadable"),
+    ],
+)
+def test_one_odd_file_does_not_stop_a_folder(tmp_path, odd, status, level):
+    (tmp_path / "a.yaml").write_text(odd)
+    (tmp_path / "b.yaml").write_text(json.dumps(pod()))
+    result = CliRunner().invoke(app, ["check", "--offline", "--json", "-f", str(tmp_path)])
+    found = json.loads(result.stdout)
+    assert [item["state"] for item in found["items"]] == ["valid"]
+    assert [(each["level"], each["source"]) for each in found["remarks"]] == [(level, str(tmp_path / "a.yaml"))]
+    assert result.exit_code == status
+
+
+def test_an_object_that_cannot_be_checked_is_said_to_be_and_fails_when_strict():
+    release = workload("HelmRelease", values={"resources": {"limits": SLICE}})
+    assert (check(release).exit_code, check(release, "--strict").exit_code) == (0, 1)
+    assert "1 not checked" in said(check(release))
+
+
+def test_a_quota_in_bytes_gets_the_hint_that_a_pod_gets():
+    quota = workload("ResourceQuota", hard={"limits.nvidia.com/gpumem": "80Gi", "limits.memory": "80Gi"})
+    result = check(quota, "--strict")
+    assert (result.exit_code, "for 80Gi write 81920" in said(result), "1 warning" in said(result)) == (1, True, True)
+
+
+def test_selectors_and_cordons_are_compared_with_the_nodes_in_the_files():
+    node = {"kind": "Node", **nvidia_json("n1", 2, annotations={"hami.io/device-cordon": "n1-0,1"})}
+    selectors = {"nvidia.com/use-gputype": "a100,H100", "nvidia.com/nouse-gpuuuid": "n1-1,GPU-gone"}
+    shown = said(check([node, pod(annotations=selectors)]))
+    assert "no card's model contains 'H100'; the fleet has 'NVIDIA A100-SXM4-40GB'" in shown
+    assert "no card has the id 'GPU-gone'" in shown
+    assert "no card there has the id '1'" in shown
+    assert "3 warnings" in shown
+
+
+def test_a_node_of_an_earlier_release_is_recognised():
+    inventory = {"hami.io/node-nvidia-register": "GPU-1,10,15360,100,NVIDIA-Tesla T4,0,true:"}
+    assert "HAMi v2.7 or earlier" in said(check({"kind": "Node", **nvidia_json(annotations=inventory)}))
+
+
+@pytest.mark.parametrize(("parallelism", "status"), [(3, 1), (4, 0)])
+def test_a_gang_with_fewer_pods_than_its_size_fails(parallelism, status):
+    job = workload(
+        "Job", parallelism=parallelism, template=template(labels={"scheduling.x-k8s.io/pod-group": "podgroup"})
+    )
+    result = check([workload("PodGroup", minMember=4), job])
+    assert (result.exit_code, "needs 4 pods, and these files make 3" in said(result)) == (status, bool(status))
+
+
 def test_a_name_cannot_steer_the_terminal():
     shown = check(pod(name="\x1b[2J[bold]x")).stdout
     assert "\ufffd[2J[bold]x" in shown
@@ -119,14 +188,13 @@ BOMB = "kind: Pod\na0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{
     [
         ("", "no Kubernetes object in standard input"),
         ("replicas: 3", "no `kind`"),
-        ("kind: Pod\nkind: Job", "line 2: key `kind` is given twice"),
         ("kind: Pod\n{{- if .Values.gpu }}", "helm template"),
         ("kind: Deployment\nspec: {containers: 3}", "has no pod template"),
         (BOMB, "its aliases"),
         ("&a [*a]", "contains itself"),
         ("[" * 100_000, "nested too deeply"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_unreadable_input_is_refused_with_the_cause(text, cause):
     with pytest.raises(ManifestError, match=cause):

@@ -13,21 +13,31 @@ from hami_cli.insight import explain
 from hami_cli.insight.commands import Format, Target
 from hami_cli.insight.connection import connect, kubeconfig_of, scope
 from hami_cli.insight.output import Json, console, emit, plain
-from hami_cli.manifests import ManifestError, Workload, read_manifests, workloads
+from hami_cli.manifests.files import Level, Manifest, ManifestError, Remark, raise_if_unreadable, read_manifests
+from hami_cli.manifests.gangs import gang_faults, with_gang_sizes
+from hami_cli.manifests.objects import convert, quota_warnings, with_current_inventory
+from hami_cli.manifests.workloads import Workload, find_workloads
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.explain.findings import Explanation, State
 from hami_sdk.explain.pods import review
+from hami_sdk.explain.unmatched import unmatched_cordon
 from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.explain.words import counted
 from hami_sdk.model.errors import HamiError
-from hami_sdk.model.objects import Pod
+from hami_sdk.model.objects import Node, Pod, ResourceQuota
 from hami_sdk.model.quantity import parse_quantity
 from hami_sdk.service.insight_client import InsightClient
 from hami_sdk.vendors.registry import Vendors
 
-INVALID, DOES_NOT_FIT = 1, 3
+INVALID, INCOMPLETE, DOES_NOT_FIT = 1, 2, 3
 _SECONDS_FOR_A_CLUSTER_NOT_ASKED_FOR = 5
 _TALLY = {"valid": "valid", "fits": "would fit now", "waiting": "would not fit now", "invalid": "invalid"}
+_REMARK_MARKS = {
+    Level.SKIPPED: ("-", "dim"),
+    Level.WARNING: ("!", "yellow"),
+    Level.NOT_CHECKED: ("?", "yellow"),
+    Level.UNREADABLE: ("✗", "red"),
+}
 
 
 class Checker:
@@ -39,19 +49,40 @@ class Checker:
 
     def run(self, paths: Sequence[str], output: Format, *, strict: bool) -> int:
         """Returns the exit status."""
-        if not (manifests := list(read_manifests(paths))):  # The command before a pipe may have failed.
-            named = ", ".join("standard input" if path == "-" else path for path in paths)
-            raise ManifestError(f"there is no Kubernetes object in {named}")
-        found = list(workloads(manifests))
+        remarks: list[Remark] = []
+        manifests = read_manifests(paths, remarks)
+        found = with_gang_sizes(find_workloads(manifests, self._world.vendors.by_resource, remarks), manifests)
+        if not found and len(manifests) == 1:
+            raise_if_unreadable(remarks)
+        remarks += self._read_nodes_and_quotas(manifests)
         answers = asyncio.run(self._ask_cluster(self._target, found)) if self._target else None
-        items = [
-            {"file": each.source, "kind": each.kind, "replicas": each.replicas, **answer}
-            for each, answer in zip(found, answers or map(self._offline, found), strict=True)
-        ]
-        emit({"cluster": answers is not None, "items": items}, output, _show)
-        if any(item["state"] == State.INVALID or (strict and item["warnings"]) for item in items):
-            return INVALID
-        return DOES_NOT_FIT if any(item["state"] == State.WAITING for item in items) else 0
+        items = list(map(_item, found, answers or map(self._offline, found)))
+        for index, (is_certain, text) in gang_faults(found).items():
+            if not is_certain:
+                items[index]["warnings"].append(text)
+            elif items[index]["state"] not in (State.INVALID, State.NOT_OURS):
+                items[index] |= {"state": State.INVALID.value, "summary": f"It can never start: {text}."}
+        shown = [remark._asdict() | {"level": remark.level.value} for remark in remarks]
+        emit({"cluster": answers is not None, "items": items, "remarks": shown}, output, _show)
+        return _exit_status(items, {remark.level for remark in remarks}, strict=strict)
+
+    def _read_nodes_and_quotas(self, manifests: Sequence[Manifest]) -> Iterator[Remark]:
+        """The nodes go into the ledger, so that the pods' selectors can be compared with their cards."""
+        ledger = self._world.ledger
+        for manifest in manifests:
+            warnings: list[str] = []
+            try:
+                if manifest.kind == "ResourceQuota":
+                    warnings += quota_warnings(convert(manifest, ResourceQuota), self._world.vendors)
+                elif manifest.kind == "Node":
+                    node = convert(manifest, Node)
+                    warnings += ledger.put_node(node, trust_inventory=True).faults.values()
+                    node = convert(manifest._replace(content=with_current_inventory(manifest.content)), Node)
+                    ledger.put_node(node, trust_inventory=True)
+                    warnings += filter(None, [unmatched_cordon(node, ledger)])
+            except HamiError as error:
+                yield Remark(Level.UNREADABLE, manifest.source, str(error).removeprefix(f"{manifest.source}: "))
+            yield from (Remark(Level.WARNING, manifest.source, f"{manifest.title}: {text}") for text in warnings)
 
     def _offline(self, workload: Workload) -> Json:
         pod = self._pod(workload, self._namespace or "default")
@@ -88,10 +119,27 @@ class Checker:
             for fault in _unequal(pod, self._world.vendors):
                 raise ManifestError(fault)
         except ManifestError as error:
-            return Explanation(workload.namespace or namespace, workload.name, State.INVALID, str(error))
-        if "uid" in workload.template.get("metadata", ()):  # A pod from a dump is checked as if it were new.
+            return Explanation(
+                workload.manifest.namespace or namespace, workload.manifest.name, State.INVALID, str(error)
+            )
+        if pod.metadata.uid:  # A pod from a dump is checked as if it were new.
             pod.spec.node_name = ""
         return pod
+
+
+def _item(workload: Workload, answer: Json) -> Json:
+    manifest, notes = workload.manifest, [*answer["notes"], *filter(None, [workload.left_out])]
+    about = {"file": manifest.source, "kind": manifest.kind, "role": workload.role, "replicas": workload.replicas}
+    return answer | about | {"notes": notes}
+
+
+def _exit_status(items: Sequence[Json], levels: set[Level], *, strict: bool) -> int:
+    has_warnings = any(item["warnings"] for item in items) or levels & {Level.WARNING, Level.NOT_CHECKED}
+    if any(item["state"] == State.INVALID for item in items) or (strict and has_warnings):
+        return INVALID
+    if Level.UNREADABLE in levels:
+        return INCOMPLETE
+    return DOES_NOT_FIT if any(item["state"] == State.WAITING for item in items) else 0
 
 
 def _unequal(pod: Pod, vendors: Vendors) -> Iterator[str]:
@@ -114,20 +162,31 @@ def _as_json(found: Explanation) -> Json:
 def _show(result: Json) -> None:
     items = result["items"]
     for item in items:
-        if item["state"] != State.NOT_OURS or item["warnings"]:
+        if item["state"] != State.NOT_OURS or item["warnings"] or item["notes"]:
             _show_item(item)
+    for remark in result["remarks"]:
+        about = (
+            f"{remark['source']}: " if remark["level"] == Level.WARNING else f"{remark['source']}, {remark['level']}: "
+        )
+        explain.rows([[Text(*_REMARK_MARKS[remark["level"]]), Text.assemble((about, "bold"), remark["text"])]], 0, 1)
+    if result["remarks"]:
+        console.print()
     states = Counter(item["state"] for item in items)
     tally = [f"{states[state]:,} {word}" for state, word in _TALLY.items() if states[state]]
     tally += [f"{states[State.NOT_OURS]:,} not HAMi's to place"] * bool(states[State.NOT_OURS])
-    tally += [counted(warnings, "warning")] if (warnings := sum(len(item["warnings"]) for item in items)) else []
+    levels = Counter(remark["level"] for remark in result["remarks"])
+    if warnings := levels.pop(Level.WARNING, 0) + sum(len(item["warnings"]) for item in items):
+        tally.append(counted(warnings, "warning"))
     summary = f"{counted(len(items), 'pod spec')}{': ' * bool(tally)}{', '.join(tally)}."
+    if levels:
+        summary += f" Besides: {', '.join(f'{count:,} {level}' for level, count in levels.items())}."
     console.print(Text.assemble((summary, "bold"), ("" if result["cluster"] else " No cluster was asked.", "dim")))
 
 
 def _show_item(item: Json) -> None:
     mark, style = explain.MARKS[item["state"]]
     copies = f"  {item['replicas']:,} replicas" * (item["replicas"] != 1)
-    title = f"{item['kind']} {item['namespace']}/{item['name']}"
+    title = f"{item['kind']} {item['namespace']}/{item['name']}" + f", {item['role']}" * bool(item["role"])
     explain.rows([[Text(mark, style), Text.assemble((title, "bold"), (f"{copies}  {item['file']}", "dim"))]], 0, 1)
     explain.rows([Text(each["container"], "dim"), Text(each["text"])] for each in item["wanted"])
     lines: list[list[RenderableType]] = explain.remedies(item)

@@ -16,6 +16,12 @@ def preflight(
     namespace: Annotated[str, typer.Option("--namespace", "-n", metavar="NAME", help="The release's.")] = "kube-system",
     release: Annotated[str, typer.Option(metavar="NAME", help="The Helm release.")] = "hami",
     chart: Annotated[str, typer.Option(metavar="DIR", help="Our umbrella chart.")] = "deploy/charts/hami",
+    subchart: Annotated[
+        str,
+        typer.Option(
+            metavar="KEY", help="Where a parent chart's values hold HAMi's, if that is unclear.", show_default=False
+        ),
+    ] = "",
     output: Output = Format.TEXT,
     as_json: AsJson = False,
     kubeconfig: Kubeconfig = "",
@@ -25,10 +31,11 @@ def preflight(
 
     The exit status is 0 if nothing would be refused, 1 if something would, and 2 if the check could not be made.
     """
-    from hami_cli.preflight.release import Chart
+    from hami_cli.manifests.files import Remark, read_manifests
+    from hami_cli.preflight.release import Chart, Release
     from hami_cli.preflight.report import run
-    from hami_cli.preflight.survey import read_cluster, read_dumps
+    from hami_cli.preflight.survey import read_cluster
 
-    target = Chart(chart, release, namespace)
-    objects = read_dumps(dumps) if dumps else read_cluster(kubeconfig, context)
-    raise typer.Exit(run(target, values or [], objects, Format.JSON if as_json else output))
+    planned, remarks = Release(Chart(chart, release, namespace), values or [], subchart), list[Remark]()
+    objects = read_manifests(dumps, remarks) if dumps else read_cluster(kubeconfig, context, planned, remarks)
+    raise typer.Exit(run(planned, objects, remarks, Format.JSON if as_json else output))

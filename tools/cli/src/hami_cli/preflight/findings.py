@@ -7,6 +7,8 @@ class Effect(StrEnum):
 
     REFUSED = "refused"  # stops working until it is mended
     CHANGED = "changed"  # goes on working, differently
+    NOT_CHECKED = "not checked"  # could not be looked at
+    WARNING = "warning"  # is probably a mistake, with or without the switch
 
 
 class Finding(NamedTuple):

@@ -2,20 +2,21 @@
 
 import re
 import subprocess
-import sys
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
-from hami_cli.manifests import Json, parse_manifests
+from hami_cli.manifests.files import Json, parse_manifests
+from hami_cli.manifests.templates import section
 from hami_cli.preflight.findings import Effect, Finding
-from hami_sdk.config.reader import load_document, parse_device_config
+from hami_cli.preflight.values import bring_up_to_date, find_subchart, get, read_values, take, values_of_subchart
+from hami_sdk.config.reader import parse_device_config
 from hami_sdk.config.sections import DeviceConfig
 from hami_sdk.model.errors import ConfigError
-from hami_sdk.service.settings import AdmissionSettings, parse_settings, read_config_file
+from hami_sdk.service.settings import AdmissionSettings, parse_settings
 from hami_sdk.vendors.registry import Vendors
 
 _NEW_DEFAULTS = {  # HAMi's default, and what ours does instead
@@ -29,11 +30,8 @@ _NEW_DEFAULTS = {  # HAMi's default, and what ours does instead
         "kube-scheduler is pulled from registry.k8s.io",
     ),
 }
-_EXTRA_ARGS = {
-    "scheduler.extender.extraArgs": ("scheduler_filter", "--node-lock-"),  # the chart hands those to the binder
-    "devicePlugin.extraArgs": ("device_plugin_nvidia",),
-    "devicePlugin.monitor.extraArgs": ("node_agent",),
-}
+# Helm lists what the schema refuses as a tree, in which a branch says only this.
+_BRANCH = re.compile(r"validation failed|'\w+' failed.*")
 _UNKNOWN_KEYS = re.compile(r"additional properties (.*) not allowed")
 
 
@@ -48,6 +46,11 @@ class Chart(NamedTuple):
     release: str
     namespace: str
 
+    def read(self, name: str) -> Any:
+        if not Path(self.folder, "files/hami-only.yaml").is_file():
+            raise ConfigError(f"{self.folder} is not our chart: give --chart the folder deploy/charts/hami")
+        return yaml.safe_load(Path(self.folder, name).read_bytes())
+
     def render(self, values: Json) -> list[Json]:
         command = ["helm", "template", f"--namespace={self.namespace}", "--kube-version=1.34.0", "--values=-", "--"]
         try:
@@ -60,65 +63,64 @@ class Chart(NamedTuple):
             raise ConfigError(f"cannot run helm, which must be on the PATH: {error.strerror}") from error
         if done.returncode:
             raise Refusal(done.stderr.decode(errors="replace").partition("\n\nUse --debug")[0].removeprefix("Error: "))
-        return [manifest.content for manifest in parse_manifests(done.stdout, "helm template")]
+        return [manifest.content for manifest in parse_manifests(done.stdout, "helm template", [])]
 
 
 class Release:
     """As it would run, less the values that are refused. `findings` says which those are, and which defaults change."""
 
-    def __init__(self, chart: Chart, files: Sequence[str]) -> None:
-        self.namespace = chart.namespace
-        self.values = reduce(_merge, map(_read_values, files), Json())
-        self.findings = [*self._drop_hami_only(chart), *self._unknown_flags(), *self._new_defaults()]
-        self.objects = self._render(chart)
+    def __init__(self, chart: Chart, files: Sequence[str], subchart: str = "") -> None:
+        self.namespace, self._defaults = chart.namespace, chart.read("values.yaml")
+        self.values = read_values(files)
+        self.subchart = subchart or find_subchart(self.values, self._defaults)
+        if self.subchart:
+            self.values = values_of_subchart(self.values, self.subchart)
+        found = [*bring_up_to_date(self.values), *self._drop_hami_only(chart), *self._new_defaults()]
+        self.findings = [each._replace(subject=self.subject(each.subject.removeprefix("value "))) for each in found]
+        self.objects, self.default_objects = self._render(chart), chart.render({})
         try:
-            config = self._device_config()
+            self._read_settings()
         except ConfigError as error:
+            if take(self.values, "device-config.content") is None:
+                raise
             self._refuse("device-config.content", str(error), "Correct it: no service would start.")
-            _take(self.values, "device-config.content")
             self.objects = self._render(chart)
-            config = self._device_config()
+            self._read_settings()
+
+    def _read_settings(self) -> None:
         settings = self._admission_settings()
-        self.config, self.rules = config, settings.admission_config
-        self.vendors = Vendors(config, ascend=settings.enable_ascend, iluvatar=settings.enable_iluvatar)
+        self.config, self.rules = self._device_config(), settings.admission_config
+        self.vendors = Vendors(self.config, ascend=settings.enable_ascend, iluvatar=settings.enable_iluvatar)
 
     def value(self, path: str) -> Any:
         """As the operator gave it, or None."""
-        return _holder(self.values, path).get(path.rpartition(".")[2])
+        return get(self.values, path)
+
+    def subject(self, path: str) -> str:
+        """Names a value as the operator's file has it."""
+        return f"value {'.'.join(filter(None, [self.subchart, path]))}".strip()
+
+    @property
+    def external_node_config(self) -> str:
+        return str(self.value("devicePlugin.nodeConfiguration.externalConfigName") or "")
 
     def of_kind(self, kind: str) -> list[Json]:
         return [each for each in self.objects if each["kind"] == kind]
 
     def _refuse(self, path: str, problem: str, remedy: str) -> None:
-        self.findings.append(Finding(Effect.REFUSED, f"value {path}".strip(), problem, remedy))
+        self.findings.append(Finding(Effect.REFUSED, self.subject(path), problem, remedy))
 
     def _drop_hami_only(self, chart: Chart) -> Iterator[Finding]:
         """The chart stops at the first of these."""
-        if not (listing := Path(chart.folder, "files/hami-only.yaml")).is_file():
-            raise ConfigError(f"{chart.folder} is not our chart: give --chart the folder deploy/charts/hami")
-        for group in yaml.safe_load(listing.read_bytes()):
+        for group in chart.read("files/hami-only.yaml"):
             for path, default in group["defaults"].items():
-                given = _take(self.values, path)
+                given = take(self.values, path)
                 if isinstance(given, dict) and isinstance(default, dict):
                     given = default | given
                 if given not in (None, default):
                     yield Finding(
                         Effect.REFUSED, f"value {path}", "It is not supported.", f"Remove it: {group['reason']}."
                     )
-
-    def _unknown_flags(self) -> Iterator[Finding]:
-        for path, (service, *elsewhere) in _EXTRA_ARGS.items():
-            given = self.value(path)
-            words = map(str, given if isinstance(given, list) else ())
-            flags = {word.partition("=")[0] for word in words if word.startswith("--")} - {"--debug", "--v"}
-            if flags:
-                asking = [sys.executable, "-m", f"hami_{service}.main", "--help"]
-                usage = subprocess.run(asking, capture_output=True, text=True, check=True).stdout
-                known = re.findall(r"\[(--[\w-]+)", usage.replace("_", "-"))
-                for flag in sorted(flags):
-                    if flag.replace("_", "-") not in known and not flag.startswith(tuple(elsewhere)):
-                        problem = f"The {service.replace('_', '-')} has no flag {flag}, and would not start."
-                        yield Finding(Effect.REFUSED, f"value {path}", problem, "Remove it, or set its value instead.")
 
     def _new_defaults(self) -> Iterator[Finding]:
         for path, (before, now) in _NEW_DEFAULTS.items():
@@ -127,33 +129,51 @@ class Release:
                 yield Finding(Effect.CHANGED, f"value {path}", f"Its default differs: {now}.", remedy)
 
     def _render(self, chart: Chart) -> list[Json]:
+        """Drops the values that Helm refuses, and only those, until it renders the rest."""
         try:
             return chart.render(self.values)
         except Refusal as refusal:
-            complaints = re.findall(r"^- at '/?([^']*)': (.*)$", str(refusal), re.MULTILINE)
-            if [path for place, what in complaints for path in self._drop_invalid(place.replace("/", "."), what)]:
-                return self._render(chart)
             if not self.values:
                 raise
-            self._refuse("", " ".join(str(refusal).split()), "Correct it and run again: the defaults were used below.")
-            self.values = {}
+            if not (self._drop_invalid(str(refusal)) or self._drop_failing(str(refusal))):
+                problem = " ".join(str(refusal).split())
+                self._refuse("", problem, "Correct it and run again: the defaults were used below.")
+                self.values = {}
             return self._render(chart)
 
-    def _drop_invalid(self, place: str, complaint: str) -> Iterator[str]:
-        unknown = _UNKNOWN_KEYS.fullmatch(complaint)
-        for path in (
-            [f"{place}.{key}".lstrip(".") for key in re.findall("'([^']*)'", unknown[1])] if unknown else [place]
-        ):
-            if _take(self.values, path) is not None:
-                if unknown:
-                    self._refuse(path, "The chart has no such value.", "Remove it, or correct its spelling.")
-                else:
-                    self._refuse(path, f"It is invalid: {complaint}.", "Correct it.")
-                yield path
+    def _drop_invalid(self, refusal: str) -> bool:
+        """Returns whether it dropped a value that the schema refuses."""
+        dropped = False
+        # The last comes first, so that dropping an item of a list does not move those that are still to be dropped.
+        for pointer, complaint in reversed(re.findall(r"^ *- at '([^']*)': (.*)$", refusal, re.MULTILINE)):
+            keys = [key.replace("~1", "/").replace("~0", "~") for key in pointer.split("/")[1:]]
+            if unknown := _UNKNOWN_KEYS.fullmatch(complaint):
+                for key in re.findall("'([^']*)'", unknown[1]):
+                    if _remove(self.values, [*keys, key]):
+                        close = get_close_matches(key, list(section(self._defaults, *keys)), 1, 0.75)
+                        remedy = f"Did you mean {close[0]}?" if close else "Remove it, or correct its spelling."
+                        self._refuse(".".join([*keys, key]), "The chart has no such value.", remedy)
+                        dropped = True
+            elif keys and not _BRANCH.fullmatch(complaint) and _remove(self.values, keys):
+                self._refuse(".".join(keys), f"It is invalid: {complaint}.", "Correct it.")
+                dropped = True
+        return dropped
+
+    def _drop_failing(self, refusal: str) -> bool:
+        """The chart's own checks start their message with the value's name."""
+        match = re.search(r"execution error at \(.*?\): (([\w.-]+) .*)", refusal, re.DOTALL)
+        if match is None or take(self.values, match[2]) is None:
+            return False
+        self._refuse(match[2], f"{' '.join(match[1].split())}.", "Correct it.")
+        return True
 
     def _device_config(self) -> DeviceConfig:
+        def warn(warning: str) -> None:
+            remedy = "Bring it up to date, or remove it."
+            self.findings.append(Finding(Effect.CHANGED, self.subject("device-config.content"), f"{warning}.", remedy))
+
         texts = (each["data"].get("device-config.yaml") for each in self.of_kind("ConfigMap"))
-        return parse_device_config(next(filter(None, texts)).encode())
+        return parse_device_config(next(filter(None, texts)).encode(), warn=warn)
 
     def _admission_settings(self) -> AdmissionSettings:
         containers = (each["spec"]["template"]["spec"]["containers"][0] for each in self.of_kind("Deployment"))
@@ -164,23 +184,14 @@ class Release:
         return parse_settings(AdmissionSettings, "helm", [flag for flag in arguments if flag.startswith(tuple(shared))])
 
 
-def _read_values(file: str) -> Json:
-    values = load_document(read_config_file(file), file) or {}
-    if not isinstance(values, dict) or "kind" in values:
-        raise ConfigError(f"{file}: it is not a values file; give a dump with --filename")
-    return values
-
-
-def _merge(base: Json, over: Json) -> Json:
-    both = (key for key in base.keys() & over.keys() if isinstance(base[key], dict) and isinstance(over[key], dict))
-    return base | over | {key: _merge(base[key], over[key]) for key in both}
-
-
-def _holder(values: Json, path: str) -> Json:
-    for key in path.split(".")[:-1]:
-        values = inner if isinstance(inner := values.get(key), dict) else {}
-    return values
-
-
-def _take(values: Json, path: str) -> Any:
-    return _holder(values, path).pop(path.rpartition(".")[2], None)
+def _remove(values: Any, keys: Sequence[str]) -> bool:
+    """Removes what is at that path, through mappings and lists. Returns whether it was there."""
+    first, *rest = keys
+    places = values if isinstance(values, dict) else range(len(values)) if isinstance(values, list) else ()
+    place = next((each for each in places if str(each) == first), None)
+    if place is None:
+        return False
+    if rest:
+        return _remove(values[place], rest)
+    del values[place]
+    return True

@@ -1,11 +1,11 @@
 """How we would take over what is running: its grants, who wrote them, and the config that it runs on."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 import msgspec
 
-from hami_cli.manifests import Json, Manifest, ManifestError
+from hami_cli.manifests.files import Json, Manifest
+from hami_cli.manifests.objects import convert, quota_warnings, with_current_inventory
 from hami_cli.preflight.findings import Effect, Finding
 from hami_cli.preflight.release import Release
 from hami_sdk.config.reader import convert_document, load_document, parse_device_config
@@ -13,25 +13,43 @@ from hami_sdk.engine.fit.capacity import may_be_overbooked
 from hami_sdk.engine.grants import charge_of
 from hami_sdk.engine.ledger.charge import Booking
 from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.explain.unmatched import unmatched_cordon
 from hami_sdk.model.errors import ConfigError
-from hami_sdk.model.objects import Node, Pod
+from hami_sdk.model.objects import Node, Pod, ResourceQuota
 from hami_sdk.model.request import Role
 from hami_sdk.wire.slots import decode_slots
 
-T = TypeVar("T")
 # Field managers are named after programs: HAMi's scheduler and plugin, ours, and Volcano's scheduler.
 _KNOWN_WRITERS = ("scheduler", "nvidia-device-plugin", "hami", "vc-scheduler")
 
 
-def check_running(objects: Sequence[Manifest], release: Release) -> Iterator[Finding]:
-    ledger = Ledger(release.vendors)
+def book_nodes(objects: Sequence[Manifest], ledger: Ledger) -> Iterator[Finding]:
+    for manifest in (each for each in objects if each.kind == "Node"):
+        content = with_current_inventory(manifest.content)
+        node = convert(manifest._replace(content=content), Node)
+        ledger.put_node(node)
+        if content is not manifest.content:
+            problem = "Its device plugin is that of HAMi v2.7 or earlier, so we would place no pods there."
+            remedy = "Upgrade HAMi to v2.10 first, or move the node to our plugin right after the switch."
+            yield Finding(Effect.REFUSED, manifest.title, problem, remedy)
+        if warning := unmatched_cordon(node, ledger):
+            yield Finding(
+                Effect.WARNING,
+                manifest.title,
+                f"Its {warning}" + "." * warning[-1].isalpha(),
+                "Correct it, or remove it.",
+            )
+
+
+def check_running(objects: Sequence[Manifest], ledger: Ledger, release: Release) -> Iterator[Finding]:
     for manifest in objects:
-        match manifest.content["kind"]:
-            case "Node":
-                ledger.put_node(_read(manifest, Node))
+        match manifest.kind:
             case "ConfigMap":
                 yield from _edited_by_hand(manifest.content, release)
-            case "Pod" if not (pod := _read(manifest, Pod)).finished:
+            case "ResourceQuota":
+                for warning in quota_warnings(convert(manifest, ResourceQuota), release.vendors):
+                    yield Finding(Effect.WARNING, manifest.title, f"{warning}.", "Correct it.")
+            case "Pod" if not (pod := convert(manifest, Pod)).finished:
                 yield from _book(pod, ledger, release)
                 yield from _other_writers(pod, manifest.content, release)
     for name, node_info in sorted(ledger.nodes.items()):
@@ -45,13 +63,6 @@ def check_running(objects: Sequence[Manifest], release: Release) -> Iterator[Fin
                     f"{card.memory} MiB and {card.used_cores} of {card.cores} cores."
                 )
                 yield Finding(Effect.CHANGED, f"Node {name}", problem, "They keep running; move one to make room.")
-
-
-def _read(manifest: Manifest, shape: type[T]) -> T:
-    try:
-        return msgspec.convert(manifest.content, shape)
-    except msgspec.ValidationError as error:
-        raise ManifestError(f"{manifest.source}: a {manifest.content['kind']}: {error}") from error
 
 
 def _book(pod: Pod, ledger: Ledger, release: Release) -> Iterator[Finding]:
@@ -95,7 +106,10 @@ def _edited_by_hand(live: Json, release: Release) -> Iterator[Finding]:
     subject = f"ConfigMap {name}"
     try:
         if "device-config.yaml" in ours.keys() & data.keys():
-            config = parse_device_config(data["device-config.yaml"].encode(), "device-config.yaml")
+            earlier: list[str] = []
+            config = parse_device_config(data["device-config.yaml"].encode(), "device-config.yaml", earlier.append)
+            for warning in earlier:
+                yield Finding(Effect.CHANGED, subject, f"{warning}.", "Carry over what you edited, under the new key.")
             if changed := sorted(set(_differences(*map(msgspec.to_builtins, (config, release.config))))):
                 problem = f"It would be rewritten from the values, which differ in {', '.join(changed)}."
                 yield Finding(Effect.CHANGED, subject, problem, "Set those values, or device-config.content.")
@@ -108,7 +122,7 @@ def _edited_by_hand(live: Json, release: Release) -> Iterator[Finding]:
 
 
 def _node_entries(data: Json) -> list[Json]:
-    text = data.get("config.json", "")
+    text = data.get("config.json", "").replace("\t", " ")  # JSON may be indented with tabs, which YAML forbids.
     config = convert_document(load_document(text.encode(), "config.json"), dict[str, list[Json]], "config.json")
     return [entry for entry in config.get("nodeconfig", ()) if entry.get("name") != "your-node-name"]  # HAMi's sample
 

@@ -3,10 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from hami_cli.manifests import Json, Manifest, ManifestError, Workload, workloads
+from hami_cli.manifests.files import Level, Manifest, ManifestError, Remark
+from hami_cli.manifests.templates import entries, section
+from hami_cli.manifests.workloads import Workload, controller_of, find_workloads
 from hami_cli.preflight.findings import Effect, Finding
 from hami_cli.preflight.release import Release
 from hami_sdk.admission.admit import Forbidden, admit, hide_cards, protect_others
+from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.explain.unmatched import unmatched_selectors
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_edit import PodEdit
@@ -22,36 +26,42 @@ _REMEDIES = {  # by what the refusal says
 }
 
 
-def check_workloads(objects: Sequence[Manifest], release: Release) -> Iterator[Finding]:
+def check_workloads(
+    objects: Sequence[Manifest], ledger: Ledger, release: Release, remarks: list[Remark]
+) -> Iterator[Finding]:
     exempt = set(release.value("scheduler.admissionWebhook.whitelistNamespaces") or ())
-    for _, each in objects:
-        if each["kind"] == "Namespace" and WEBHOOK_OPT_OUT in (each["metadata"].get("labels") or {}).items():
-            exempt.add(each["metadata"]["name"])
-    for subject, workload in _distinct(objects):
+    for each in objects:
+        if each.kind == "Namespace" and WEBHOOK_OPT_OUT in section(each.metadata, "labels").items():
+            exempt.add(each.name)
+    # The release's own ConfigMaps name every resource, and are checked as configuration.
+    others = [each for each in objects if not (each.kind == "ConfigMap" and _is_hamis(each))]
+    for workload in find_workloads(others, release.vendors.by_resource, remarks):
+        # What a controller has made is reported under the controller's name, so that 100 replicas are one finding.
+        kind, name = controller_of(workload.manifest)
+        subject = f"{kind} {workload.manifest.namespace or 'default'}/{name}"
         try:
             pod = workload.pod()
         except ManifestError as error:
-            raise ManifestError(f"{workload.source}: {subject}: {error}") from error
-        if not pod.finished:
-            for effect, problem, remedy in _check(pod, workload, release, pod.metadata.namespace in exempt):
-                yield Finding(effect, subject, problem, remedy)
+            remarks.append(Remark(Level.UNREADABLE, workload.manifest.source, f"{subject}: {error}"))
+            continue
+        if pod.finished:
+            continue
+        for effect, problem, remedy in _check(pod, workload, release, pod.metadata.namespace in exempt):
+            yield Finding(effect, subject, problem, remedy)
+        for warning in unmatched_selectors(pod, release.vendors, ledger):
+            yield Finding(Effect.WARNING, subject, f"Its {warning}.", "Correct it, or remove it.")
+        if workload.left_out:
+            yield Finding(Effect.NOT_CHECKED, subject, workload.left_out, "Or check a dump of its pods.")
 
 
-def _distinct(objects: Sequence[Manifest]) -> Iterator[tuple[str, Workload]]:
-    """What a controller has made is reported under the controller's name, so that 100 replicas are one finding."""
-    for manifest in objects:
-        metadata = manifest.content.get("metadata") or {}
-        owner: Json = next((each for each in metadata.get("ownerReferences") or () if each.get("controller")), {})
-        for workload in workloads([manifest]):
-            kind, name = owner.get("kind", workload.kind), owner.get("name", workload.name)
-            if kind == "ReplicaSet" and (suffix := (metadata.get("labels") or {}).get("pod-template-hash")):
-                kind, name = "Deployment", name.removesuffix(f"-{suffix}")
-            yield f"{kind} {workload.namespace or 'default'}/{name}", workload
+def _is_hamis(config_map: Manifest) -> bool:
+    component = str(section(config_map.metadata, "labels").get("app.kubernetes.io/component"))
+    return component.startswith("hami-") or "device-config.yaml" in section(config_map.content, "data")
 
 
 def _check(pod: Pod, workload: Workload, release: Release, exempt: bool) -> Iterator[tuple[Effect, str, str]]:
     vendors, rules, namespace = release.vendors, release.rules, pod.metadata.namespace
-    if workload.kind == "Pod" and pod.metadata.uid:  # A running pod is checked as if it were new.
+    if workload.manifest.kind == "Pod" and pod.metadata.uid:  # A running pod is checked as if it were new.
         pod.spec.node_name = ""
     elif forged := sorted(vendors.grant_keys & pod.metadata.annotations.keys()):
         yield Effect.CHANGED, f"Its template has {forged[0]}, which only a scheduler may write.", "Remove it."
@@ -91,8 +101,8 @@ def _hidden_cards(
     pod: Pod, workload: Workload, before: Sequence[dict[str, str]], release: Release
 ) -> Iterator[tuple[Effect, str, str]]:
     """Every container without a device is told so. Only those that look as if they use cards are worth a word."""
-    spec = workload.template["spec"]
-    written = [*(spec.get("initContainers") or ()), *spec["containers"]]
+    spec = section(workload.template, "spec")
+    written = [*entries(spec, "initContainers"), *entries(spec, "containers")]
     now = {each.name: {variable.name: variable.value for variable in each.env} for each in pod.containers}
     for container, was in zip(written, before, strict=True):
         name = container.get("name", "")

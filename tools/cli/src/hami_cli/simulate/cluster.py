@@ -80,6 +80,11 @@ class Cluster:
     def pod_request_of(self, template: Template) -> PodRequest:
         return self._prepare(template).pod_request
 
+    def allowed_nodes(self, template: Template) -> list[str]:
+        """Returns the nodes that kube-scheduler's rules leave for the pod, whatever CPU and memory they have free."""
+        names: list[str] = self._names[self._prepare(template).eligible].tolist()
+        return names
+
     def release(self, uid: str) -> None:
         self._vacate(uid)
         self.workload.forget(uid)

@@ -1,13 +1,16 @@
 """Fleets and workloads from Kubernetes manifests, or from what `kubectl get nodes,pods -o yaml` prints."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
 
-from hami_cli.manifests import Json, Manifest, Workload, workloads
+from hami_cli.manifests.files import Json, Level, Manifest, Remark
+from hami_cli.manifests.objects import with_current_inventory
+from hami_cli.manifests.templates import entries, section
+from hami_cli.manifests.workloads import Workload, controller_of, find_workloads
 from hami_cli.simulate.constraints import Constraints
 from hami_cli.simulate.model import FOREVER, MAX_PODS, Fleet, Job, Template
 from hami_cli.simulate.openb import NO_POD_LIMIT
@@ -16,13 +19,15 @@ from hami_sdk.admission.admit import Forbidden, admit
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.model.errors import ErrInvalidDeviceRequest, HamiError
 from hami_sdk.model.hosts import host_request
-from hami_sdk.model.objects import Node, Object, Pod, ResourceQuota, Taint
+from hami_sdk.model.objects import Node, Object, Pod, ResourceQuota
 from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.model.pod_group import PodGroup, gang_of, stated_size
 from hami_sdk.model.quantity import Quantity, parse_quantity
 from hami_sdk.vendors.registry import Vendors
 
 T = TypeVar("T", bound=Object)
+Identity = tuple[str, str, str]  # These are an object's namespace, kind and name.
+STATE_TAINT = "node.kubernetes.io/"  # Kubernetes taints a node under this prefix for the state that it is in.
 ARRIVAL, DURATION = "hami.io/simulate-arrival", "hami.io/simulate-duration"  # Their values are seconds.
 # A node that does not state its allocatable resources gets these.
 _UNLIMITED: dict[str, Quantity] = {"cpu": 10**6, "memory": "1Pi", "pods": NO_POD_LIMIT}
@@ -33,24 +38,20 @@ class _PriorityClass(Object):
 
 
 @contextmanager
-def _reading(source: str, kind: str, name: object) -> Iterator[None]:
+def _reading(manifest: Manifest) -> Iterator[None]:
     try:
         yield
     except (HamiError, ValueError) as error:  # msgspec's errors are ValueErrors.
-        raise InputError(f"{source}: {kind} {name}: {error}") from error
-
-
-def _metadata(content: Json, key: str) -> object:
-    return metadata.get(key) if isinstance(metadata := content.get("metadata"), dict) else None
+        raise InputError(f"{manifest.source}: {manifest.kind} {manifest.name}: {error}") from error
 
 
 def _read_all(manifests: Iterable[Manifest], shape: type[T], finish: Callable[[T], object] = id) -> dict[str, T]:
     """The objects of one kind, by key. `finish` completes each, or raises."""
     found, kind = {}, shape.__name__.lstrip("_")
-    for source, content in manifests:
-        if content["kind"] == kind:
-            with _reading(source, kind, _metadata(content, "name")):
-                read = msgspec.convert(content, shape)
+    for manifest in manifests:
+        if manifest.kind == kind:
+            with _reading(manifest):
+                read = msgspec.convert(manifest.content, shape)
                 if shape not in (Node, _PriorityClass):
                     read.metadata.namespace = read.metadata.namespace or "default"
                 if shape is Node and (not read.key or read.key in found):
@@ -60,20 +61,44 @@ def _read_all(manifests: Iterable[Manifest], shape: type[T], finish: Callable[[T
     return found
 
 
-def read_fleet(path: str, manifests: Sequence[Manifest], *, with_residents: bool) -> Fleet:
-    pods = _read_all(manifests if with_residents else (), Pod, host_request)
-    for key, pod in pods.items():
+def identity(manifest: Manifest) -> Identity:
+    return manifest.namespace or "default", manifest.kind, manifest.name
+
+
+def read_fleet(path: str, manifests: Sequence[Manifest], placed_anew: Collection[Identity] = ()) -> Fleet:
+    """The pods that are running stay where they are, unless they or their controllers are among `placed_anew`."""
+
+    def stays(pod: Manifest) -> bool:
+        controller = (pod.namespace or "default", *controller_of(pod))
+        has_ended = section(pod.content, "status").get("phase") in ("Succeeded", "Failed")
+        is_running = section(pod.content, "spec").get("nodeName") and not has_ended
+        return bool(is_running) and identity(pod) not in placed_anew and controller not in placed_anew
+
+    kept = [
+        _completed(each) if each.kind == "Node" else each for each in manifests if each.kind != "Pod" or stays(each)
+    ]
+    residents = _read_all(kept, Pod, host_request)
+    for key, pod in residents.items():
         pod.metadata.uid = key
-    residents = [pod for pod in pods.values() if pod.spec.node_name and not pod.finished]
-    return Fleet(path, list(_read_all(manifests, Node, _finish_node).values()), residents, read_quotas(manifests))
+    nodes, whole = list(_read_all(kept, Node).values()), [each.content for each in kept]
+    return Fleet(path, nodes, list(residents.values()), read_quotas(kept), objects=whole)
 
 
-def _finish_node(node: Node) -> None:
-    for quantity in (*node.status.capacity.values(), *node.status.allocatable.values()):
-        parse_quantity(quantity)
-    if node.spec.unschedulable:
-        node.spec.taints += (Taint("node.kubernetes.io/unschedulable", effect="NoSchedule"),)
-    node.status.allocatable = _UNLIMITED | (node.status.allocatable or node.status.capacity)
+def _completed(manifest: Manifest) -> Manifest:
+    """Gives a node the taints and the allocatable resources that Kubernetes would."""
+    content = with_current_inventory(manifest.content)
+    with _reading(manifest):
+        node = msgspec.convert(content, Node)
+        for quantity in (*node.status.capacity.values(), *node.status.allocatable.values()):
+            parse_quantity(quantity)
+    spec, status = section(content, "spec"), section(content, "status")
+    taints = entries(spec, "taints")
+    for applies, state in (node.spec.unschedulable, "unschedulable"), (node.is_down, "not-ready"):
+        if applies and all(taint.key != STATE_TAINT + state for taint in node.spec.taints):
+            taints.append({"key": STATE_TAINT + state, "effect": "NoSchedule"})
+    allocatable = _UNLIMITED | (node.status.allocatable or node.status.capacity)
+    completed = {"spec": spec | {"taints": taints}, "status": status | {"allocatable": allocatable}}
+    return manifest._replace(content=content | completed)
 
 
 def read_quotas(manifests: Sequence[Manifest]) -> list[ResourceQuota]:
@@ -81,17 +106,27 @@ def read_quotas(manifests: Sequence[Manifest]) -> list[ResourceQuota]:
     return list(quotas.values())
 
 
-def read_jobs(manifests: Sequence[Manifest], vendors: Vendors, scheduler_name: str) -> Iterator[Job]:
+def makers_of_pods(manifests: Sequence[Manifest]) -> Sequence[Manifest]:
+    """In a dump, where objects have UIDs, a controller would repeat the pods that it has made."""
+    if any(each.kind == "Pod" and each.metadata.get("uid") for each in manifests):
+        return [each for each in manifests if each.kind == "Pod" or not each.metadata.get("uid")]
+    return manifests
+
+
+def read_jobs(
+    manifests: Sequence[Manifest], vendors: Vendors, scheduler_name: str, remarks: list[Remark]
+) -> Iterator[Job]:
     """A pod that names no time arrives with the one before it."""
     classes, groups, arrival = _read_all(manifests, _PriorityClass), _read_all(manifests, PodGroup), 0.0
-    # In a dump, where objects have UIDs, a controller would repeat the pods that it has made.
-    if any(content["kind"] == "Pod" and _metadata(content, "uid") for _, content in manifests):
-        manifests = [each for each in manifests if each.content["kind"] == "Pod" or not _metadata(each.content, "uid")]
-    for workload in workloads(manifests):
-        with _reading(workload.source, workload.kind, workload.name):
+    for workload in find_workloads(makers_of_pods(manifests), vendors.by_resource, remarks):
+        manifest = workload.manifest
+        with _reading(manifest):
             pod = workload.pod()
-            if not 0 <= workload.replicas <= MAX_PODS:
+            if workload.replicas > MAX_PODS:
                 raise InputError(f"its replicas must be from 0 to {MAX_PODS}")
+            if workload.replicas:
+                notes = _caveats(workload, pod, vendors, scheduler_name)
+                remarks += (Remark(Level.WARNING, manifest.source, note) for note in notes)
             if pod.spec.priority_class_name in classes:
                 pod.spec.priority = classes[pod.spec.priority_class_name].value
             arrival, duration = _arrival(pod, arrival), _duration(pod, workload.template)
@@ -99,13 +134,24 @@ def read_jobs(manifests: Sequence[Manifest], vendors: Vendors, scheduler_name: s
             if gang := "" if template.refusal else gang_of(pod):
                 size = (gang in groups and groups[gang].spec.min_member) or stated_size(pod) or 0
                 template.gang, template.gang_size = gang, size
-        numbers = [""] if workload.kind == "Pod" else (f"-{i}" for i in range(workload.replicas))
-        yield from (Job(pod.key + number, template, arrival, duration) for number in numbers)
+        name = f"{pod.key}-{workload.role}" if workload.role else pod.key
+        numbers = [""] if manifest.kind in ("Pod", "DaemonSet") else (f"-{i}" for i in range(workload.replicas))
+        yield from (Job(name + number, template, arrival, duration) for number in numbers)
+
+
+def _caveats(workload: Workload, pod: Pod, vendors: Vendors, scheduler_name: str) -> Iterator[str]:
+    for note in filter(None, (workload.left_out, workload.about_count)):
+        yield f"{workload.manifest.title}: {note}"
+    if not AdmissionConfig(scheduler_name).is_ours(pod) and any(map(vendors.named_by, pod.containers)):
+        yield f"device pods that name the scheduler {pod.spec.scheduler_name} are placed here as if they were HAMi's"
 
 
 def _template(workload: Workload, pod: Pod, vendors: Vendors, scheduler_name: str) -> Template:
     constraints = msgspec.convert(workload.template.get("spec", {}), Constraints)
-    template = Template(pod, ours=pod.spec.scheduler_name == scheduler_name, constraints=constraints)
+    metadata = section(workload.template, "metadata") | {"name": pod.metadata.name, "namespace": pod.metadata.namespace}
+    whole = workload.template | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+    template = Template(pod, whole, ours=pod.spec.scheduler_name == scheduler_name, constraints=constraints)
+    template.on_every_node = workload.manifest.kind == "DaemonSet"
     bound_to, pod.spec.node_name, pod.spec.scheduler_name = pod.spec.node_name, "", ""
     host_request(pod)  # This raises on a bad quantity now, while its file is known.
     try:

@@ -4,8 +4,11 @@ import math
 from collections.abc import Iterator
 from functools import cache
 
+import msgspec
+
+from hami_cli.manifests.files import Json, Remark
 from hami_cli.simulate.model import FOREVER, Fleet, Job, Template
-from hami_cli.simulate.sheet import InputError, Row, read_rows
+from hami_cli.simulate.sheet import InputError, Row, read_rows, without_totals
 from hami_sdk.admission.admit import admit
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.model.objects import Container, Metadata, Node, NodeStatus, Pod, PodSpec, Resources
@@ -37,9 +40,14 @@ def _host(row: Row) -> dict[str, Quantity]:
     return {"cpu": f"{row.whole('cpu_milli')}m", "memory": f"{row.whole('memory_mib')}Mi"}
 
 
-def read_fleet(path: str, vendors: Vendors) -> Fleet:
+def _whole(kind: str, typed: Node | Pod) -> Json:
+    return {"apiVersion": "v1", "kind": kind, **msgspec.json.decode(msgspec.json.encode(typed))}
+
+
+def read_fleet(path: str, vendors: Vendors, remarks: list[Remark]) -> Fleet:
     nvidia, nodes = _nvidia(vendors), dict[str, Node]()
-    for row in read_rows(path, ("sn", "cpu_milli", "memory_mib", "gpu")):
+    amounts = ("cpu_milli", "memory_mib", "gpu")
+    for row in without_totals(read_rows(path, ("sn", *amounts)), "sn", amounts, remarks):
         if not (name := row.text("sn")) or name in nodes:
             raise row.wrong("sn", "must be a name that no other node has")
         slots, model = row.whole("slots", 1000, least=1, default=CARD_SLOTS), _exact(row.text("model"))
@@ -52,10 +60,12 @@ def read_fleet(path: str, vendors: Vendors) -> Fleet:
         labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
         metadata = Metadata(name, labels=labels, annotations={nvidia.inventory_key: encode_json(cards)})
         nodes[name] = Node(metadata, status=NodeStatus(allocatable, allocatable))
-    return Fleet(path, list(nodes.values()), from_sheet=True)
+    return Fleet(path, list(nodes.values()), from_sheet=True, objects=[_whole("Node", node) for node in nodes.values()])
 
 
-def read_jobs(path: str, vendors: Vendors, *, exact_models: bool, card_memory: int | None) -> Iterator[Job]:
+def read_jobs(
+    path: str, vendors: Vendors, remarks: list[Remark], *, exact_models: bool, card_memory: int | None
+) -> Iterator[Job]:
     """`card_memory` is that of every card, if all have the same. Otherwise a share is rounded up to a percent."""
     nvidia = _nvidia(vendors)
 
@@ -75,9 +85,10 @@ def read_jobs(path: str, vendors: Vendors, *, exact_models: bool, card_memory: i
         spec = PodSpec((Container("main", Resources(limits)),), priority=priority)
         pod = Pod(Metadata(namespace="default", annotations=annotations), spec)
         admit(PodEdit(pod), vendors, AdmissionConfig())
-        return Template(pod)
+        return Template(pod, _whole("Pod", pod))
 
-    for row in read_rows(path, ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")):
+    amounts = ("cpu_milli", "memory_mib", "num_gpu")
+    for row in without_totals(read_rows(path, ("name", *amounts, "gpu_milli")), "name", amounts, remarks):
         if not row.text("name"):
             raise row.wrong("name", "is not a name")
         count = row.whole("num_gpu")

@@ -2,8 +2,9 @@
 
 import heapq
 import math
+from array import array
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -19,12 +20,10 @@ _SAMPLES = 50
 
 
 class Sample(NamedTuple):
-    """The state of the cluster at one moment."""
+    """What is stranded at one moment. That is slow to work out, so it is not part of the timeline."""
 
     at: float  # These are the seconds since the first arrival or, without departures, the pods offered so far.
-    allocated_percent: float
     stranded_percent: float
-    waiting: int
 
 
 @dataclass
@@ -40,6 +39,10 @@ class Outcome:
     peak_allocated_percent: float = 0
     stranded_percent: float = 0
     samples: list[Sample] = field(default_factory=list)
+    # Each change adds three numbers: the moment, the percentage that is allocated, and the pods that wait.
+    timeline: MutableSequence[float] = field(default_factory=lambda: array("d"))
+    last_arrival: float = 0  # This and the next are moments, as in a sample.
+    last_start: float = 0
     # Each model has its number of cards, and how many of them are allocated at the end.
     models: dict[str, tuple[int, float]] = field(default_factory=dict)
 
@@ -55,7 +58,7 @@ class Replay:
         self._ends: dict[int, float] = {}  # Each running pod has its end time here.
         self._running = Counter[str]()  # The key is the gang.
         self._freed: deque[str] = deque()  # These nodes have gained room since the waiting pods were last tried.
-        self._now = self._card_seconds = 0.0
+        self._start = self._now = self._card_seconds = 0.0
         self._on_node = {name: self._allocated_on(name) for name in cluster.ledger.nodes}
         self._allocated = self._peak = sum(self._on_node.values())
 
@@ -65,17 +68,17 @@ class Replay:
         for index in range(len(self._jobs)):
             if not index % every:
                 self._sample(index)
+            self._record(index)
             self._arrive(index)
-        self._sample(len(self._jobs))
-        self._note_models()
-        return self._finish()
+        self._after_last_arrival(len(self._jobs))
+        return self._finish(len(self._jobs))
 
     def with_departures(self) -> Outcome:
         """A pod waits until it fits. The figures are means over the time in which pods arrive."""
         jobs, outcome = self._jobs, self._outcome
         order = sorted(range(len(jobs)), key=lambda index: jobs[index].arrival)
         start, end = jobs[order[0]].arrival, jobs[order[-1]].arrival
-        self._now = start
+        self._start = self._now = start
         moments = deque(start + (end - start) * (i + 0.5) / _SAMPLES for i in range(_SAMPLES if end > start else 0))
         for index in order:
             while moments and moments[0] < jobs[index].arrival:
@@ -84,22 +87,32 @@ class Replay:
             self._run_until(jobs[index].arrival)
             self._arrive(index)
             self._retry()
-        self._note_models()
-        if end == start:
-            self._sample(0)
-        else:
+        self._after_last_arrival(end - start)
+        if end > start:
             outcome.timed, outcome.allocated_percent = True, self._percent(self._card_seconds / (end - start))
-            outcome.stranded_percent = sum(sample.stranded_percent for sample in outcome.samples) / _SAMPLES
-        while self._queue.by_uid and self._departures:
-            self._run_until(self._departures[0][0])
-        return self._finish()
+            outcome.stranded_percent = sum(sample.stranded_percent for sample in outcome.samples[:-1]) / _SAMPLES
+        self._drain()
+        return self._finish(self._now - start)
 
-    def _finish(self) -> Outcome:
+    def _after_last_arrival(self, at: float) -> None:
         outcome = self._outcome
-        if not outcome.timed:
-            _, outcome.allocated_percent, outcome.stranded_percent, _ = outcome.samples[-1]
-        outcome.peak_allocated_percent = self._percent(self._peak)
-        return outcome
+        self._sample(at)
+        self._note_models()
+        outcome.last_arrival, outcome.allocated_percent = at, self._percent(self._allocated)
+        outcome.stranded_percent = outcome.samples[-1].stranded_percent
+
+    def _drain(self) -> None:
+        """Runs until every pod that can end has ended, so that each waiting pod has had its chance."""
+        every, steps = math.ceil((len(self._departures) + len(self._queue.by_uid)) / _SAMPLES), 0
+        while self._departures:
+            self._run_until(self._departures[0][0])
+            if not ((steps := steps + 1) % every and self._departures):
+                self._sample(self._now - self._start)
+
+    def _finish(self, at: float) -> Outcome:
+        self._record(at)
+        self._outcome.peak_allocated_percent = self._percent(self._peak)
+        return self._outcome
 
     def _arrive(self, index: int) -> None:
         template = self._jobs[index].template
@@ -149,7 +162,7 @@ class Replay:
             index = int(uid)
             job = self._jobs[index]
             self._outcome.places[index], self._outcome.waits[index] = place, max(self._now - job.arrival, 0)
-            self._ends[index] = self._now + job.duration
+            self._ends[index], self._outcome.last_start = self._now + job.duration, self._now - self._start
             self._running[job.template.gang] += 1
             if math.isfinite(job.duration):
                 heapq.heappush(self._departures, (self._ends[index], index))
@@ -178,6 +191,8 @@ class Replay:
             self._queue.retry_groups(partial(self._try_queued, self._freed.popleft()))
 
     def _pass_time(self, time: float) -> None:
+        if time > self._now:
+            self._record(self._now - self._start)
         self._card_seconds += self._allocated * (time - self._now)
         self._now = time
 
@@ -194,8 +209,11 @@ class Replay:
         return 100 * cards / self._outcome.cards
 
     def _sample(self, at: float) -> None:
-        stranded, waiting = sum(self._cluster.workload.stranded().values()), len(self._queue.by_uid)
-        self._outcome.samples.append(Sample(at, self._percent(self._allocated), self._percent(stranded), waiting))
+        stranded = sum(self._cluster.workload.stranded().values())
+        self._outcome.samples.append(Sample(at, self._percent(stranded)))
+
+    def _record(self, at: float) -> None:
+        self._outcome.timeline.extend((at, self._percent(self._allocated), len(self._queue.by_uid)))
 
     def _note_models(self) -> None:
         cards, used = Counter[str](), dict[str, float]()

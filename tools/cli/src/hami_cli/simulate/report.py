@@ -1,42 +1,37 @@
-"""The results as JSON and as a table."""
+"""The results as JSON and as text. The page shows the same rows and sentences."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-import numpy as np
+from hami_cli.simulate.causes import Cause
+from hami_cli.simulate.results import Run, Study, duration
+from hami_sdk.explain.words import counted, listed
 
-from hami_cli.simulate.model import Job
-from hami_cli.simulate.replay import Outcome
-
-
-class Run(NamedTuple):
-    """The outcome of one fleet under one policy."""
-
-    fleet: str
-    policy: str
-    departures: bool
-    outcome: Outcome
-
-    @property
-    def waits(self) -> dict[str, float]:
-        """Returns how many seconds the placed pods waited."""
-        waits = [wait for wait in self.outcome.waits if wait is not None] or [0]
-        return {"mean": float(np.mean(waits)), "p95": float(np.percentile(waits, 95)), "max": max(waits)}
+_NAMES_SHOWN = 5
+_CAUSES_SHOWN = 8
 
 
-def as_json(run: Run, jobs: Sequence[Job]) -> dict[str, Any]:
+def as_json(study: Study) -> dict[str, Any]:
+    documents = [_run_as_json(run) for run in study.runs]
+    return (documents[0] if len(documents) == 1 else {"runs": documents}) | {"verdict": study.verdict()}
+
+
+def _run_as_json(run: Run) -> dict[str, Any]:
     outcome, placements = run.outcome, list[dict[str, Any]]()
-    for job, place, wait in zip(jobs, outcome.places, outcome.waits, strict=True):
+    for job, place, wait in zip(run.jobs, outcome.places, outcome.waits, strict=True):
         node, cards = place or (None, [])
         placements.append({"pod": job.name, "node": node, "cards": cards})
         if run.departures:
             placements[-1]["waited_seconds"] = wait and round(wait, 3)
     return {
-        "fleet": run.fleet,
+        "fleet": run.fleet.name,
         "policy": run.policy,
         "cards": outcome.cards,
-        "pods": len(jobs),
-        "unplaced": outcome.places.count(None),
+        "out_of_service": run.out_of_service,
+        "pods": len(run.jobs),
+        "unplaced": run.unplaced,
+        "unplaced_causes": [cause._asdict() for cause in run.causes],
         "evictions": outcome.evictions,
         "gpu_allocated_percent": round(outcome.allocated_percent, 4),
         "gpu_peak_allocated_percent": round(outcome.peak_allocated_percent, 4),
@@ -46,46 +41,82 @@ def as_json(run: Run, jobs: Sequence[Job]) -> dict[str, Any]:
     }
 
 
-def duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{seconds:.1f} s" if seconds else "0 s"
-
-
-def labels(runs: Sequence[Run]) -> list[str]:
-    several_fleets = len({run.fleet for run in runs}) > 1
-    return [f"{run.fleet}, {run.policy}" if several_fleets else run.policy for run in runs]
-
-
-def summary(runs: Sequence[Run]) -> list[dict[str, str]]:
+def summary(study: Study) -> list[dict[str, str]]:
     """One row for each run, by heading."""
     rows = []
-    for label, run in zip(labels(runs), runs, strict=True):
-        outcome = run.outcome
-        row = {"Run": label, "Cards": f"{outcome.cards:,}", "Allocated": f"{outcome.allocated_percent:.2f}%"}
-        if outcome.timed:
-            row["Peak"] = f"{outcome.peak_allocated_percent:.2f}%"
-        row |= {"Stranded": f"{outcome.stranded_percent:.2f}%", "Unplaced": f"{outcome.places.count(None):,}"}
-        if any(each.outcome.evictions for each in runs):
-            row["Evictions"] = f"{outcome.evictions:,}"
-        if run.departures:
-            row |= {"Mean wait": duration(run.waits["mean"]), "95% wait": duration(run.waits["p95"])}
+    for run, figures in zip(study.runs, study.figures, strict=True):
+        row = {"Run": figures.label, "Cards": f"{figures.cards:,}", "Allocated": f"{figures.allocated:.2f}%"}
+        if any(each.outcome.timed for each in study.runs):
+            row["Peak"] = f"{run.outcome.peak_allocated_percent:.2f}%"
+        row["Stranded"] = "n/a" if run.nothing_fits else f"{figures.stranded:.2f}%"
+        row["Unplaced"] = f"{figures.unplaced:,}"
+        if any(each.outcome.evictions for each in study.runs):
+            row["Evictions"] = f"{run.outcome.evictions:,}"
+        if study.departures:
+            for heading, seconds in ("Mean wait", figures.mean_wait), ("95% wait", figures.p95_wait):
+                row[heading] = duration(seconds) + "*" * (run.unplaced > 0 and math.isfinite(seconds))
+            row["Longest wait"] = duration(figures.longest_wait)
+            if run.unplaced and run.waits["max"]:
+                row["Longest wait"] += f", else {duration(run.waits['max'])}"
         rows.append(row)
     return rows
 
 
-def caption(runs: Sequence[Run]) -> str:
-    when = "means over the time in which pods arrive" if runs[0].outcome.timed else "taken after the last arrival"
-    return (
-        f"{len(runs[0].outcome.places):,} pods. Percentages are of all cards, {when}. "
-        "Stranded is free room that the workload's pods cannot use."
+def caption(study: Study) -> str:
+    timed = study.runs[0].outcome.timed
+    when = "means over the time in which pods arrive" if timed else "taken after the last arrival"
+    text = (
+        f"Percentages are of the cards in service, {when}. Stranded is free room that the workload's pods cannot use."
     )
+    if study.departures and any(run.unplaced for run in study.runs):
+        text += " An unplaced pod waits forever."
+        if any(each.unplaced and math.isfinite(each.p95_wait) for each in study.figures):
+            text += " A figure with * leaves out the pods that no run places."
+    return text
 
 
-def as_text(runs: Sequence[Run]) -> str:
-    rows = summary(runs)
-    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
-    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    table = ("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines)
-    return "\n".join([*table, "", caption(runs)])
+def unplaced(study: Study) -> Iterator[tuple[str, list[str]]]:
+    """Yields the names of runs, and why they left pods out. Runs with the same causes come together."""
+    labels: dict[tuple[Cause, ...], list[str]] = {}
+    for run, figures in zip(study.runs, study.figures, strict=True):
+        if run.causes:
+            labels.setdefault(tuple(run.causes), []).append(figures.label)
+    for causes, names in labels.items():
+        lines = [_about(cause) for cause in causes[:_CAUSES_SHOWN]]
+        if others := sum(cause.pods for cause in causes[_CAUSES_SHOWN:]):
+            lines.append(f"{counted(others, 'more pod')}, for causes that --json lists")
+        yield "every run" if len(names) == len(study.runs) > 1 else "; ".join(names), lines
+
+
+def _about(cause: Cause) -> str:
+    pods = cause.example if cause.pods == 1 else f"{cause.example} and {cause.pods - 1:,} more"
+    return f"{pods}: {cause.text}"
+
+
+def describe_fleets(study: Study) -> Iterator[str]:
+    for indexes in study.by_fleet.values():
+        run = study.runs[indexes[0]]
+        models = _some([f"{cards:,} {model}" for model, (cards, _) in run.outcome.models.items()])
+        text = f"{run.fleet.name}: {counted(len(run.fleet.nodes), 'node')}, "
+        text += f"{counted(run.outcome.cards, 'card')} in service ({models})."
+        if run.fleet.residents:
+            text += f" It starts with {counted(len(run.fleet.residents), 'running pod')}."
+        if run.out_of_service:
+            text += f" Not counted: {_some([f'{node} ({why})' for node, why in run.out_of_service.items()])}."
+        yield text
+
+
+def _some(names: Sequence[str]) -> str:
+    rest = len(names) - _NAMES_SHOWN
+    return listed([*names[:_NAMES_SHOWN], f"{rest:,} more"] if rest > 0 else names)
+
+
+def as_text(study: Study) -> list[str]:
+    rows = summary(study)
+    table = [list(rows[0]), *(list(row.values()) for row in rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table]
+    lines += ["", *study.verdict()]
+    for runs, causes in unplaced(study):
+        lines += ["", f"Unplaced in {runs}:", *(f"  {cause}" for cause in causes)]
+    return [*lines, "", *describe_fleets(study), f"{counted(len(study.runs[0].jobs), 'pod')}. {caption(study)}"]

@@ -4,11 +4,12 @@ import csv
 import io
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
+from hami_cli.manifests.files import Level, Remark
 from hami_sdk.model.errors import HamiError
 
 MAX_BYTES = 256 * 2**20
@@ -16,6 +17,11 @@ _SEPARATORS = ",;\t"
 _HEADER_WITHIN = 50  # The header is within this many lines, since a sheet may have a title.
 _NUMBER = re.compile(r"\+?\d{1,18}(?:[.,]\d{0,18})?(?:[eE][+-]?\d{1,2})?", re.ASCII)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.'\s])\d{3}(?:\1\d{3})*")
+_WORD_FOR_A_TOTAL = re.compile(
+    r"(grand |sub-?)?totals?( .*)?|.* total|sum|summe|gesamt|totale|average|all( \w+)?|合计|总计|合計|итого",
+    re.IGNORECASE,
+)
+_OBJECT_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 
 
 class InputError(HamiError):
@@ -77,6 +83,42 @@ def read_rows(path: str, required: Collection[str]) -> Iterator[Row]:
             line = header_line + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}; check its quotes") from error
+
+
+def without_totals(rows: Iterable[Row], name: str, amounts: Sequence[str], remarks: list[Remark]) -> Iterator[Row]:
+    """Leaves out the rows in which a sheet sums up the others. `name` and `amounts` are columns."""
+    above: list[Row] = []
+    for row in rows:
+        label = row.text(name)
+        is_labelled, could_be_a_name = _WORD_FOR_A_TOTAL.fullmatch(label.rstrip(": ")), _OBJECT_NAME.fullmatch(label)
+        if is_labelled and (not could_be_a_name or _adds_up(row, above, amounts)):
+            remarks.append(
+                Remark(Level.WARNING, row.file, f"line {row.line}: the row {label!r} is left out as a total")
+            )
+            continue
+        # One large node can equal the small ones above it, so a row must also look unlike the others.
+        if len(above) > 1 and _stands_out(row, above[-1], name) and _adds_up(row, above, amounts):
+            raise row.wrong(name, "is in a row that sums up those above it: delete it, or else move it to the top")
+        above.append(row)
+        yield row
+
+
+def _stands_out(row: Row, previous: Row, name: str) -> bool:
+    lacks_a_model = bool(previous.text("model")) and not row.text("model")
+    return lacks_a_model or bool(
+        _OBJECT_NAME.fullmatch(previous.text(name)) and not _OBJECT_NAME.fullmatch(row.text(name))
+    )
+
+
+def _adds_up(row: Row, above: Sequence[Row], amounts: Sequence[str]) -> bool:
+    for column in amounts:
+        left = row.number(column) or Decimal()
+        for other in above:
+            if (left := left - (other.number(column) or 0)) < 0:  # For an ordinary row, this ends the loop early.
+                return False
+        if left:
+            return False
+    return bool(above)
 
 
 def _read_text(path: str) -> str:

@@ -2,15 +2,18 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from rich.console import Console
 from rich.progress import Progress
 
+from hami_cli.simulate.causes import unplaced_by_cause
 from hami_cli.simulate.cluster import Cluster
+from hami_cli.simulate.inputs import jobs_on, out_of_service
 from hami_cli.simulate.model import Fleet, Job
 from hami_cli.simulate.replay import Replay
-from hami_cli.simulate.report import Run
+from hami_cli.simulate.results import Run
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.model.policy import CARD_POLICIES, LEAST_WASTE, NODE_POLICIES, DefaultPolicy, unknown_words
 from hami_sdk.vendors.registry import Vendors
@@ -38,12 +41,18 @@ def run_all(
     preemption: bool = False,
 ) -> Iterator[Run]:
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
-        task = progress.add_task("", total=len(fleets) * len(policies) * len(jobs))
-        for fleet in fleets:
+        workloads = [jobs_on(fleet, jobs) for fleet in fleets]
+        task = progress.add_task("", total=len(policies) * sum(map(len, workloads)))
+        for fleet, own_jobs in zip(fleets, workloads, strict=True):
             for policy in policies:
                 name = LEAST_WASTE if policy == DefaultPolicy(LEAST_WASTE) else "/".join(policy)
                 progress.update(task, description=name)
                 cluster = Cluster(fleet, vendors, policy, steering=steering, preemption=preemption)
-                replay = Replay(cluster, jobs, partial(progress.advance, task))
+                replay = Replay(cluster, own_jobs, partial(progress.advance, task))
                 outcome = replay.with_departures() if departures else replay.without_departures()
-                yield Run(fleet.name, name, departures, outcome)
+                unplaced = [job for job, place in zip(own_jobs, outcome.places, strict=True) if place is None]
+                causes = []
+                if unplaced:
+                    empty = Cluster(replace(fleet, residents=[]), vendors, policy, steering=False, preemption=False)
+                    causes = unplaced_by_cause(unplaced, cluster, empty)
+                yield Run(fleet, name, departures, own_jobs, outcome, causes, out_of_service(cluster.ledger))

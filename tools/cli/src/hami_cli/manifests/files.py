@@ -1,0 +1,180 @@
+"""Manifests as people keep them: YAML or JSON, several documents, Lists, files, folders or standard input."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import yaml
+
+from hami_sdk.config.reader import StrictLoader
+from hami_sdk.model.errors import HamiError
+
+MAX_BYTES = 256 * 2**20  # One file may be the dump of a large cluster.
+_SUFFIXES = (".yaml", ".yml", ".json")
+_NO_KIND = "it holds something that has no `kind`, and so is no Kubernetes object"
+
+Json = dict[str, Any]
+
+
+class ManifestError(HamiError):
+    """A file cannot be read as Kubernetes objects."""
+
+
+class Manifest(NamedTuple):
+    """One Kubernetes object from a file."""
+
+    source: str  # its file
+    content: Json
+
+    @property
+    def kind(self) -> str:
+        return str(self.content["kind"])
+
+    @property
+    def metadata(self) -> Json:
+        return metadata if isinstance(metadata := self.content.get("metadata"), dict) else {}
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata.get("name") or self.metadata.get("generateName") or "")
+
+    @property
+    def namespace(self) -> str:
+        """It is empty if the manifest names none."""
+        return str(self.metadata.get("namespace") or "")
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}".strip()
+
+
+class Level(StrEnum):
+    """How much a remark matters."""
+
+    SKIPPED = "skipped"  # A folder holds something that is no manifest, such as a chart's values.
+    WARNING = "warning"  # It was read, but is probably not what its author meant.
+    NOT_CHECKED = "not checked"  # It names our resources in a place that we cannot interpret.
+    UNREADABLE = "unreadable"
+
+
+class Remark(NamedTuple):
+    """Something that the user should know about a file. It does not keep the other files from being read."""
+
+    level: Level
+    source: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.text}"
+
+
+class LenientLoader(StrictLoader):
+    """Reads YAML as kubectl and Helm do: of a repeated key the last counts, and a date is text."""
+
+    def __init__(self, content: bytes | str) -> None:
+        super().__init__(content)
+        self.warnings: list[str] = []
+
+    def on_repeated_key(self, key: yaml.Node) -> None:
+        self.warnings.append(f"line {key.start_mark.line + 1}: key `{key.value}` is given twice, and the last counts")
+
+
+for _tag in ("timestamp", "value"):  # A bare `=` has the second tag.
+    LenientLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+
+
+def source_of(path: str) -> str:
+    return "standard input" if path == "-" else str(Path(path))
+
+
+def files_in(path: str) -> list[Path]:
+    """A folder stands for all the manifests below it."""
+    if not Path(path).is_dir():
+        return [Path(path)]
+    return sorted(file for file in Path(path).rglob("*") if file.suffix.lower() in _SUFFIXES and not file.is_dir())
+
+
+def read_manifests(paths: Sequence[str], remarks: list[Remark]) -> list[Manifest]:
+    """Returns every object, with Lists opened, and adds to `remarks`. Raises ManifestError if there is no object."""
+    manifests, found = list[Manifest](), list[Remark]()
+    for path in paths:
+        if path == "-":
+            manifests += parse_manifests(sys.stdin.buffer.read(MAX_BYTES + 1), source_of(path), found)
+            continue
+        for file in files_in(path):
+            try:
+                with file.open("rb") as opened:
+                    content = opened.read(MAX_BYTES + 1)
+            except OSError as error:
+                found.append(Remark(Level.UNREADABLE, str(file), str(error.strerror)))
+            else:
+                manifests += parse_manifests(content, str(file), found, in_folder=file != Path(path))
+    if not manifests:  # The command before a pipe may have failed.
+        raise_if_unreadable(found)
+        raise ManifestError(f"there is no Kubernetes object in {', '.join(map(source_of, paths))}")
+    remarks += dict.fromkeys(found)
+    return manifests
+
+
+def raise_if_unreadable(remarks: Sequence[Remark]) -> None:
+    for remark in remarks:
+        if remark.level is Level.UNREADABLE:
+            raise ManifestError(str(remark))
+
+
+def parse_manifests(content: bytes, source: str, remarks: list[Remark], *, in_folder: bool = False) -> list[Manifest]:
+    """The documents before a syntax error are returned too."""
+    manifests, warnings = list[Manifest](), list[str]()
+    try:
+        if len(content) > MAX_BYTES:
+            raise ValueError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
+        for document in _documents(content, warnings):
+            for each in _objects(document):
+                if isinstance(each, dict) and each.get("kind") and isinstance(each["kind"], str):
+                    manifests.append(Manifest(source, each))
+                elif in_folder and not (isinstance(each, dict) and {"apiVersion", "spec"} <= each.keys()):
+                    remarks.append(Remark(Level.SKIPPED, source, _NO_KIND))
+                else:
+                    remarks.append(Remark(Level.UNREADABLE, source, _NO_KIND))
+    except RecursionError:
+        remarks.append(Remark(Level.UNREADABLE, source, "it is nested too deeply, or contains itself"))
+    except (yaml.YAMLError, ValueError) as error:
+        remarks.append(Remark(Level.UNREADABLE, source, _cause(error, content)))
+    remarks += (Remark(Level.WARNING, source, warning) for warning in warnings)
+    return manifests
+
+
+def _cause(error: Exception, content: bytes) -> str:
+    if not (isinstance(error, yaml.MarkedYAMLError) and error.problem_mark):
+        return " ".join(str(error).split())
+    advice = "; if this is a Helm template, pipe `helm template` in instead" if b"{{" in content else ""
+    return f"line {error.problem_mark.line + 1}: {error.problem}{advice}"
+
+
+def _documents(content: bytes, warnings: list[str]) -> Iterator[Any]:
+    for decode in (lambda text: [msgspec.json.decode(text)], msgspec.json.Decoder().decode_lines):
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):  # JSON is read far faster than YAML.
+            yield from decode(content.removeprefix(b"\xef\xbb\xbf"))
+            return
+    loader = LenientLoader(content)
+    loader.warnings = warnings
+    while loader.check_data():  # type: ignore[no-untyped-call]
+        yield loader.get_data()
+
+
+def _objects(document: Any, implied_kind: str = "") -> Iterator[Any]:
+    if isinstance(document, list):
+        for item in document:
+            yield from _objects(item, implied_kind)
+    elif isinstance(document, dict) and document:
+        kind = document.get("kind", implied_kind)
+        if isinstance(kind, str) and kind.endswith("List") and "items" in document:
+            yield from _objects(document["items"], kind.removesuffix("List"))  # A PodList's items have no kind.
+        else:
+            yield {**document, "kind": kind}
+    elif document:
+        yield document
