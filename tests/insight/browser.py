@@ -41,11 +41,25 @@ class Page:
     async def texts(self, selector):
         return await self.value(f"[...document.querySelectorAll({selector!r})].map((e) => e.textContent)") or []
 
-    async def until_text(self, selector, text):
-        async def shown():
-            return any(text in each for each in await self.texts(selector))
+    async def until_text(self, selector, text, shown=True):
+        async def reached():
+            return any(text in each for each in await self.texts(selector)) == shown
 
-        await self._lab.until(f"{text!r} in {selector}", shown)
+        await self._lab.until(f"{text!r} to {'show in' if shown else 'leave'} {selector}", reached)
+
+    async def go(self, url):
+        self.errors.clear()
+        await self.call("Page.navigate", url=url)
+
+    async def press(self, key, shift=False):
+        code = {"Tab": 9, "Enter": 13, "Escape": 27}[key]
+        about = {"key": key, "windowsVirtualKeyCode": code, "modifiers": 8 * shift}
+        await self.call("Input.dispatchKeyEvent", type="keyDown", text="\r" * (key == "Enter"), **about)
+        await self.call("Input.dispatchKeyEvent", type="keyUp", **about)
+
+    async def focused(self):
+        """Returns the name by which a screen reader would announce the element that has the focus."""
+        return await self.value("document.activeElement.ariaLabel ?? document.activeElement.textContent")
 
     async def click(self, selector):
         await self.value(f"document.querySelector({selector!r}).click()")
@@ -76,6 +90,6 @@ async def open_page(lab, url):
             for domain in ("Runtime", "Log", "Network"):
                 await page.call(f"{domain}.enable")
             await page.resize(1440, 900)
-            await page.call("Page.navigate", url=url)
+            await page.go(url)
             yield page
     await process.kill()

@@ -4,8 +4,6 @@ import asyncio
 import json
 import re
 import ssl
-import sys
-from contextlib import suppress
 from types import SimpleNamespace
 
 import aiohttp
@@ -17,10 +15,8 @@ import yaml
 from hami_cli.insight.commands import Target
 from hami_cli.insight.connection import completions, connect
 from hami_cli.insight.dashboard import serve_dashboard
-from hami_cli.main import main
 from hami_lab import manifests
 from hami_lab.manifests import nvidia
-from hami_lab.process import clean_environment
 from hami_lab.scheduling import start_hami
 from hami_lab.services import start_service
 from hami_lab.simulated.vendor_node import add_vendor_node
@@ -30,7 +26,8 @@ from hami_sdk.proto.node_usage_pb2 import ReadUsageReply, UsageSample
 from hami_sdk.proto.node_usage_pb2_grpc import NodeUsageServicer, add_NodeUsageServicer_to_server
 from hami_sdk.service.insight_client import GROUP, InsightClient, Unreachable
 from tests.insight.browser import CHROMIUM, open_page
-from tests.support.builders import nvidia_json, quota_json
+from tests.insight.lab import add_tenant, ask, create, hami, insight_flags, node, on, register_api
+from tests.support.builders import quota_json
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -41,54 +38,6 @@ SAMPLES = [
     UsageSample(card_id="a-0", namespace="team-a", pod="notebook", container="main", memory_used_bytes=104857600),
     UsageSample(card_id="a-0", namespace="team-b", pod=SECRET, container="main", memory_used_bytes=5138022400),
 ]
-RBAC = "rbac.authorization.k8s.io/v1"
-
-
-def node(name, **fields):
-    made = nvidia_json(name, memory=24000, **fields)
-    return manifests.node(name, made["status"]["capacity"], annotations=made["metadata"]["annotations"])
-
-
-def on(name):
-    return {"nodeSelector": {"kubernetes.io/hostname": name}}
-
-
-async def create(cluster, version, kind, name, namespace="", **fields):
-    metadata = {"name": name, "namespace": namespace}
-    return await cluster.create({"apiVersion": version, "kind": kind, **fields, "metadata": metadata})
-
-
-async def register_api(cluster, address):
-    await create(
-        cluster, "v1", "Service", "hami", "default", spec={"type": "ExternalName", "externalName": "localhost"}
-    )
-    service = {"namespace": "default", "name": "hami", "port": int(address.partition(":")[2])}
-    spec = {"group": GROUP, "version": "v1", "service": service, "insecureSkipTLSVerify": True}
-    spec |= {"groupPriorityMinimum": 100, "versionPriority": 100}
-    await create(cluster, "apiregistration.k8s.io/v1", "APIService", f"v1.{GROUP}", spec=spec)
-
-    async def answers():
-        with suppress(ApiError):
-            return await cluster.read(f"/apis/{GROUP}/v1")
-
-    await cluster.until("the aggregated API to answer", answers)
-
-
-async def add_tenant(cluster):
-    """A user with a role in team-a alone. Returns the kubeconfig."""
-    rules = [
-        {"apiGroups": [GROUP], "resources": ["*"], "verbs": ["get", "list", "create"]},
-        {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list"]},
-    ]
-    await create(cluster, RBAC, "Role", "reader", "team-a", rules=rules)
-    subjects = [{"kind": "Group", "name": "system:serviceaccounts:team-a"}]
-    await create(
-        cluster, RBAC, "RoleBinding", "reader", "team-a", subjects=subjects, roleRef={"kind": "Role", "name": "reader"}
-    )
-    issued = await cluster.api.call("POST", path_of("serviceaccounts", "team-a", "default") + "/token", {"spec": {}})
-    config = json.loads(cluster.write_kubeconfig("tenant", token=json.loads(issued)["status"]["token"]).read_text())
-    config["contexts"][0]["context"]["namespace"] = "team-a"
-    return cluster.write("tenant", config)
 
 
 class UsageService(NodeUsageServicer):
@@ -115,8 +64,7 @@ async def add_agent(cluster):
 async def lab(cluster):
     """Cards of 24,000 MiB: a with 7,800 free, b with 4,000, and an idle one that is tainted."""
     address = cluster.address()
-    flags = [f"--insight-bind={address}", f"--insight-cert-file={cluster.cert_file}"]
-    flags += [f"--insight-key-file={cluster.key_file}", "--node-agent-namespace=default", "--leader-elect"]
+    flags = [*insight_flags(cluster, address), "--node-agent-namespace=default", "--leader-elect"]
     hami = await start_hami(cluster, flags={"scheduler-filter": flags})
     tainted = node("tainted", type=MARKUP) | {"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}}
     for each in (node("a"), node("b"), tainted):
@@ -137,20 +85,6 @@ async def lab(cluster):
     await asyncio.gather(register_api(cluster, address), add_agent(cluster))
     tenant = await add_tenant(cluster)
     return SimpleNamespace(admin=cluster.kubeconfig, tenant=tenant, address=address, grpc=hami.filter_address)
-
-
-async def hami(kubeconfig, *arguments, stdin="", status=0):
-    pipe, env = asyncio.subprocess.PIPE, clean_environment() | {"KUBECONFIG": str(kubeconfig)}
-    command = [sys.executable, "-c", f"from {main.__module__} import main; main()", *arguments]
-    child = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, stderr=pipe, env=env)
-    output, complaint = await child.communicate(stdin.encode())
-    assert child.returncode == status, complaint.decode()
-    return output.decode() + complaint.decode() * (status == 2)
-
-
-async def ask(kubeconfig, call, namespace, **fields):
-    async with connect(Target(str(kubeconfig))) as client:
-        return await call(client, namespace, **fields)
 
 
 async def test_explain_gives_the_remedy_the_holder_and_kube_schedulers_part(lab):

@@ -16,9 +16,9 @@ from hami_sdk.explain.pods import check, explain, review
 from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.objects import Pod
-from hami_sdk.model.steps import finish
+from hami_sdk.model.steps import OutOfTime, finish
 from tests.support.backends import BACKENDS, VENDORS
-from tests.support.builders import A100_MIG, gpu, node_json, nvidia_json, nvidia_node, pod, pod_json, quota
+from tests.support.builders import A100_MIG, as_node, gpu, node_json, nvidia_json, nvidia_node, pod, pod_json, quota
 from tests.support.fake_cluster import FakeCluster
 
 ONE_OF_EACH_KIND = [word for word in BACKENDS if not re.match(r"Ascend(?!910B3|910C)|BI-|MR-V50", word)]
@@ -28,6 +28,10 @@ def explained(cluster, new, offered=None):
     world = ExplainContext(cluster.ledger, VENDORS)
     review(new, world)
     return finish(explain(new, world, list(cluster.ledger.nodes) if offered is None else offered))
+
+
+def checked(cluster, new):
+    return finish(check(new, ExplainContext(cluster.ledger, VENDORS)))
 
 
 def fits(cluster, written):
@@ -110,6 +114,8 @@ def prove_quota(cluster, written, _, remedy):
     spec = cluster.ledger.quotas.specs["mine"]["quota"]
     hard, spec.hard = spec.hard, {edit.key: edit.after for edit in remedy.edits}
     assert fits(cluster, written)
+    spec.hard = {edit.key: int(edit.after) - 1 for edit in remedy.edits}
+    assert not fits(cluster, written)
     spec.hard = hard
 
 
@@ -144,6 +150,8 @@ def test_every_remedy_fits_once_applied_and_one_unit_more_does_not(word):
                     error.add_note(f"seed {seed}: {written}\n{remedy}")
                     raise
                 proved[remedy.kind] += 1
+            for remedy in checked(cluster, msgspec.convert(copy.deepcopy(written), Pod)).remedies:
+                assert remedy.kind != "change" or fits(cluster, applied(written, remedy.edits)), (seed, written, remedy)
     assert min(proved["change"], proved["wait"]) >= 3, proved
 
 
@@ -173,8 +181,8 @@ def test_a_pod_short_of_memory_is_told_the_size_the_holder_and_the_shortfall(clu
 
 def test_the_event_names_no_pod_of_another_namespace(cluster):
     found = explained(cluster, pod(gpu(1, 9000), namespace="team-c"))
+    assert words.one_line(found, ["team-c"]).endswith("7800), or wait until a pod of another namespace ends.")
     words.redact(found, ["team-c"])
-    assert words.one_line(found).endswith("7800), or wait until a pod of another namespace ends.")
     assert not re.search("team-[ab]|train|big|small", repr(found))
 
 
@@ -188,6 +196,109 @@ def test_a_whole_card_pod_is_offered_the_largest_slice(cluster):
         "ask for 7,800 MiB or less (nvidia.com/gpumem: 7800) and nvidia.com/gpucores: 80",
         "wait until team-b/big ends",
     }
+
+
+def test_a_pod_that_asked_for_no_cores_is_not_told_to_lower_them(cluster):
+    assert set(texts(checked(cluster, pod(gpu(1))))) == {
+        "ask for 7,800 MiB or less (nvidia.com/gpumem: 7800)",
+        "wait until team-b/big ends",
+    }
+    idle = FakeCluster(nvidia_json("a", memory=24000), quotas=[quota({"nvidia.com/gpucores": 99})])
+    assert texts(checked(idle, pod(gpu(1, percent=100)))) == [
+        "ask for nvidia.com/gpumem-percentage: 99",
+        "raise limits.nvidia.com/gpucores in quota quota to 100",
+    ]
+
+
+@pytest.mark.parametrize("limits", [gpu(1), gpu(1, percent=100, cores=10)])
+def test_a_quota_is_raised_for_the_smallest_card_that_would_do(limits):
+    sizes = {"a": 81559, "b": 23034, "c": 40960}
+    nodes = [nvidia_json(name, memory=memory) for name, memory in sizes.items()]
+    found = checked(FakeCluster(*nodes, quotas=[quota({"nvidia.com/gpumem": 10000})]), pod(limits))
+    (remedy,) = (each for each in found.remedies if each.kind == "quota")
+    assert (remedy.edits[0].after, remedy.node, found.quota[0].asked) == ("23034", "b", 23034)
+
+
+@pytest.mark.parametrize(
+    ("limits", "first"),
+    [
+        (gpu(8), "ask for 39,960 MiB or less (nvidia.com/gpumem: 39960)"),
+        (gpu(8, 40000, 100), "ask for 39,960 MiB or less (nvidia.com/gpumem: 39960) and nvidia.com/gpucores: 95"),
+    ],
+)
+def test_a_job_keeps_its_cards_if_a_little_less_of_each_fits(limits, first):
+    cluster = FakeCluster(nvidia_json("a", 8), nvidia_json("larger", 1, 81559))
+    for index in range(6):
+        cluster.hold(f"a-{index}", 1000, 5)
+    found = texts(checked(cluster, pod(limits)))
+    assert (found[0], found[-1]) == (first, "ask for nvidia.com/gpu: 2")
+
+
+def test_many_equal_containers_are_lowered_alike():
+    cluster = FakeCluster(nvidia_json("a", 8, 16000))
+    assert texts(checked(cluster, pod(*[gpu(1, 8000)] * 32))) == [
+        "ask for 4,000 MiB (nvidia.com/gpumem: 4000) in each container with a device"
+    ]
+
+
+def test_an_explanation_that_runs_out_of_time_at_any_step_is_true_and_says_so(cluster):
+    written, remedies_seen = pod_json(gpu(1, 9000, 95), gpu(1, 9000, 95)), set()
+
+    def start():
+        return check(msgspec.convert(copy.deepcopy(written), Pod), ExplainContext(cluster.ledger, VENDORS))
+
+    for steps_before in range(1, len(list(start())), 7):
+        steps = start()
+        for _ in range(steps_before):
+            next(steps)
+        with pytest.raises(StopIteration) as end:
+            steps.throw(OutOfTime())
+        found = end.value.value
+        assert found.partial
+        assert "ran out of time" in found.notes[-1]
+        assert (found.state, found.summary) in [
+            ("valid", "It is valid, but whether it fits is not known."),
+            ("waiting", "It fits none of 2 nodes."),
+        ]
+        for remedy in (each for each in found.remedies if each.kind == "change"):
+            assert fits(cluster, applied(written, remedy.edits))
+            remedies_seen.add(remedy.text)
+    assert len(remedies_seen) > 1
+
+
+DOWN = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
+CORDONED = {"spec": {"unschedulable": True}}
+
+
+@pytest.mark.parametrize(
+    ("idle", "state"),
+    [(nvidia_json("idle") | CORDONED, "cordoned"), (nvidia_json("idle", status=DOWN), "not ready")],
+)
+def test_a_cordoned_or_dead_node_is_marked_and_has_no_room(cluster, idle, state):
+    cluster.ledger.put_node(as_node(idle))
+    for found in (checked(cluster, pod(gpu(1, 9000))), explained(cluster, pod(gpu(1, 9000)))):
+        assert (found.state, {remedy.node for remedy in found.remedies}) == ("waiting", {"a"})
+        assert found.notes == [f"idle has the cards for it, but that node is {state}."]
+        assert (found.obstacles[-1].meaning, found.obstacles[-1].examples) == (f"the node is {state}", ["idle"])
+    tolerant = checked(cluster, pod(gpu(1, 9000), tolerations=[{"operator": "Exists"}]))
+    assert (tolerant.node == "idle") == (state == "cordoned")
+
+
+@pytest.mark.parametrize(
+    ("node", "summary"),
+    [
+        (nvidia_json("a", 2), "It is placed on a."),
+        (nvidia_json("a", 2) | CORDONED, "It is placed on a."),
+        (nvidia_json("a", 1), "It is placed on a, but its card a-1 is lost: the node no longer lists it."),
+        (nvidia_json("a", [{}, {"health": False}]), "It is placed on a, but its card a-1 is unhealthy."),
+        (nvidia_json("a", 2, status=DOWN), "It is placed on a, but node a is not ready."),
+        (nvidia_json("b"), "It is placed on a, but node a is gone, or is no longer HAMi's."),
+    ],
+)
+def test_a_pod_on_a_lost_card_is_told_so(node, summary):
+    cluster = FakeCluster(node)
+    found = finish(explain(cluster.hold("a-1", 1000), ExplainContext(cluster.ledger, VENDORS), []))
+    assert (found.summary, bool(found.granted[0].trouble)) == (summary, "but" in summary)
 
 
 def test_a_quota_shows_its_arithmetic_and_three_ways_out(cluster):
@@ -216,7 +327,7 @@ def test_amounts_are_in_the_vendors_own_unit():
 
 
 def test_a_vendor_with_no_node_is_named(cluster):
-    line = words.one_line(explained(cluster, pod({"hygon.com/dcunum": 1})))
+    line = words.one_line(explained(cluster, pod({"hygon.com/dcunum": 1})), [])
     assert line.endswith("No node offers DCU cards. Is their device plugin running?")
 
 

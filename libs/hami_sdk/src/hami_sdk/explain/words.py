@@ -102,10 +102,14 @@ def redact(explanation: Explanation, visible: Collection[str]) -> None:
             remedy.text = about_pods(remedy.kind, remedy.pods)
 
 
-def one_line(explanation: Explanation) -> str:
-    """Returns the text of the pod's event, or "" if it needs none."""
+def one_line(explanation: Explanation, visible: Collection[str]) -> str:
+    """Returns the gist for a waiting pod, and "" for any other. It names only pods of those namespaces."""
     if explanation.state is not State.WAITING:
         return ""
     if not explanation.remedies:
-        return " ".join([explanation.summary, *explanation.notes[:1]])
-    return f"To fit, {', or '.join(remedy.text for remedy in explanation.remedies[:2])}."
+        return " ".join([explanation.summary, *(explanation.notes or explanation.ruled_out)[:1]])
+    texts = []
+    for remedy in explanation.remedies[:2]:
+        pods = [pod if pod.namespace in visible else PodUsage("", "") for pod in remedy.pods]
+        texts.append(about_pods(remedy.kind, pods) if pods else remedy.text)
+    return f"To fit, {', or '.join(texts)}."

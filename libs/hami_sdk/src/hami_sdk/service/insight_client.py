@@ -91,6 +91,8 @@ class AggregatedTransport(Transport):
         except ApiError as error:
             if error.status == 404 and await self._is_group_missing():
                 raise Unreachable(f"this cluster does not serve {GROUP}: is HAMi installed there?") from error
+            if isinstance(error.__cause__, TimeoutError):
+                raise Unreachable("no answer in time from HAMi's scheduler filter, or from the API server") from error
             if error.status in (0, 401):  # The call did not get past the API server.
                 raise Unreachable(str(error)) from error
             if grpc_code_of(error.status) in NO_ANSWER:

@@ -6,9 +6,12 @@ from collections.abc import Hashable
 from time import monotonic
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.insight.explainer import Explainer
 from hami_sdk.explain import words
+from hami_sdk.explain.findings import Explanation, State
 from hami_sdk.kube.api import ApiError
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.watch import Ref
@@ -25,7 +28,7 @@ _MAX_AGE = 30  # A line also depends on the pod's status, of which the ledger kn
 
 
 class _Line(NamedTuple):
-    text: str
+    gist: Explanation  # This keeps only what `one_line` reads.
     found_at: float
     cluster_version: Hashable
     waits_for: frozenset[str]  # These are the keys of the pods whose end it counts on.
@@ -53,13 +56,13 @@ class Remedies:
             self._due[uid] = True
             self._has_work.set()
 
-    def line_for(self, uid: str) -> str:
-        """Returns the pod's remedy, if it has one yet. One that may be out of date is worked out again."""
+    def gist_for(self, uid: str) -> Explanation | None:
+        """Returns the pod's remedies, if it has any yet. Those that may be out of date are worked out again."""
         line = self._lines.get(uid)
         if line is None or not self._is_current(line):
             self._due.setdefault(uid, False)
             self._has_work.set()
-        return line.text if line else ""
+        return line.gist if line else None
 
     def _is_current(self, line: _Line) -> bool:
         age = monotonic() - line.found_at
@@ -114,7 +117,7 @@ class Remedies:
         queued = self._queue.by_uid.get(uid)
         alike = (queued.pod_request, hash(tuple(queued.nodes)), pod.spec.priority, gang_of(pod)) if queued else uid
         line = self._shared.get(alike)
-        if line is None or not line.text or not self._is_current(line):
+        if line is None or line.gist.state is not State.WAITING or not self._is_current(line):
             line = self._shared[alike] = await self._explain(pod)
         if uid not in self._cache.unbound:
             return
@@ -122,13 +125,13 @@ class Remedies:
         self._lines[uid] = line
         for key in line.waits_for:
             self._waiting_for.setdefault(key, set()).add(uid)
-        if needs_event and queued and line.text:
-            self._events.warning(pod.metadata, "Remedy", f"{line.text} More: kubectl hami explain {pod.key}")
+        if needs_event and queued and (text := words.one_line(line.gist, [pod.metadata.namespace])):
+            self._events.warning(pod.metadata, "Remedy", f"{text} More: kubectl hami explain {pod.key}")
 
     async def _explain(self, pod: Pod) -> _Line:
         await asyncio.sleep(_SECONDS_BETWEEN_EXPLANATIONS)
         version, meta = self._cluster_version(), pod.metadata
         found = await self._explainer.stored_pod(meta.namespace, meta.name, awaited=False)
         waits_for = frozenset(str(other) for remedy in found.remedies for other in remedy.pods)
-        words.redact(found, [meta.namespace])
-        return _Line(words.one_line(found), monotonic(), version, waits_for)
+        gist = replace(found, wanted=[], granted=[], obstacles=[], nearest=[], quota=[])
+        return _Line(gist, monotonic(), version, waits_for)

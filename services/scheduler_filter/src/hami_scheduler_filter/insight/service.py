@@ -2,7 +2,7 @@
 
 import heapq
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from time import monotonic
 
@@ -158,6 +158,9 @@ class InsightService:
         pods = [pod for pod in pods if pod.metadata.namespace in visible]
         matching = await self._slicer.run(self._matching(pods, terms)) if terms else pods
         oldest = heapq.nsmallest(_MAX_WAITING, matching, lambda pod: (pod.metadata.creation_timestamp or "", pod.key))
+        gists = await self._slicer.map(lambda pod: self._remedies.gist_for(pod.metadata.uid), oldest)
+        blocking = (pod.namespace for gist in gists if gist for pod in gist.other_pods)
+        visible |= await self._authorizer.visible(request.inquiry, blocking)
         refused = [
             each
             for each in refused
@@ -168,7 +171,9 @@ class InsightService:
             total=len(pods),
             unattended=sum(map(bool, causes)),
             matching=len(matching),
-            pods=await self._slicer.map(self._waiting_entry, oldest),
+            pods=await self._slicer.map(
+                lambda each: self._waiting_entry(*each, visible), zip(oldest, gists, strict=True)
+            ),
             refused=refused[:_MAX_WAITING],
             refused_unknown=refused_unknown or ("Search to see the others." if len(refused) > _MAX_WAITING else ""),
         )
@@ -193,12 +198,12 @@ class InsightService:
             yield
         return pods
 
-    def _waiting_entry(self, pod: Pod) -> pb.WaitingList.Pod:
+    def _waiting_entry(self, pod: Pod, gist: Explanation | None, visible: Collection[str]) -> pb.WaitingList.Pod:
         meta = pod.metadata
         entry = pb.WaitingList.Pod(namespace=meta.namespace, name=meta.name, created=meta.creation_timestamp)
         try:
             entry.wanted = words.all_wanted(pod, self._context.vendors)
-            entry.remedy = self._remedies.line_for(meta.uid)
+            entry.remedy = words.one_line(gist, visible) if gist else ""
         except ErrInvalidDeviceRequest as error:
             entry.remedy = str(error)
         return entry

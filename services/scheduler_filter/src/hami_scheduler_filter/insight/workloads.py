@@ -47,7 +47,7 @@ class Workloads:
     async def explain(self, namespace: str, kind: str, name: str) -> Explanation:
         """`kind` is spelt as kubectl takes it. Raises ApiError."""
         if not _NAME.fullmatch(name):
-            raise ApiError(400, f"{name[:80]!r} is not a valid name")
+            raise ApiError(404, f"no workload can have the name {name[:80]!r}")
         workload = await self._built_in(namespace, kind, name) or await self._custom(namespace, kind, name)
         if workload is None:
             if known := built_in_kind(kind):
@@ -134,6 +134,8 @@ class Workloads:
                     found = Explanation(namespace, name, State.WAITING, "", wanted=found.wanted)
                 missing = counted(controller.missing_pods, "more pod" if pods else "pod")
                 found.summary = f"{_tally(pods)} {missing} could not be created: {refusal.cause}.".lstrip()
+                if found.remedies and controller.missing_pods > 1:
+                    found.notes.append("Each remedy lets in the next pod. The others may need more.")
                 return found
         if workload.root is None:
             newest_pod = max((pod.metadata.creation_timestamp or "" for pod in workload.pods), default="")

@@ -48,6 +48,8 @@ def run(subject: str, namespace: str, target: Target, output: Format) -> None:
             for reading in readings:
                 try:
                     found: Json = plain(await client.explain(*reading))
+                    if reading.kind and not found["kind"]:  # It has explained a pod of that name.
+                        raise ApiError(404, "this cluster's scheduler filter is too old to explain workloads")
                     return found
                 except ApiError as error:
                     if error.status not in (403, 404):

@@ -18,7 +18,7 @@ export function showVendors({ totals, stranded }) {
     el(
       ".facts.quiet",
       el("span", `${number(idle)} idle`),
-      vendor in stranded && el(stranded[vendor] >= 0.05 ? "span.warn" : "span", `${number(stranded[vendor])} stranded (free, but fits no pod)`),
+      vendor in stranded && el(stranded[vendor] >= 0.05 ? "span.warn" : "span", `${number(stranded[vendor])} stranded (free, but unusable)`),
       out_of_service > 0 && el("span.bad", `${number(out_of_service)} out of service, not counted`),
     ),
   )));
@@ -32,7 +32,7 @@ export function showWaiting(waiting, found, terms) {
   const source = found ?? waiting;
   const pods = source.pods.filter((pod) => hasAll(`${pod.namespace}/${pod.name} ${pod.wanted}`, terms));
   const refused = source.refused.filter((each) => hasAll(`${each.kind} ${each.namespace}/${each.name} ${each.wanted}`, terms));
-  const workloads = waiting.refused.length ? ` · ${counted(waiting.refused.length, "workload")} refused` : "";
+  const workloads = waiting.refused.length ? `, and ${counted(waiting.refused.length, "refused workload")}` : "";
   byId("waiting-count").textContent = number(waiting.total) + workloads;
   let last = "";
   if (terms.length && !found && isCut(waiting)) last = "Searching…";
