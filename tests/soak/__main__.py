@@ -32,6 +32,7 @@ def _report(soak):
     print(f"\n{soak.upsets.done.total()} upsets")
     for (target, kind), count in sorted(soak.upsets.done.items()):
         print(f"{count:7} {target}: {kind}")
+    print(f"\n{len(soak.failures)} pods failed on their node", *soak.failures, sep="\n  ")
     print(f"\nResident MiB after each tenth; from tenth {TENTHS_OF_WARM_UP} on it may grow by {MOST_GROWTH_MIB}")
     for name, series in soak.memory.items():
         print(f"  {name:17}", *(f"{mib:6.1f}" for mib in series))

@@ -45,7 +45,6 @@ class Judge:
         if new is None:
             conditions = old["status"].get("conditions", ())
             self.counts["pods evicted"] += any(each["type"] == "DisruptionTarget" for each in conditions)
-            self.counts["pods failed by a kubelet"] += old["status"]["phase"] == "Failed"
         elif is_binding(old, new):
             self.counts["pods bound"] += 1
             self.counts["of them after a refusal"] += was_refused(old)

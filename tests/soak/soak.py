@@ -40,7 +40,8 @@ class Soak:
         self.upsets = Upsets(cluster, deployment, self.judge, random.Random(seed), upsets, programs, self._note)
         Kubelets(cluster.api, record, self.judge, deployment.real_nodes, tasks)
         self.memory, self.seconds_to_settle = defaultdict(list), []
-        record.observers.append(self._note_change)
+        self.failures = []  # Each says which pod its kubelet failed, why, and during which upsets.
+        record.observers += self._note_change, self._note_failure
 
     @property
     def seconds(self):
@@ -82,14 +83,19 @@ class Soak:
     def _note(self, text):
         print(f"{time.strftime('%T')} {self._record.revision} {text}", file=self._diary)
 
+    def _note_failure(self, kind, old, new):
+        if kind == "pods" and old and new and new["status"]["phase"] == "Failed" != old["status"]["phase"]:
+            upsets = ", ".join(f"{target}: {what}" for target, what in self.upsets.in_progress.items()) or "no upset"
+            self.failures.append(f"{'/'.join(key_of(new))} on {node_of(new)} ({upsets}): {new['status']['message']}")
+            self._note(self.failures[-1])
+
     def _note_change(self, kind, old, new):
         name = "/".join(key_of(new or old))
         if kind == "nodes":
             self._note(f"{name} lock {new['metadata'].get('annotations', {}).get(LOCK)}")
         elif kind == "pods":
             state = new and (node_of(new) or ("refused" if was_refused(new) else "unbound"), new["status"]["phase"])
-            cause = new["status"].get("message", "") if new else ""
-            self._note(f"{name} {state or 'gone'} {cause}")
+            self._note(f"{name} {state or 'gone'}")
 
 
 async def run(pods, upsets, seed, progress=lambda soak: None, programs=PROGRAMS):

@@ -53,6 +53,7 @@ class Upsets:
         deck = [(target, kind) for target, kind in _DECK if _program_of(target) in programs]
         self.left = rng.sample(list(itertools.islice(itertools.cycle(deck), count)), count)
         self.done = Counter()  # by target and kind
+        self.in_progress = {}  # The key is the target, and the value the kind of upset.
         self._busy = defaultdict(asyncio.Lock)  # by program: one replica of each stays well
 
     async def begin_next(self):
@@ -74,6 +75,7 @@ class Upsets:
         await asyncio.sleep(_SECONDS_TO_TAKE_UP_WORK)
         role = ("leading " if self._judge.leader == target else "standby ") if program == "filter" else ""
         self._note(f"{kind}: {role}{target}")
+        self.in_progress[target] = kind
         if kind in (PAUSE, LONG_PAUSE):
             process.send(signal.SIGSTOP)
             await asyncio.sleep(self._rng.uniform(0.5, 2))
@@ -97,4 +99,5 @@ class Upsets:
         await asyncio.sleep(_SECONDS_TO_TAKE_UP_WORK)
         for relay in relays:  # so that the survivors do most of the work
             relay.steer_to(f"{program}-survivor")
+        del self.in_progress[target]
         self._busy[program].release()
