@@ -5,6 +5,9 @@ The judge reads pods as JSON, with none of the agent's code.
 
 import asyncio
 
+from hami_sdk.model.errors import HamiError
+from hami_sdk.plugin import start_check
+from hami_sdk.plugin.driver import Reply
 from tests.faults.node_actors import OFFER, Plugin, Selection
 from tests.faults.node_kubelet import Kubelet, containers_of, has_ended, key_of
 from tests.support import checker
@@ -14,9 +17,10 @@ GRANT = "hami.io/vgpu-devices-allocated"
 
 
 def _own_share(pod, container):
-    """What Allocate must answer: the container's folder on the host, and its slot of the grant."""
+    """What a container must start with: its folder on the host, and its slot of the grant."""
     slots = pod["metadata"]["annotations"].get(GRANT, ";" * 9).split(";")
-    return f"{pod['metadata']['uid']}_{container['name']}", slots[containers_of(pod).index(container)].split(":")[:-1]
+    folder = f"{pod['metadata']['uid']}_{container['name']}"
+    return {"FOLDER": folder, "SHARES": slots[containers_of(pod).index(container)]}
 
 
 class Node:
@@ -60,16 +64,27 @@ class Node:
 
     # What the kubelet does, and the judge
 
-    async def allocate(self, pod, container, count):
+    async def allocate(self, count):
         """Raises HamiError."""
         allocator = self.plugin.allocator
         if self._world.rng.random() < 0.2:  # a real kubelet nearly always asks first, but that changes little
             await allocator.granted_cards(OFFER, count)
-        answer = await allocator.allocate(OFFER, [""] * count)
-        # Only an agent that saw a pod come and go can tell it from its successor.
-        excused = not self._lives(pod["metadata"]["uid"]) and (self._world.faulty or self._world.faults.total())
-        if answer != (own := _own_share(pod, container)) and not excused:
-            self._accuse(pod, f"was given another's share: {answer}, not {own}")
+        return await allocator.allocate(OFFER, [""] * count)
+
+    def start(self, pod, container, stored):
+        """Returns whether the plugin lets the container start. No fault excuses a start with another's share."""
+        uid = pod["metadata"]["uid"]
+        try:
+            start_check.check_start(self.kubelet.checkpoint.values(), OFFER.resource, stored.ids_by_numa_node["-1"])
+        except HamiError as error:
+            # This check is the last resort. Allocate can be misled only after a fault, about a deleted or an early pod.
+            had_faults = self._world.faulty or self._world.faults.total()
+            if not had_faults or (self._lives(uid) and uid not in self.kubelet.early_pods):
+                self._accuse(pod, f"was given another's share, and cannot start: {error}")
+            return False
+        if (given := dict(Reply.FromString(stored.reply).envs)) != (own := _own_share(pod, container)):
+            self._accuse(pod, f"started with another's share: {given}, not {own}")
+        return True
 
     def admitted(self, pod):
         self._running = {uid for uid in (*self._running, pod["metadata"]["uid"]) if self._lives(uid)}
@@ -89,5 +104,6 @@ class Node:
 
     def _accuse(self, pod, what):
         now, uid = asyncio.get_running_loop().time(), pod["metadata"]["uid"]
-        which = uid if self._lives(uid) else f"the late {uid}"
+        which = f"the early {uid}" if uid in self.kubelet.early_pods else uid
+        which = which if self._lives(uid) else f"the late {uid}"
         self._world.violations.append(f"at {now:.3f} on {self.name}, {which} {what}")

@@ -12,7 +12,7 @@ from hami_node_agent.allocation.pod_resolver import KubeletSnapshot
 from hami_node_agent.app import NodeAgent
 from hami_node_agent.settings import AgentSettings
 from hami_sdk.plugin.allocator import Allocator
-from hami_sdk.plugin.driver import Allocation, Offer
+from hami_sdk.plugin.driver import Allocation, Offer, Reply
 from hami_sdk.proto import node_agent_pb2 as wire
 from hami_sdk.service.measures import CallLatency
 from tests.faults.actors import VENDORS, Actor
@@ -117,7 +117,8 @@ class Plugin:
     def allocate(self, tenant, node):
         if self._world.fault("driver error", 0.01):
             raise OSError("no space left on device")
-        return Allocation((tenant.folder_name, [f"{s.card},NVIDIA,{s.memory},{s.cores}" for s in tenant.shares]))
+        shares = "".join(f"{s.card},NVIDIA,{s.memory},{s.cores}:" for s in tenant.shares)
+        return Allocation(Reply(envs={"FOLDER": tenant.folder_name, "SHARES": shares}))
 
     async def _in_thread(self, method, *arguments):
         if self._world.fault("slow driver", 0.05):

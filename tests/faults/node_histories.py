@@ -19,6 +19,7 @@ class Rush(Storm):
         self.server.create("nodes", nvidia_json("n1", 2, 10000))
         self.cards = dict.fromkeys(["n1-0", "n1-1"], checker.Limit(10, 10000, 100))
         self.node = Node(self, "n1")
+        self.node.kubelet.admits_early = True
 
     async def play(self):
         """The violations."""

@@ -4,10 +4,11 @@ One loop takes snapshots of the node's pods in order, removals before additions,
 """
 
 import asyncio
+import itertools
 from collections import deque
 
 from hami_sdk.model.errors import HamiError
-from hami_sdk.plugin.checkpoint import PodDeviceEntry
+from hami_sdk.plugin.checkpoint import PodDeviceEntry, StoredReply
 from hami_sdk.proto.pod_resources_pb2 import PodResources
 from tests.support.virtual_time import Process, outside
 
@@ -33,7 +34,10 @@ class Kubelet:
         self.lists_ended_pods = world.rng.random() < 0.5  # as 1.31 and 1.33 do
         self._process, self._loop, self._snapshots = Process("kubelet"), None, deque()
         self.pods, self._rejected = {}, set()  # by UID: all that it has begun to admit
-        self._devices, self.checkpoint = set(), frozenset()
+        self._devices, self.checkpoint = {}, {}  # Each maps a PodDeviceEntry to its StoredReply.
+        self._ids = map(str, itertools.count())
+        # Before a plugin first registers, pods are admitted with no Allocate. These are their UIDs.
+        self.admits_early, self.early_pods = False, set()
         self._life, self._is_up, self._has_all_pods = 0, True, True
 
     def hear(self):
@@ -50,7 +54,7 @@ class Kubelet:
         if self._is_up:
             self._loop and self._loop.cancel()
             self._life, self._is_up, self._has_all_pods, self._loop = self._life + 1, False, False, None
-            self.pods, self._rejected, self._snapshots, self._devices = {}, set(), deque(), set(self.checkpoint)
+            self.pods, self._rejected, self._snapshots, self._devices = {}, set(), deque(), dict(self.checkpoint)
             outside(seconds, self._start)
 
     def pod_resources(self):
@@ -99,8 +103,15 @@ class Kubelet:
 
     async def _admit(self, uid, pod):
         is_new = pod["status"]["phase"] == "Pending"
+        if self._may_come_early(pod) and self._world.fault("admitted before the resource was advertised", 0.05):
+            self.early_pods.add(uid)
+            self._cannot_start(pod)
+            if self._world.fault("kubelet restarted", 1):  # Only then does such a pod get its Allocate.
+                outside(1.2, self.restart, 2)
+            return
+        has_early_pod = not self.early_pods.isdisjoint(self._node.pods) and uid not in self.early_pods
         try:
-            if is_new and self._world.fault("rejected before Allocate", 0.02):
+            if is_new and self._world.fault("rejected before Allocate", 1 if has_early_pod else 0.02):
                 raise HamiError("the node is under pressure")
             for container in containers_of(pod):
                 await self._allocate(uid, pod, container)
@@ -111,22 +122,43 @@ class Kubelet:
             self._node.rejected(pod, str(error))
             self._report(pod, 0, "Failed")
         else:
+            if not all(self._start_container(uid, pod, each) for each in containers_of(pod)):
+                self._cannot_start(pod)
+                return
             self._node.admitted(pod)
             pulling = self._rng.choice([0, 0, 0, 3])
             if pulling:
                 self._report(pod, 0, "Pending")
             self._report(pod, pulling, "Running")
 
+    def _may_come_early(self, pod):
+        is_new = "startTime" not in pod["status"] and all(each.pod != pod["metadata"]["uid"] for each in self._devices)
+        return self.admits_early and is_new and any(GPU in each["resources"]["limits"] for each in containers_of(pod))
+
+    def _start_container(self, uid, pod, container):
+        stored = self._devices.get(PodDeviceEntry(uid, container["name"], GPU))
+        return stored is None or self._node.start(pod, container, stored)
+
+    def _cannot_start(self, pod):
+        """The pod stays Pending, until its owner gives up on it."""
+        self._report(pod, 0, "Pending")
+        outside(10, self._delete, pod)
+
+    def _delete(self, pod):
+        if pod["metadata"]["uid"] in self._node.pods:
+            self._world.server.delete("pods", key_of(pod))
+
     async def _allocate(self, uid, pod, container):
         count, entry = int(container["resources"]["limits"].get(GPU, 0)), PodDeviceEntry(uid, container["name"], GPU)
         self._forget_inactive_pods()
         if count and entry not in self._devices:
-            await self._node.allocate(pod, container, count)
+            reply = await self._node.allocate(count)
             if self._world.fault("kubelet dies before its checkpoint", 0.02):
                 self.restart(self._rng.uniform(0, 3))
                 await asyncio.sleep(0)  # where it is cancelled
-            self._devices.add(entry)
-            self.checkpoint = frozenset(self._devices)
+            ids = {"-1": list(itertools.islice(self._ids, count))}
+            self._devices[entry] = StoredReply(uid, container["name"], GPU, ids, reply.SerializeToString())
+            self.checkpoint = dict(self._devices)
 
     def _is_active(self, uid):
         return uid in self.pods and uid not in self._rejected and not has_ended(self.pods[uid])
@@ -134,7 +166,7 @@ class Kubelet:
     def _forget_inactive_pods(self):
         """In memory only, so the checkpoint shows them until the next allocation."""
         if self._has_all_pods:
-            self._devices = {entry for entry in self._devices if self._is_active(entry.pod)}
+            self._devices = {entry: reply for entry, reply in self._devices.items() if self._is_active(entry.pod)}
 
     def _report(self, pod, delay, phase):
         delay += self._rng.choice([0.01, 0.1, 1]) + 10 * self._world.fault("late status", 0.03)

@@ -10,6 +10,7 @@ from hami_node_agent.allocation.allocations import Allocations
 from hami_node_agent.allocation.pod_resolver import KubeletSnapshot
 from hami_node_agent.compat.node_locks import NodeLockReleaser
 from hami_node_agent.inventory.grant_validator import GrantValidator
+from hami_sdk.plugin import allocator, start_check
 from hami_sdk.proto.pod_resources_pb2 import PodResources
 from hami_sdk.wire import keys
 from tests.faults import histories
@@ -70,6 +71,8 @@ PLANTED = {
         lambda *_: [],
         "the late .* was given another's",
     ),
+    "no start is checked": (start_check, "check_start", lambda *_: None, "the late .* started with another's"),
+    "a reply does not say whom it is for": (allocator, "mark_reply", lambda *_: None, "started with another's"),
     "ids in the kubelet's list are ignored": (
         KubeletSnapshot,
         "_is_earlier_namesake",
@@ -104,3 +107,27 @@ async def test_a_stale_watch_does_not_hand_a_rejected_pods_share_to_a_pod_that_i
     await asyncio.sleep(20)
     assert world.violations == []
     assert world.server.pod("web")["status"]["phase"] == "Failed"  # the other still looked as likely
+
+
+@pytest.mark.parametrize("is_checked", [True, False])
+@simulated
+async def test_an_early_pod_does_not_start_with_the_share_of_a_pod_that_was_just_rejected(is_checked, monkeypatch):
+    if not is_checked:
+        monkeypatch.setattr(start_check, "check_start", lambda *_: None)
+    world = Rush(0)
+    kubelet, world.faults["planned"] = world.node.kubelet, 1
+    kubelet.lists_ended_pods, world.rng.shuffle = True, list.reverse  # The kubelet admits the newest pod first.
+    world.fault = lambda name, _: name == "admitted before the resource was advertised"
+    world.replace_pod("early", [gpu(1, 1000, 5)])
+    await asyncio.sleep(2)
+    kubelet.restart(1)
+    rejections = iter([True])
+    world.fault = lambda name, _: (
+        name == "late status" or (name == "rejected before Allocate" and next(rejections, False))
+    )
+    world.replace_pod("rejected", [gpu(1, 2000, 5)])
+    await asyncio.sleep(5)
+
+    misled = world.server.pod("rejected")["metadata"]["annotations"]
+    assert misled[keys.BIND_PHASE] == "success"
+    assert ["started with another's share" in each for each in world.violations] == ([] if is_checked else [True])

@@ -111,6 +111,36 @@ async def test_a_pod_that_bypassed_the_scheduler_gets_nothing_not_even_the_share
     await assert_all_served(node, [honest])
 
 
+async def test_a_deleted_pod_that_the_agent_never_saw_gets_no_container_and_its_successor_runs(cluster, machine, node):
+    successor = plain("web")
+    await node.agent.process.kill()  # The inventory stays on the node, and Allocate waits for the agent.
+    deleted = await cluster.create(plain("web"))
+    await cluster.until_pod("web", "Bound")
+    await cluster.delete_pods("web")
+    await bind(cluster, successor)
+    await node.agent.process.start()
+
+    await assert_all_served(node, [successor])
+    assert node.plugin.process.log().count("container 'main' of default/web has") == 2
+    assert deleted["metadata"]["uid"] not in await machine.run("find", "/var/log/pods", "-name", "*.log")
+
+
+async def test_a_container_whose_stored_reply_is_anothers_does_not_start_again(cluster, machine, node):
+    await serve(node, plain("mixed-up"))
+    checkpoint = machine.disk / "kubelet/device-plugins/kubelet_internal_checkpoint"
+    uid, stored = (await cluster.pod("mixed-up"))["metadata"]["uid"], checkpoint.read_text()
+    checkpoint.write_text(stored.replace(f'"PodUID":"{uid}"', '"PodUID":"another"'))
+    container = (await cluster.pod("mixed-up"))["status"]["containerStatuses"][0]["containerID"]
+    await machine.run("ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", container.partition("//")[2])
+
+    async def is_refused():
+        refusal = f"container another/main was handed the share of {uid}/main"
+        return any(refusal in event["message"] for event in await cluster.events("mixed-up"))
+
+    await cluster.until("the start to be refused", is_refused)
+    assert (await cluster.pod("mixed-up"))["status"]["containerStatuses"][0]["restartCount"] == 0
+
+
 async def test_a_container_that_is_not_root_can_use_the_limiter_whatever_the_plugins_umask(node):
     await serve(node, plain("humble", securityContext={"runAsUser": 1024}))
     script = """

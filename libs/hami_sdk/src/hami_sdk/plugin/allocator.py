@@ -12,6 +12,7 @@ import grpc
 
 from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.driver import Driver, Offer, Reply
+from hami_sdk.plugin.start_check import mark_reply
 from hami_sdk.plugin.views import unpack_tenant, unpack_view
 from hami_sdk.proto import node_agent_pb2 as wire
 from hami_sdk.service import tracing
@@ -100,6 +101,7 @@ class Allocator:
                 raise HamiError(failure) from error
             await self._record_outcome(granted.tenant, annotations=allocation.annotations)
             log.info("container %r of %s has %s", name, pod.key, granted.tenant.shares)
+        mark_reply(allocation.reply, tenant)
         return allocation.reply
 
     def _record_outcome(self, tenant: wire.Tenant, **outcome: Any) -> Awaitable[object]:

@@ -1,6 +1,8 @@
 """The kubelet's record of devices. It replaces the file whole, after each container that it has allocated for."""
 
+from collections.abc import Collection
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -35,15 +37,43 @@ class Checkpoint(Struct, rename="pascal"):
         return ids or frozenset()
 
 
-class _File(Struct, rename="pascal"):
-    data: Checkpoint
+class StoredReply(Struct, rename="pascal"):
+    """The devices of one resource that a container holds, and what its plugin answered."""
+
+    pod: str = field(name="PodUID")
+    container_name: str
+    resource_name: str
+    ids_by_numa_node: dict[str, list[str]] = field(name="DeviceIDs")
+    reply: bytes | None = field(name="AllocResp")  # Go writes an empty one as null.
+
+    def holds(self, device_ids: Collection[str]) -> bool:
+        return {device for ids in self.ids_by_numa_node.values() for device in ids} == set(device_ids)
+
+
+class _Replies(Struct, rename="pascal"):
+    pod_device_entries: list[StoredReply] | None = None
+
+
+T = TypeVar("T", Checkpoint, _Replies)
+
+
+class _File(Struct, Generic[T], rename="pascal"):
+    data: T
 
 
 def read_checkpoint(plugin_folder: Path) -> Checkpoint:
+    return _read(plugin_folder, _File[Checkpoint]) or Checkpoint()
+
+
+def read_replies(plugin_folder: Path) -> list[StoredReply]:
+    return (_read(plugin_folder, _File[_Replies]) or _Replies()).pod_device_entries or []
+
+
+def _read(plugin_folder: Path, shape: type[_File[T]]) -> T | None:
     path = plugin_folder / "kubelet_internal_checkpoint"
     try:
-        return msgspec.json.decode(path.read_bytes(), type=_File).data
+        return msgspec.json.decode(path.read_bytes(), type=shape).data
     except FileNotFoundError:
-        return Checkpoint()
+        return None
     except (OSError, msgspec.DecodeError) as error:
         raise HamiError(f"cannot read the kubelet's checkpoint {path}: {error}") from error

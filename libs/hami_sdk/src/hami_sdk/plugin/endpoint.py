@@ -10,9 +10,10 @@ from pathlib import Path
 import grpc
 
 from hami_sdk.model.errors import ConfigError, HamiError
-from hami_sdk.plugin.checkpoint import Checkpoint
+from hami_sdk.plugin.checkpoint import Checkpoint, read_replies
 from hami_sdk.plugin.driver import Offer, Reply, Units
 from hami_sdk.plugin.listing import LIST_LIMIT, device_list, fits_list, preferred_ids
+from hami_sdk.plugin.start_check import check_start
 from hami_sdk.proto import device_plugin_pb2 as wire
 from hami_sdk.proto import device_plugin_pb2_grpc as rpc
 from hami_sdk.service.rpc import Context, connect
@@ -149,7 +150,8 @@ class Endpoint(rpc.DevicePluginServicer):
             self._on_change()
 
     def _options(self) -> wire.DevicePluginOptions:
-        return wire.DevicePluginOptions(get_preferred_allocation_available=self.offer.direct is None)
+        needs_grant = self.offer.direct is None
+        return wire.DevicePluginOptions(get_preferred_allocation_available=needs_grant, pre_start_required=needs_grant)
 
     async def GetDevicePluginOptions(self, request: wire.Empty, context: Context) -> wire.DevicePluginOptions:
         return self._options()
@@ -197,4 +199,9 @@ class Endpoint(rpc.DevicePluginServicer):
     async def PreStartContainer(
         self, request: wire.PreStartContainerRequest, context: Context
     ) -> wire.PreStartContainerResponse:
+        try:
+            check_start(read_replies(self._folder), self.offer.resource, request.device_ids)
+        except HamiError as error:
+            log.warning("refused a start: %s", error)
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         return wire.PreStartContainerResponse()
