@@ -16,6 +16,7 @@ from hami_lab.simulated.vendor_node import add_vendor_node
 from hami_sdk import VERSION
 from hami_sdk.kube.api import ApiError, path_of
 from tests.insight.lab import change_node, create, deploy, hami, node, on, run_pod, template
+from tests.support.live import event_messages
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -182,6 +183,8 @@ async def test_quota_shows_every_line_on_our_resources_and_its_mistakes(cluster,
         "has no effect: write limits.nvidia.com/gpumem",
     ]
     assert "pods" not in text
+    await event_messages(cluster, "gpus", "limits.nvidia.com/gpumem limits next to nothing: the unit is MiB")
+    assert {event["involvedObject"]["kind"] for event in await cluster.events("gpus")} == {"ResourceQuota"}
 
 
 async def test_a_dead_node_is_marked_in_top_and_its_pods_are_told(cluster, address, namespace, until_said):

@@ -22,6 +22,7 @@ class _Series:
     """The repeats of one event."""
 
     about: Ref
+    about_kind: str
     type: str
     reason: str
     message: str
@@ -42,18 +43,22 @@ class Events:
         """`about` is a pod, or a node if it has no namespace."""
         self._record("Normal", about, reason, message, Lane.URGENT)
 
-    def warning(self, about: Metadata | Ref, reason: str, message: str) -> None:
-        self._record("Warning", about, reason, message, Lane.URGENT)
+    def warning(self, about: Metadata | Ref, reason: str, message: str, about_kind: str = "") -> None:
+        """`about_kind` is for an object of the core API that is neither a pod nor a node."""
+        self._record("Warning", about, reason, message, Lane.URGENT, about_kind)
 
     def placed(self, about: Metadata | Ref, reason: str, message: str) -> None:
         """Records a normal event of the kind that every placed pod gets. It waits for a burst of placements to end."""
         self._record("Normal", about, reason, message, Lane.AFTER_BURST)
 
-    def _record(self, kind: str, about: Metadata | Ref, reason: str, message: str, lane: Lane) -> None:
+    def _record(
+        self, kind: str, about: Metadata | Ref, reason: str, message: str, lane: Lane, about_kind: str = ""
+    ) -> None:
         now, ref = self._now(), Ref(about.namespace, about.name, about.uid)
         message = message[:_MAX_MESSAGE_LENGTH]
         key, known = (ref, reason, message), self._series[kind]
-        series = known.setdefault(key, _Series(ref, kind, reason, message, now))
+        about_kind = about_kind or ("Pod" if ref.namespace else "Node")
+        series = known.setdefault(key, _Series(ref, about_kind, kind, reason, message, now))
         if len(known) > _MAX_SERIES[kind]:
             oldest = next(iter(known))
             del known[oldest]
@@ -81,7 +86,7 @@ class Events:
         series.name = f"{about.name[:200].rstrip('.-')}.{secrets.token_hex(8)}"
         event = {
             "metadata": {"name": series.name},
-            "involvedObject": {"apiVersion": "v1", "kind": "Pod" if about.namespace else "Node", **about._asdict()},
+            "involvedObject": {"apiVersion": "v1", "kind": series.about_kind, **about._asdict()},
             "type": series.type,
             "reason": series.reason,
             "message": series.message,

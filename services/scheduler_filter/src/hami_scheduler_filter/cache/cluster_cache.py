@@ -48,6 +48,7 @@ class ClusterCache:
 
         # Each listener is called after the ledger has changed.
         self.on_node: list[Callable[[Node], None]] = []
+        self.on_quota_spec: list[Callable[[ResourceQuota], None]] = []  # These hear of no change to a status.
         self.on_unbound: list[Callable[[Pod], None]] = []
         self.on_bound: list[Callable[[Pod], None]] = []  # These hear of every change to a bound pod.
         self.on_gone: list[Callable[[Ref], None]] = []  # These hear of pods that are deleted or have finished.
@@ -189,7 +190,11 @@ class ClusterCache:
 
     def _put_quota(self, quota: ResourceQuota) -> None:
         self.ledger.quotas.put(quota)
-        self.resource_quotas.setdefault(quota.metadata.namespace, {})[quota.metadata.name] = quota
+        in_namespace = self.resource_quotas.setdefault(quota.metadata.namespace, {})
+        before, in_namespace[quota.metadata.name] = in_namespace.get(quota.metadata.name), quota
+        if before is None or before.spec != quota.spec:
+            for listener in self.on_quota_spec:
+                listener(quota)
 
     def _drop_quota(self, quota: Ref) -> None:
         self.ledger.quotas.drop(quota.namespace, quota.name)

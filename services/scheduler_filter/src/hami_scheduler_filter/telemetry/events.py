@@ -9,10 +9,11 @@ import numpy as np
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_sdk.engine.placement import SchedulingCycle
 from hami_sdk.engine.reasons import Reason, Refusal, nodes_by_refusal
+from hami_sdk.explain.quota_report import quota_report
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.errors import WireError
-from hami_sdk.model.objects import Node, Pod
+from hami_sdk.model.objects import Node, Pod, ResourceQuota
 from hami_sdk.vendors.nvidia.links import LINK_SCORES, decode_links
 
 _MAX_NODES_NAMED = 10  # This limit is for one event.
@@ -22,7 +23,8 @@ class EventRecorder:
     """Posts the filter's events on pods and nodes."""
 
     def __init__(self, events: Events, cache: ClusterCache) -> None:
-        self._events, self._ledger = events, cache.ledger
+        self._events, self._ledger, self._vendors = events, cache.ledger, cache.vendors
+        cache.on_quota_spec.append(self._ineffective_quota)
         cache.on_node += self._unreadable_inventory, self._unreadable_link_scores
         cache.on_bound.append(self._unreadable_grant)
 
@@ -63,6 +65,11 @@ class EventRecorder:
         except WireError as error:
             message = f"topology-aware has no effect there, as {LINK_SCORES} is unreadable: {error}"
             self._events.warning(node.metadata, "LinkScoresUnavailable", message)
+
+    def _ineffective_quota(self, quota: ResourceQuota) -> None:
+        for line in quota_report(quota, self._ledger.quotas, self._vendors):
+            if line.warning:
+                self._events.warning(quota.metadata, "QuotaIneffective", f"{line.key} {line.warning}", "ResourceQuota")
 
     def _unreadable_grant(self, pod: Pod) -> None:
         charge = self._ledger.charges.get(pod.metadata.uid)
