@@ -16,7 +16,7 @@ import numpy as np
 from hami_cli.insight.commands import Target
 from hami_cli.insight.connection import connect
 from hami_cli.insight.dashboard import serve_dashboard
-from hami_cli.insight.fleet_cache import Books
+from hami_cli.insight.fleet_cache import FleetCache
 from hami_lab import manifests
 from hami_lab.cluster import open_cluster
 from hami_lab.manifests import container, nvidia
@@ -36,11 +36,11 @@ WAITING = {
 }
 SCROLL = """(async () => {
   const view = document.getElementById("viewport"), times = [];
-  for (let i = 0; i < 200; i++) {
-    await new Promise(requestAnimationFrame);
-    const start = performance.now();
-    view.scrollTop += 120; view.dispatchEvent(new Event("scroll")); view.firstChild.lastChild.offsetHeight;
-    times.push(performance.now() - start);
+  for (let i = 0, last = await new Promise(requestAnimationFrame); i < 200; i++) {
+    view.scrollTop += 120;
+    const now = await new Promise(requestAnimationFrame);
+    times.push(now - last);
+    last = now;
   }
   return times;
 })()"""
@@ -126,7 +126,7 @@ async def main():
                 report(f"explain {name}", await timed(lambda n=name: client.explain("default", n), 9))
             for what, work in {
                 "explain": lambda: client.explain("default", "whole-card"),
-                "reading all cards": lambda: Books(client, "").refresh(),
+                "reading all cards": lambda: FleetCache(client, "").refresh(),
             }.items():
                 report(f"filter beside {what}, nonstop", await beside(work, timed(place, 500)), alone)
         command = [sys.executable, "-c", "from hami_cli.main import main; main()"]
@@ -136,7 +136,7 @@ async def main():
         if CHROMIUM:
             async with serve_dashboard(target) as address, open_page(cluster, address) as page:
                 report("page: first drawn", await timed(lambda: page.until_text("#shown", "5,000"), 1))
-                report("page: script and layout of a scrolled frame", await page.value(SCROLL))
+                report("page: time between frames while scrolling", await page.value(SCROLL))
                 typed = iter(["node", "node-4", "node-49", "a100", "on-node-0001"] * 2)
                 report("page: a search", await timed(lambda: page.type("#search", next(typed)), 10))
 
