@@ -27,3 +27,6 @@ python_requirements(
 )
 
 file(name="lock", source="requirements.lock")
+
+# With the sources, these are what `pip install .` reads.
+files(name="package", sources=["pyproject.toml", "README.md"])

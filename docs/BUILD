@@ -1,1 +1,1 @@
-files(name="docs", sources=["*.md"])
+files(name="docs", sources=["**/*.md"])

@@ -1,1 +1,1 @@
-files(name="examples", sources=["**/*.yaml"])
+files(name="examples", sources=["**/*.yaml", "*.csv"])

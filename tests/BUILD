@@ -1,24 +1,29 @@
+# The lab runs the services as processes, so no import reveals them.
+SERVICES_AND_FILES = [
+    "services/binder/src",
+    "services/certifier/src",
+    "services/device_plugin_amd/src",
+    "services/device_plugin_ascend/src",
+    "services/device_plugin_hygon/src",
+    "services/device_plugin_nvidia/src",
+    "services/node_agent/src",
+    "services/scheduler_filter/src",
+    "services/webhook/src",
+    # What tests/deploy reads.
+    "deploy",
+    "docs",
+    "examples",
+    "scripts/generate_chart_files.py",
+]
+
 python_tests(
     name="tests",
     sources=["**/test_*.py"],
-    # The lab runs the services as processes, so no import reveals them.
-    dependencies=[
-        "services/binder/src",
-        "services/certifier/src",
-        "services/device_plugin_amd/src",
-        "services/device_plugin_ascend/src",
-        "services/device_plugin_hygon/src",
-        "services/device_plugin_nvidia/src",
-        "services/node_agent/src",
-        "services/scheduler_filter/src",
-        "services/webhook/src",
-        # What tests/deploy reads.
-        "deploy",
-        "docs",
-        "examples",
-        "scripts/generate_chart_files.py",
-    ],
+    dependencies=SERVICES_AND_FILES,
     overrides={
+        "test_task_pages.py": {
+            "dependencies": [*SERVICES_AND_FILES, "//:package", "libs/hami_sdk/src", "tools/cli/src", "tools/lab/src"],
+        },
         "test_packages.py": {
             "runtime_package_dependencies": [
                 f"services/{name}:bin"

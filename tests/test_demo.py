@@ -1,5 +1,6 @@
 """`hami demo`, run as a user runs it."""
 
+import json
 import re
 import signal
 import sys
@@ -10,13 +11,16 @@ from pathlib import Path
 import pytest
 
 from hami_cli import main
+from hami_cli.demo import Demo
 from hami_cli.demo_story import CASES, GPU_NODE, Outcome, Tenancy, fault
 from hami_lab.binaries import fetch_binaries
 from hami_lab.machine.machine import why_no_machine
 from hami_lab.process import run
 from hami_lab.workspace import Workspace
+from hami_sdk.model.errors import HamiError
 from hami_sdk.wire.inventory import CardRecord
 from hami_sdk.wire.slots import Share
+from tests.support.builders import nvidia_json, pod_json, quota_json
 
 DEMO = [sys.executable, "-c", f"from {main.__name__} import main; main()", "demo"]
 ALL_WELL = "All 12 pods got what they should"
@@ -69,6 +73,11 @@ async def kubectl(terminal, demo, *arguments):
     return await run(*command, env={"KUBECONFIG": kubeconfig[1]})
 
 
+async def hami(terminal, demo, *arguments):
+    kubeconfig = await shows(terminal, demo, r"export KUBECONFIG=(\S+)")
+    return await run(*DEMO[:-1], *arguments, env={"KUBECONFIG": kubeconfig[1]})
+
+
 async def test_it_shows_tenants_limits_and_reasons_and_exits_0(terminal):
     output = await run(*DEMO)
 
@@ -88,11 +97,40 @@ async def test_a_kept_cluster_does_what_the_demo_suggests_and_goes_with_ctrl_c(t
 
     await kubectl(terminal, demo, "apply", "-f", example)
     await shows(terminal, demo, r"✓ mine .*CUDA_DEVICE_MEMORY_LIMIT_0=5000m")
+    assert "too little free memory" in await hami(terminal, demo, "explain", "too-big")
     await kubectl(terminal, demo, "delete", "pod", "whole-card")
     await shows(terminal, demo, r"✓ too-big .*CUDA_DEVICE_MEMORY_LIMIT_0=32000m")
 
     assert await end(terminal, demo, signal.SIGINT) == 0
     assert not example.parent.exists()
+
+
+async def test_a_dump_becomes_the_fleet_with_its_cards_states_and_quotas_but_without_its_pods(terminal):
+    nodes = [nvidia_json(f"n{number}", 1, annotations={"hami.io/device-cordon": "n0-0"}) for number in range(150)]
+    for node in nodes[1:-2]:  # There are more of them than the lab's client has connections.
+        node["spec"] = {"unschedulable": True}
+    nodes[-2]["status"]["conditions"] = [{"type": "Ready", "status": "Unknown"}]
+    dump = [{"kind": "Node", **node} for node in nodes]
+    dump += [{"kind": "Pod", **pod_json({}, nodeName="n0")}]
+    dump += [{"kind": "ResourceQuota", **quota_json({"nvidia.com/gpumem": 7000}, namespace="team")}]
+    demo = await start_demo(terminal, "--keep", f"--fleet={terminal.write('dump.json', json.dumps(dump))}")
+    example = (await shows(terminal, demo, r"kubectl apply -f (\S+)"))[1]
+
+    assert await kubectl(terminal, demo, "get", "pods", "--all-namespaces", "--output=name") == ""
+    await kubectl(terminal, demo, "apply", "-f", example)
+    await shows(terminal, demo, r"✓ mine .*n149-0: 5000 MiB")
+    assert "7,000" in await hami(terminal, demo, "quota", "-n", "team")
+    assert await end(terminal, demo, signal.SIGINT) == 0
+
+
+@pytest.mark.parametrize(
+    ("row", "kubelet", "cause"),
+    [("Rack 1,1,1,1", False, "node name 'Rack 1'"), ("a,1,1,0", False, "usable card"), ("a,1,1,1", True, "--kubelet")],
+)
+def test_a_fleet_that_cannot_run_is_refused_before_anything_starts(tmp_path, row, kubelet, cause):
+    (tmp_path / "fleet.csv").write_text(f"sn,cpu_milli,memory_mib,gpu\n{row}\n")
+    with pytest.raises(HamiError, match=cause):
+        Demo(kubelet, True, str(tmp_path / "fleet.csv"))
 
 
 async def test_an_interrupted_demo_leaves_nothing_and_does_not_claim_success(terminal):
@@ -108,6 +146,7 @@ async def test_real_containers_print_their_limits_and_do_not_outlive_a_killed_de
 
     assert "CUDA_DEVICE_MEMORY_LIMIT_0=20000m" in await kubectl(terminal, demo, "logs", "chat")
     assert ALL_WELL in demo.log()
+    assert "nvidia-node" in await hami(terminal, demo, "top")
 
     await end(terminal, demo, signal.SIGKILL)
 

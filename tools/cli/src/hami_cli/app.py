@@ -45,6 +45,14 @@ def _flags(
 def demo(
     kubelet: Annotated[bool, typer.Option("--kubelet", help="Use a real kubelet and containers. Needs root.")] = False,
     keep: Annotated[bool, typer.Option("--keep", help="Leave the cluster up for kubectl, until Ctrl-C.")] = False,
+    fleet: Annotated[
+        str,
+        typer.Option(
+            metavar="FILE",
+            help="Keep up these nodes, as `simulate --nodes` reads them, with no pods.",
+            show_default=False,
+        ),
+    ] = "",
 ) -> None:
     """Share simulated cards between pods on a real, throwaway Kubernetes."""
     import asyncio
@@ -53,7 +61,7 @@ def demo(
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Otherwise gRPC logs each connection that ends.
     from hami_cli.demo import Demo
 
-    raise typer.Exit(asyncio.run(Demo(kubelet, keep).run()))
+    raise typer.Exit(asyncio.run(Demo(kubelet, keep, fleet).run()))
 
 
 @app.command("serve")

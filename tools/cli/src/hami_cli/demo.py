@@ -11,42 +11,49 @@ import msgspec
 import yaml
 
 from hami_cli import demo_story as story
+from hami_cli.demo_fleet import add_fleet, read_fleet
 from hami_cli.demo_story import CASES, GPU_NODE, Case, Outcome
 from hami_cli.demo_view import View
 from hami_cli.insight.commands import Target
 from hami_cli.insight.dashboard import serve_dashboard
-from hami_lab import manifests
+from hami_cli.simulate.model import Fleet
+from hami_lab import insight_api, manifests
 from hami_lab.binaries import fetch_binaries
 from hami_lab.cluster import Cluster, open_cluster
 from hami_lab.errors import LabError
-from hami_lab.machine.machine import open_machine, why_no_machine
+from hami_lab.machine.machine import Machine, open_machine, why_no_machine
 from hami_lab.manifests import Json, why_waiting
 from hami_lab.nodes import NvidiaNode, add_nvidia_node, cards
 from hami_lab.scheduling import start_hami
 from hami_lab.simulated.vendor_node import add_vendor_node
 from hami_sdk.config.defaults import DEFAULT_CONFIG
 from hami_sdk.engine.grants import read_slots
+from hami_sdk.explain.words import counted
 from hami_sdk.kube.api import ApiError, path_of
 from hami_sdk.model.objects import Node, Pod
 from hami_sdk.model.quantity import parse_quantity
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire.inventory import CardRecord
 
-_VENDORS = Vendors(DEFAULT_CONFIG, ascend=True)
+_VENDORS = Vendors(DEFAULT_CONFIG, ascend=True, iluvatar=True)
 _SECONDS_FOR_THE_PODS = 90
+_PODS_LISTED_A_SECOND = 300  # With more pods, the list is read less often.
 
 
 class Demo:
     """Starts the lab's cluster, creates the demo's pods and judges what each one got."""
 
     _cluster: Cluster
-    _node: NvidiaNode
+    _nodes: dict[str, NvidiaNode]  # These run our agent and plugin.
     _kubeconfig: Path
     _filter_address: str
     _deadline: float
 
-    def __init__(self, real_kubelet: bool, keep: bool) -> None:
-        self._real_kubelet, self._keep = real_kubelet, keep
+    def __init__(self, real_kubelet: bool, keep: bool, fleet_file: str = "") -> None:
+        if real_kubelet and fleet_file:
+            raise LabError("--kubelet has one real node, and so does not go with --fleet")
+        self._fleet = read_fleet(fleet_file, _VENDORS) if fleet_file else None
+        self._real_kubelet, self._keep = real_kubelet, keep or bool(fleet_file)
         self._view = View(real_kubelet)
         self._status: int | None = None
 
@@ -74,7 +81,12 @@ class Demo:
         await fetch_binaries()
         started = time.monotonic()
         async with AsyncExitStack() as resources:
-            await self._set_up(resources)
+            machine = await self._start_control_plane(resources)
+            if self._fleet:
+                await self._add_own_fleet(self._fleet)
+                self._status = 0
+                await self._stay_up(resources)
+            await self._add_demo_nodes(machine)
             with view.step(f"{len(CASES)} pods"):
                 self._deadline = time.monotonic() + _SECONDS_FOR_THE_PODS
                 refusals = [await self._submit(case) for case in CASES]
@@ -90,20 +102,33 @@ class Demo:
                 await self._stay_up(resources)
         view.offer_to_keep()
 
-    async def _set_up(self, resources: AsyncExitStack) -> None:
+    async def _start_control_plane(self, resources: AsyncExitStack) -> Machine | None:
         machine, step = None, self._view.step
         with step("etcd, kube-apiserver, kube-controller-manager" + ", containerd, kubelet" * self._real_kubelet):
             if self._real_kubelet:
                 machine = await resources.enter_async_context(open_machine(GPU_NODE))
             self._cluster = machine.cluster if machine else await resources.enter_async_context(open_cluster())
             self._kubeconfig = machine.kubeconfig_outside if machine else self._cluster.kubeconfig
-            await self._cluster.start_controller_manager()
+            await self._cluster.start_controller_manager(every_controller=self._keep)
         with step("kube-scheduler, with HAMi's webhook, scheduler-filter and binder"):
-            self._filter_address = (await start_hami(self._cluster)).filter_address
-        with step("4 nodes, one with HAMi's node agent and NVIDIA device plugin"):
+            address = self._cluster.address()
+            flags = {"scheduler-filter": insight_api.filter_flags(self._cluster, address)} if self._keep else {}
+            self._filter_address = (await start_hami(self._cluster, flags=flags)).filter_address
+            if self._keep:
+                await insight_api.register_api(self._cluster, address)
+        return machine
+
+    async def _add_own_fleet(self, fleet: Fleet) -> None:
+        with self._view.step(f"{counted(len(fleet.nodes), 'node')} from {fleet.name}"):
+            self._nodes = await add_fleet(self._cluster, fleet)
+        self._view.say_which_nodes_are_served(len(self._nodes), len(fleet.nodes))
+
+    async def _add_demo_nodes(self, machine: Machine | None) -> None:
+        with self._view.step("4 nodes, one with HAMi's node agent and NVIDIA device plugin"):
             for node in story.other_vendors_nodes():
                 await add_vendor_node(self._cluster, node)
-            self._node = await add_nvidia_node(self._cluster, machine or GPU_NODE, cards(4, memory=story.GPU_MEMORY))
+            simulated = cards(4, memory=story.GPU_MEMORY)
+            self._nodes = {GPU_NODE: await add_nvidia_node(self._cluster, machine or GPU_NODE, simulated)}
 
     async def _submit(self, case: Case) -> Outcome | None:
         """Returns its refusal, or else nothing once it has been placed, so that every run fills the cards alike."""
@@ -144,7 +169,7 @@ class Demo:
         shares = [share for vendor in _VENDORS for slot in read_slots(typed, vendor).values() for share in slot]
         first = pod["spec"]["containers"][0]
         shows_limits = not self._real_kubelet or manifests.SHOW_LIMITS in " ".join(first.get("command", ()))
-        handed = await self._node.environment(pod, first["name"]) if node == GPU_NODE and shows_limits else {}
+        handed = await self._nodes[node].environment(pod, first["name"]) if node in self._nodes and shows_limits else {}
         return Outcome(name, limits, "runs", node=node, shares=shares, handed=handed)
 
     async def _cards(self) -> dict[str, list[CardRecord]]:
@@ -156,20 +181,21 @@ class Demo:
         """Until cancelled, shows what becomes of each pod that is added or gets its turn."""
         example = self._cluster.write("pod.yaml", _example())
         shown = {_progress(pod) for pod in (await self._cluster.pods()).values()}
-        self._view.invite(self._kubeconfig, self._cluster.binaries, example)
+        self._view.invite(self._kubeconfig, self._cluster.binaries, example, has_pods=not self._fleet)
         if not self._real_kubelet:  # From outside a real kubelet's network, only the API server can be reached.
             page = await resources.enter_async_context(serve_dashboard(Target(filter_address=self._filter_address)))
             self._view.offer_insight(self._filter_address, page)
         self._view.say_how_to_stop()
         while True:
-            await asyncio.sleep(0.3)
             self._cluster.check_alive()
-            for pod in (await self._cluster.read(path_of("pods")))["items"]:
+            pods = (await self._cluster.read(path_of("pods")))["items"]
+            for pod in pods:
                 decided = pod["status"]["phase"] != "Pending" or why_waiting(pod)
                 if decided and _progress(pod) not in shown:
                     shown.add(_progress(pod))
                     with suppress(ApiError, LabError):  # it may be gone already
                         self._view.pod(await self._outcome(pod, _device_limits(pod)))
+            await asyncio.sleep(max(0.3, len(pods) / _PODS_LISTED_A_SECOND))
 
 
 def _progress(pod: Json) -> tuple[str, str]:

@@ -85,20 +85,26 @@ class View:
     def offer_to_keep(self) -> None:
         self._line(("  Everything has stopped. Add --keep to try it yourself with kubectl.", "dim"))
 
-    def invite(self, kubeconfig: Path, binaries: Path, example: Path) -> None:
+    def say_which_nodes_are_served(self, served: int, nodes: int) -> None:
+        if served:
+            self._line((f"{'':9}HAMi's node agent and NVIDIA plugin run on {served} of them.", "dim"))
+        if served < nodes:
+            self._line((f"{'':9}The demo plays the device plugin of {nodes - served:,} of them.", "dim"))
+
+    def invite(self, kubeconfig: Path, binaries: Path, example: Path, *, has_pods: bool) -> None:
+        hami = "./hami" if Path("hami").is_file() else "hami"
         self._heading("The cluster is up. In another terminal:")
         self._line(f"  export KUBECONFIG={kubeconfig}")
         self._line(f'  export PATH={shlex.quote(str(binaries))}:"$PATH"')
         self._line(f"  kubectl apply -f {example}")
-        self._line("  kubectl delete pod whole-card  ", ("# makes room for too-big", "dim"))
+        if has_pods:
+            self._line("  kubectl delete pod whole-card  ", ("# makes room for too-big", "dim"))
         self._line("  kubectl logs chat" if self._real_kubelet else "  kubectl get pods -o wide")
+        self._line(f"  {hami} top; {hami} explain {'too-big' if has_pods else 'mine'}")
         self._line(f"  tail {example.parent}/*.log")
 
     def offer_insight(self, filter_address: str, dashboard: str) -> None:
-        self._line(f"  export HAMI_FILTER_ADDRESS={filter_address}")
-        self._line(
-            "  ./hami top; ./hami explain too-big" if Path("hami").is_file() else "  hami top; hami explain too-big"
-        )
+        self._line(f"  export HAMI_FILTER_ADDRESS={filter_address}  ", ("# only to call gRPC directly", "dim"))
         self._line(("\nThe dashboard: ", "bold"), dashboard)
 
     def say_how_to_stop(self) -> None:

@@ -23,6 +23,7 @@ _SERVICE_RANGE = "127.77.0.0/24"
 API_SERVICE_IP = "127.77.0.1"
 ROUTED_API_SERVICE_IP = "198.51.100.1"  # its address where pods have a network of their own
 # Not nodelifecycle, which would taint every node that has no kubelet.
+_EVERY_CONTROLLER = "*,-node-lifecycle-controller"
 _CONTROLLERS = (
     "serviceaccount,serviceaccount-token,root-ca-cert-publisher,namespace,garbagecollector,resourcequota,"
     "deployment,replicaset,daemonset,job,endpointslice"
@@ -132,8 +133,11 @@ class Cluster(Workspace):
         file = self.write("kube-scheduler.json", config)
         return await self._start_binary("kube-scheduler", f"--config={file}", "--secure-port=0")
 
-    async def start_controller_manager(self) -> Process:
-        """Needed for Deployments, DaemonSets and Jobs, for garbage collection and for a ResourceQuota's status."""
+    async def start_controller_manager(self, *, every_controller: bool = False) -> Process:
+        """Needed for Deployments, DaemonSets and Jobs, for garbage collection and for a ResourceQuota's status.
+
+        `every_controller` adds the others, such as those of StatefulSets, CronJobs and disruption budgets.
+        """
         return await self._start_binary(
             "kube-controller-manager",
             f"--kubeconfig={self._kubeconfig_of('kube-controller-manager')}",
@@ -143,7 +147,7 @@ class Cluster(Workspace):
             f"--service-account-private-key-file={self.key_file}",
             f"--root-ca-file={self.cert_file}",
             f"--flex-volume-plugin-dir={self.folder / 'flex'}",
-            f"--controllers={_CONTROLLERS}",
+            f"--controllers={_EVERY_CONTROLLER if every_controller else _CONTROLLERS}",
         )
 
     def _kubeconfig_of(self, component: str) -> Path:

@@ -31,7 +31,7 @@ class SimulatedKubelet:
         self.root = cluster.folder / name / "kubelet"  # in place of /var/lib/kubelet
         self._plugin_folder = self.root / "device-plugins"
         self.devices: DeviceManager = DeviceManager(self._plugin_folder, lambda: self.pods.active)
-        self.pods = PodRunner(cluster.api, name, self.devices.admit)
+        self.pods = PodRunner(cluster.api, [name], self.devices.admit)
         self._servers: list[grpc.aio.Server] = []
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -98,6 +98,11 @@ async def add_simulated_kubelet(
 ) -> SimulatedKubelet:
     """Creates the node too."""
     await cluster.create(manifests.node(name, labels=labels))
+    return await start_simulated_kubelet(cluster, name)
+
+
+async def start_simulated_kubelet(cluster: Cluster, name: str) -> SimulatedKubelet:
+    """This is for a node that exists."""
     kubelet = SimulatedKubelet(cluster, name)
     cluster.resources.push_async_callback(kubelet.stop)
     await kubelet.start()

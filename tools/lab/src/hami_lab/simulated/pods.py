@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
 from hami_lab.manifests import Json
@@ -11,6 +11,8 @@ from hami_sdk.kube.watch import Ref, Watch
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Container, Pod
 from hami_sdk.wire.lock import rfc3339
+
+DURATION = "hami.io/simulate-duration"  # A pod with this annotation succeeds after that many seconds.
 
 
 class AdmissionError(HamiError):
@@ -36,10 +38,13 @@ async def keep_trying(api: Api, method: str, path: str, body: Any) -> None:
 
 
 class PodRunner:
-    """Admits pods one at a time, in the order of their binds, then reports them Running or Failed."""
+    """Admits pods one at a time, in the order of their binds, then reports them Running or Failed.
 
-    def __init__(self, api: Api, node: str, admit: Callable[[Pod], Awaitable[None]]) -> None:
-        self._api, self._node, self._admit = api, node, admit
+    One runner can serve many nodes, since each watch takes one of the client's connections.
+    """
+
+    def __init__(self, api: Api, nodes: Collection[str], admit: Callable[[Pod], Awaitable[None]]) -> None:
+        self._api, self._nodes, self._admit = api, nodes, admit
         self.active: dict[str, Pod] = {}  # by UID: the admitted pods, and the one being admitted
         self._waiting: dict[str, Pod] = {}
         self._rejected: set[str] = set()
@@ -48,7 +53,7 @@ class PodRunner:
 
     async def run(self) -> None:
         """Runs until cancelled. A later run is a restart: admitted pods stay, and new ones go by creation time."""
-        on_node = f"spec.nodeName={self._node}"
+        on_node = f"spec.nodeName={next(iter(self._nodes))}" if len(self._nodes) == 1 else "spec.nodeName!="
         watch = Watch(self._api, path_of("pods"), Pod, self._see, self._forget, fieldSelector=on_node)
         before, self.active, self._waiting, self._rejected = self.active, {}, {}, set()
         async with asyncio.TaskGroup() as tasks:
@@ -66,6 +71,8 @@ class PodRunner:
 
     def _see(self, pod: Pod) -> None:
         meta = pod.metadata
+        if pod.spec.node_name not in self._nodes:
+            return
         if meta.deletion_timestamp:
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}}
             self._writes.put_nowait(("DELETE", path_of("pods", meta.namespace, meta.name), options))
@@ -87,13 +94,19 @@ class PodRunner:
         try:
             await self._admit(pod)
             status = _running(pod)
+            if (seconds := meta.annotations.get(DURATION, "")).replace(".", "", 1).isdecimal():
+                asyncio.get_running_loop().call_later(float(seconds), self._report, pod, _succeeded(pod))
         except AdmissionError as error:
             self.active.pop(meta.uid, None)
             self._rejected.add(meta.uid)
             message = f"Pod was rejected: Allocate failed due to {error}, which is unexpected"
             status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
         # Queued, as a real kubelet's is: the next pod is admitted while this one is still Pending.
-        body = {"metadata": {"uid": meta.uid}, "status": {**status, "startTime": rfc3339(time.time())}}
+        self._report(pod, {**status, "startTime": rfc3339(time.time())})
+
+    def _report(self, pod: Pod, status: Json) -> None:
+        meta = pod.metadata
+        body = {"metadata": {"uid": meta.uid}, "status": status}
         self._writes.put_nowait(("PATCH", f"{path_of('pods', meta.namespace, meta.name)}/status", body))
 
     async def _send_writes(self) -> None:
@@ -101,14 +114,24 @@ class PodRunner:
             await keep_trying(self._api, *await self._writes.get())
 
 
-def _running(pod: Pod) -> Json:
-    def status(container: Container, runs: bool) -> Json:
-        state = {"running": {}} if runs else {"terminated": {"exitCode": 0, "reason": "Completed"}}
-        return {"name": container.name, "state": state, "ready": True, "started": runs}
+def _container_status(container: Container, *, runs: bool) -> Json:
+    exited = {"exitCode": 0, "reason": "Completed"}
+    state: Json = {"running": {}} if runs else {"terminated": exited}
+    return {"name": container.name, "state": state, "ready": True, "started": runs}
 
+
+def _running(pod: Pod) -> Json:
     return {
         "phase": "Running",
         "conditions": [{"type": kind, "status": "True"} for kind in ("PodScheduled", "Initialized", "Ready")],
-        "initContainerStatuses": [status(each, is_sidecar(each)) for each in pod.spec.init_containers],
-        "containerStatuses": [status(each, True) for each in pod.spec.containers],
+        "initContainerStatuses": [_container_status(each, runs=is_sidecar(each)) for each in pod.spec.init_containers],
+        "containerStatuses": [_container_status(each, runs=True) for each in pod.spec.containers],
+    }
+
+
+def _succeeded(pod: Pod) -> Json:
+    return {
+        "phase": "Succeeded",
+        "conditions": [{"type": "PodScheduled", "status": "True"}, {"type": "Ready", "status": "False"}],
+        "containerStatuses": [_container_status(each, runs=False) | {"ready": False} for each in pod.spec.containers],
     }

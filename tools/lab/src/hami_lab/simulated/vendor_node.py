@@ -1,5 +1,7 @@
 """A node that another vendor's own device plugin would serve. The lab plays that plugin's last step."""
 
+from collections.abc import Collection
+
 from hami_lab.cluster import Cluster
 from hami_lab.manifests import Json
 from hami_lab.simulated.pods import PodRunner, keep_trying
@@ -10,12 +12,16 @@ from hami_sdk.wire.lock import NodeLock
 
 
 async def add_vendor_node(cluster: Cluster, node: Json) -> None:
-    """Creates the node, which carries its inventory. Each pod bound there has its lock released, and then runs."""
-    name = (await cluster.create(node))["metadata"]["name"]
-    api, node_path = cluster.api, path_of("nodes", name=name)
+    """Creates the node, which carries its inventory."""
+    play_device_plugins(cluster, [(await cluster.create(node))["metadata"]["name"]])
+
+
+def play_device_plugins(cluster: Cluster, nodes: Collection[str]) -> None:
+    """Each pod that is bound to one of those nodes has its lock released, and then runs."""
+    api = cluster.api
 
     async def finish_allocation(pod: Pod) -> None:
-        meta = pod.metadata
+        meta, node_path = pod.metadata, path_of("nodes", name=pod.spec.node_name)
         if BIND_PHASE in meta.annotations:
             served = {"metadata": {"uid": meta.uid, "annotations": {BIND_PHASE: "success"}}}
             await keep_trying(api, "PATCH", path_of("pods", meta.namespace, meta.name), served)
@@ -25,4 +31,4 @@ async def add_vendor_node(cluster: Cluster, node: Json) -> None:
             if (lock.namespace, lock.pod) == (meta.namespace, meta.name):
                 await keep_trying(api, "PATCH", node_path, {"metadata": {"annotations": {NODE_LOCK: None}}})
 
-    cluster.spawn(PodRunner(api, name, finish_allocation).run())
+    cluster.spawn(PodRunner(api, nodes, finish_allocation).run())
