@@ -7,6 +7,7 @@ import asyncio
 import itertools
 import json
 import sys
+from functools import partial
 from time import perf_counter
 
 from hami_lab import manifests
@@ -31,8 +32,8 @@ POD = {"nodeSelector": {"kubernetes.io/hostname": "big"}, "tolerations": [{"oper
 numbers = itertools.count()
 
 
-async def measure(release, what, disturb, seconds):
-    cluster, created, bound, refused = release.cluster, {}, {}, []
+async def measure(cluster, what, disturb, seconds):
+    created, bound, refused = {}, {}, []
 
     def note(pod):
         if pod.spec.node_name:
@@ -53,7 +54,7 @@ async def measure(release, what, disturb, seconds):
             if tick == 10:
                 tasks.create_task(disturb())
             await asyncio.sleep(0.1)
-    await cluster.until("every pod to be bound", lambda: created.keys() <= bound.keys())
+    await cluster.until("every pod to be bound", lambda: created.keys() <= bound.keys(), 300)
     watching.cancel()
     pause = max(later - earlier for earlier, later in itertools.pairwise(sorted(bound.values())))
     slowest = max(bound[name] - began for name, began in created.items())
@@ -63,7 +64,6 @@ async def measure(release, what, disturb, seconds):
         flush=True,
     )
     await cluster.delete_pods()
-    await release.settled()
 
 
 async def main(rounds):
@@ -73,12 +73,13 @@ async def main(rounds):
         async def stop(pod):
             await release.cluster.api.call("DELETE", path_of("pods", NAMESPACE, pod["metadata"]["name"]))
 
-        await measure(release, "nothing", lambda: asyncio.sleep(0), 5)
+        await measure(release.cluster, "nothing", lambda: asyncio.sleep(0), 5)
         for _ in range(rounds):
             for service, lease in ("scheduler-filter", "hami-scheduler-filter"), ("kube-scheduler", "hami-scheduler"):
                 for how, act, seconds in ("stopped", stop, 9), ("killed", release.kill, 20):
                     pod = await release.leader(service, lease)
-                    await measure(release, f"leading {service} {how}", lambda: act(pod), seconds)  # noqa: B023
+                    await measure(release.cluster, f"leading {service} {how}", partial(act, pod), seconds)
+                    await release.settled()
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import socket
 from contextlib import AsyncExitStack
 
 import pytest
-from aiohttp import web
+from aiohttp import connector, web
 from aiohttp.test_utils import TestServer as Server
 from kubernetes.aio.config import incluster_config
 
@@ -21,10 +21,11 @@ class Stage:
     def __init__(self, folder, resources):
         self.folder, self.resources = folder, resources
         self.token, self.script, self.calls = "first", [], 0
-        self.release = asyncio.Event()
+        self.release, self.peers = asyncio.Event(), []
 
     async def answer(self, request):
         self.calls += 1
+        self.peers.append(request.transport.get_extra_info("peername"))
         if (shown := request.headers.get("Authorization", "")[7:]) != self.token:
             return web.json_response({"message": "Unauthorized"}, status=401 if shown else 403)
         if request.path == "/watch":
@@ -196,3 +197,30 @@ async def test_the_environments_proxy_is_used_unless_it_exempts_the_server(stage
             await (await stage.connect()).call("GET", "/")
         monkeypatch.setenv("no_proxy", "example.com,127.0.0.1")
         assert await (await stage.connect()).call("GET", "/")
+
+
+async def test_a_connection_that_does_not_come_about_is_dialled_again(stage, monkeypatch):
+    client, dials = await stage.connect(), []
+    connect = connector.aiohappyeyeballs.start_connection
+
+    async def dead_at_first(**arguments):
+        dials.append(arguments)
+        if len(dials) == 1:
+            await asyncio.Future()
+        return await connect(**arguments)
+
+    monkeypatch.setattr(connector.aiohappyeyeballs, "start_connection", dead_at_first)
+    monkeypatch.setattr(client_module, "_MAX_FIRST_CONNECT_TIMEOUT", 0.3)
+    assert await status_of(client.call("POST", "/")) == 200
+    assert len(dials) > 1 and stage.calls == 1
+
+
+async def test_after_a_call_that_got_no_answer_no_earlier_connection_is_used(stage, monkeypatch):
+    monkeypatch.setattr(client_module, "_SUSPECT_SILENCE", 0)
+    client = await stage.connect()
+    await asyncio.gather(*(client.call("GET", "/") for _ in range(3)))
+    earlier = set(stage.peers)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(client.call("GET", "/watch"), 0.1)
+    await client.call("GET", "/")
+    assert len(earlier) == 3 and stage.peers[-1] not in earlier

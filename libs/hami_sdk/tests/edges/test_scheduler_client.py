@@ -7,7 +7,7 @@ from grpc import StatusCode
 
 from hami_sdk.proto import scheduler_pb2 as pb
 from hami_sdk.proto.scheduler_pb2_grpc import SchedulerServicer, add_SchedulerServicer_to_server
-from hami_sdk.service import rpc
+from hami_sdk.service import rpc, secure_rpc
 from hami_sdk.service.http import MAX_POD_BYTES
 from hami_sdk.service.scheduler_client import Refused, SchedulerClient, SchedulerError, Unanswered
 
@@ -20,8 +20,8 @@ class Filter(SchedulerServicer):
         return pb.CheckQuotaReply(excess=str(len(request.pod)))
 
 
-def serving(address):
-    return rpc.grpc_server(address, pb.DESCRIPTOR, lambda s: add_SchedulerServicer_to_server(Filter(), s), lambda: True)
+def serving(address, kind=Filter):
+    return rpc.grpc_server(address, pb.DESCRIPTOR, lambda s: add_SchedulerServicer_to_server(kind(), s), lambda: True)
 
 
 @pytest.fixture
@@ -69,3 +69,18 @@ async def test_a_client_that_waits_for_a_connection_is_woken_when_the_server_com
         async with serving(address):
             await asyncio.wait_for(waiting, 30)
             assert client.is_connected()
+
+
+async def test_after_a_call_that_no_leader_answered_the_next_has_a_new_connection(monkeypatch, unused_tcp_port):
+    class Peers(Filter):
+        async def CheckQuota(self, request, context):
+            return pb.CheckQuotaReply(excess=context.peer())
+
+    monkeypatch.setattr(secure_rpc, "_MIN_SECONDS_BETWEEN_CONNECTIONS", 0)
+    address, peers = f"127.0.0.1:{unused_tcp_port}", []
+    async with serving(address, Peers), SchedulerClient.connect(address, None, 30) as client:
+        for code in "FAILED_PRECONDITION", "UNAVAILABLE", "FAILED_PRECONDITION":
+            peers.append((await client.check_quota(pb.CheckQuotaRequest())).excess)
+            with pytest.raises(SchedulerError):
+                await client.abandon(pb.AbandonRequest(pod=pb.PodRef(name=code)))
+    assert peers[0] == peers[1] != peers[2]

@@ -126,7 +126,10 @@ class Binder:
         metadata = {"name": pod.name, "uid": pod.uid, "resourceVersion": prepared.resource_version}
         binding = {"metadata": {**metadata, "annotations": dict(prepared.annotations)}, "target": {"name": bind.node}}
         try:
-            await self._api.call("POST", path, binding)
+            async with asyncio.timeout_at(bind.asked_at + BINDING_LIFETIME):
+                await self._api.call("POST", path, binding)
+        except TimeoutError:
+            raise ApiError(0, "no answer from the API server to the Binding") from None
         except ApiError as error:
             if error.status == 409:
                 return False

@@ -55,7 +55,7 @@ class FilterSettings(AdmissionSettings, ApiClientSettings):
     leader_elect_lease_duration: Annotated[Duration, Field(ge=1)] = 12
     """How long the others wait for a leader that has stopped renewing the Lease."""
     leader_wait: Annotated[Duration, Field(gt=0)] = 8
-    """How long a call waits for a leader. Keep it below the extender's httpTimeout."""
+    """How long kube-scheduler's calls wait for a leader. Keep it below the extender's httpTimeout."""
     yield_to_hami_in: CommaList = []
     """Namespaces, comma separated. Nothing is placed while HAMi holds the Lease named --scheduler-name in one."""
     own_kube_scheduler: str = ""

@@ -11,8 +11,8 @@ leaderElection:
   leaderElect: {{ .Values.scheduler.leaderElect }}
   resourceNamespace: {{ include "hami.namespace" . | quote }}
   resourceName: {{ quote .Values.schedulerName }} # as in HAMi, so that only one of the two schedules
-  leaseDuration: 12s
-  renewDeadline: 8s
+  leaseDuration: 10s # less than the filter's, so that a successor has found a live replica by then
+  renewDeadline: 7s
   retryPeriod: 500ms # a standby looks again within 2.2 times this
 profiles:
   - schedulerName: {{ quote .Values.schedulerName }}
@@ -21,7 +21,8 @@ extenders:
     filterVerb: filter
     preemptVerb: preempt
     nodeCacheCapable: true
-    httpTimeout: 10s # filters run one at a time, so a call to a dead replica holds up every pod
+    # Filter calls run one at a time, and for a minute after a node is lost, half of the new connections go there.
+    httpTimeout: 1500ms
     enableHTTPS: true
     tlsConfig: {{ $tls }}
   {{- if eq .Values.scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy "least-waste" }}
@@ -44,6 +45,9 @@ extenders:
   image: {{ include "hami.image" (list $ $values.image (include "hami.kubeVersion" $)) | quote }}
   imagePullPolicy: {{ $values.image.pullPolicy }}
   command: {{ concat (list "kube-scheduler" "--config=/config/config.yaml") $values.extraNewArgs | toJson }}
+  env: # By default client-go keeps its connection to a dead API server for 45 s, which is longer than the Lease.
+    - {name: HTTP2_READ_IDLE_TIMEOUT_SECONDS, value: "1"}
+    - {name: HTTP2_PING_TIMEOUT_SECONDS, value: "2"}
   ports: [{name: http, containerPort: 10259}]
   {{- include "hami.health" . | nindent 2 }}
   volumeMounts:

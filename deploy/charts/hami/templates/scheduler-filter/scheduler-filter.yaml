@@ -21,6 +21,9 @@ flags:
   legacy-metrics: {{ .Values.legacyMetrics }}
   shutdown-delay: {{ quote $scheduler.shutdownDelay }}
   leader-elect: {{ $scheduler.leaderElect }}
+  {{- if $scheduler.kubeScheduler.enabled }}
+  leader-wait: 1s # below the extender's httpTimeout, so that kube-scheduler keeps a connection that works
+  {{- end }}
   leader-elect-resource-name: {{ $name }}
   leader-elect-resource-namespace: {{ include "hami.namespace" . | quote }}
   {{- if $scheduler.kubeScheduler.enabled }}

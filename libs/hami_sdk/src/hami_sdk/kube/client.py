@@ -27,7 +27,10 @@ log = logging.getLogger(__name__)
 _MAX_RETRIES = 10  # This is client-go's limit.
 _MAX_CONNECTIONS = 100  # Each watch holds one. Calls beyond the limit queue, within their timeout.
 # The API servers' Service keeps the address of a dead one for a while, so it pays to give up early and dial again.
-_CONNECT_TIMEOUTS = (1, 1, 1, 2, 2, 5, 10)
+# The first timeout is some round trips, within these bounds. Each failure lengthens it.
+_ROUND_TRIPS_TO_CONNECT, _MIN_CONNECT_TIMEOUT, _MAX_FIRST_CONNECT_TIMEOUT = 10, 0.2, 2
+_CONNECT_TIMEOUT_GROWTH = 1.3
+_MAX_CONNECT_TIMEOUT = 10
 _SUSPECT_SILENCE = 2  # If a call is given up after this many seconds, the other connections may be dead too.
 _SECONDS_BETWEEN_RENEWALS = 1
 # A machine that dies closes no connection. With these settings, an idle watch on it ends within 12 s.
@@ -43,6 +46,7 @@ class _Pool(RESTClientObject):  # type: ignore[misc]
     """The connections made with one set of credentials."""
 
     open_requests = 0
+    round_trip = math.inf  # This is the time of the quickest answer so far.
 
     def __init__(self, configuration: Any) -> None:
         # Left to aiohttp, the proxy and a ~/.netrc would be looked up for every request, each on a thread.
@@ -67,13 +71,15 @@ class _Pool(RESTClientObject):  # type: ignore[misc]
         """Dials again if no connection comes about. That is safe for any method, because nothing was sent."""
         clock = asyncio.get_running_loop().time
         deadline, url = clock() + seconds, self.configuration.host + path
-        for connect_timeout in _CONNECT_TIMEOUTS:
-            timeout = aiohttp.ClientTimeout(total=max(deadline - clock(), 0.001), sock_connect=connect_timeout)
+        expected = _ROUND_TRIPS_TO_CONNECT * self.round_trip
+        connect_timeout = min(max(expected, _MIN_CONNECT_TIMEOUT), _MAX_FIRST_CONNECT_TIMEOUT)
+        while (began := clock()) < deadline and connect_timeout <= _MAX_CONNECT_TIMEOUT:
+            timeout = aiohttp.ClientTimeout(total=deadline - began, sock_connect=connect_timeout)
             with suppress(aiohttp.ConnectionTimeoutError):
                 sent = await self.request(method, url, headers, body, _request_timeout=timeout)
+                self.round_trip = min(self.round_trip, clock() - began)
                 return cast(aiohttp.ClientResponse, sent.response)
-            if clock() >= deadline:
-                break
+            connect_timeout *= _CONNECT_TIMEOUT_GROWTH
         raise TimeoutError(f"cannot connect to {self.configuration.host}")
 
     @property

@@ -21,6 +21,7 @@ from hami_sdk.service.scheduler_client import SchedulerClient, SchedulerError, U
 T = TypeVar("T")
 # If a replica has had no leader to send calls to for longer than an election takes, the fault may be its own.
 _MAX_SECONDS_WITHOUT_LEADER = 20
+_BIND_WAIT = 8  # Binds run side by side, so each can wait for a leader for most of the binder's timeout.
 
 
 class PreemptCall(NamedTuple):
@@ -45,7 +46,7 @@ class LeaderProxy:
         leadership: Leadership,
         wait: float,
     ) -> None:
-        """While there is no leader, a call waits for one for `wait` seconds."""
+        """While there is no leader, a call from kube-scheduler waits for one for `wait` seconds."""
         self._scheduler, self._extender, self._answer_proposal = scheduler, extender, answer_proposal
         self._leadership, self._wait = leadership, wait
         self._leaderless_since = math.inf
@@ -64,7 +65,7 @@ class LeaderProxy:
             return msgspec.Raw((await leader.filter(pb.FilterRequest(pod=original_pod, nodes=names))).result)
 
         try:
-            reply = await self._ask_leader(forward)
+            reply = await self._ask_leader(forward, self._wait)
         except SchedulerError as error:
             return Result(error=str(error))
         return self._extender.filter(pod, names) if reply is None else reply
@@ -72,15 +73,16 @@ class LeaderProxy:
     async def filter_forwarded(self, pod: Pod, names: Sequence[str]) -> Result:
         """Answers a call that a standby has forwarded."""
         try:
-            await self._remote_leader(forwarded=True)
+            await self._remote_leader(self._wait, forwarded=True)
         except Unanswered as error:
             return Result(error=str(error))
         return self._extender.filter(pod, names)
 
     async def preempt(self, call: PreemptCall) -> object:
         """Answers kube-scheduler's proposal of victims. Only the leader knows which cards are reserved."""
+        request = pb.PreemptRequest(arguments=call.body)
         try:
-            reply = await self._ask_leader(lambda leader: leader.preempt(pb.PreemptRequest(arguments=call.body)))
+            reply = await self._ask_leader(lambda leader: leader.preempt(request), self._wait)
         except SchedulerError as error:
             # kube-scheduler tries a pod again after an error, whereas "no node" would leave it unschedulable.
             raise web.HTTPServiceUnavailable(text=str(error)) from error
@@ -88,25 +90,25 @@ class LeaderProxy:
 
     async def preempt_forwarded(self, proposal: Proposal) -> object:
         """Answers a proposal that a standby has forwarded. Raises Unanswered."""
-        await self._remote_leader(forwarded=True)
+        await self._remote_leader(self._wait, forwarded=True)
         return await self._answer_proposal(proposal)
 
     async def prepare_bind(self, request: pb.ClaimRequest) -> pb.ClaimReply:
         was_forwarded, request.forwarded = request.forwarded, True
-        reply = await self._ask_leader(lambda leader: leader.prepare_bind(request), forwarded=was_forwarded)
+        reply = await self._ask_leader(lambda leader: leader.prepare_bind(request), _BIND_WAIT, forwarded=was_forwarded)
         return await self._scheduler.prepare_bind(request) if reply is None else reply
 
     async def abandon(self, request: pb.AbandonRequest) -> pb.AbandonReply:
         was_forwarded, request.forwarded = request.forwarded, True
-        reply = await self._ask_leader(lambda leader: leader.abandon(request), forwarded=was_forwarded)
+        reply = await self._ask_leader(lambda leader: leader.abandon(request), _BIND_WAIT, forwarded=was_forwarded)
         return await self._scheduler.abandon(request) if reply is None else reply
 
     async def _ask_leader(
-        self, call: Callable[[SchedulerClient], Awaitable[T]], *, forwarded: bool = False
+        self, call: Callable[[SchedulerClient], Awaitable[T]], wait: float, *, forwarded: bool = False
     ) -> T | None:
         """Returns another replica's answer, or None if this one is placing. Raises SchedulerError."""
         try:
-            leader = await self._remote_leader(forwarded=forwarded)
+            leader = await self._remote_leader(wait, forwarded=forwarded)
             reply = None if leader is None else await call(leader)
         except Unanswered:
             self._leaderless_since = min(self._leaderless_since, loop_time())
@@ -114,12 +116,12 @@ class LeaderProxy:
         self._leaderless_since = math.inf
         return reply
 
-    async def _remote_leader(self, *, forwarded: bool) -> SchedulerClient | None:
+    async def _remote_leader(self, wait: float, *, forwarded: bool) -> SchedulerClient | None:
         """Returns the leader's client, or None if this replica is placing. A forwarded call never gets a client.
 
         While no replica is placing, it waits for one. Raises Unanswered.
         """
-        leadership, deadline = self._leadership, loop_time() + self._wait
+        leadership, deadline = self._leadership, loop_time() + wait
         while not leadership.is_placing():
             if leadership.is_leader and leadership.paused_reason:
                 raise Unanswered(leadership.paused_reason)

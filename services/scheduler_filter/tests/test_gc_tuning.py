@@ -1,0 +1,35 @@
+"""Garbage that was frozen while it was alive is collected in the end."""
+
+import asyncio
+import gc
+import weakref
+from types import SimpleNamespace
+
+from hami_scheduler_filter import gc_tuning
+from tests.support.virtual_time import simulated
+
+
+class Connection:
+    def __init__(self):
+        self.owner = self
+
+
+@simulated
+async def test_frozen_cycles_are_collected_once_the_frozen_objects_have_doubled(monkeypatch):
+    frozen = SimpleNamespace(count=1000)
+    monkeypatch.setattr(gc, "get_freeze_count", lambda: frozen.count)
+    cache, connection = SimpleNamespace(synced=asyncio.Event()), Connection()
+    cache.synced.set()
+    collecting, reference = asyncio.create_task(gc_tuning.collect_forever(cache)), weakref.ref(connection)
+    try:
+        await asyncio.sleep(1)
+        del connection
+        frozen.count = 1999
+        await asyncio.sleep(600)
+        assert reference() is not None
+        frozen.count = 2000
+        await asyncio.sleep(600)
+        assert reference() is None
+    finally:
+        collecting.cancel()
+        gc.unfreeze()
