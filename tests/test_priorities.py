@@ -99,19 +99,19 @@ async def test_a_raised_quota_wakes_a_pod_though_kube_scheduler_does_not_notice_
     await cluster.until_pod("a", "Bound")
 
 
-async def test_the_fewest_victims_are_evicted_and_their_room_is_held_for_the_preemptor(cluster):
+async def test_the_least_gpu_is_evicted_and_their_room_is_held_for_the_preemptor(cluster):
     await add_node(cluster, "n1")
     for name, memory in ("large", 6000), ("small0", 2000), ("small1", 2000):
         await bound(cluster, name, nvidia(1, memory), priorityClassName="low")
     await waiting(cluster, "never", nvidia(1, 9000), priorityClassName="patient")
     await waiting(cluster, "urgent", nvidia(1, 4000), priorityClassName="high")
-    await event_messages(cluster, "large", "evicted to free its devices")
-    assert await terminating(cluster) == ["large"]
+    await event_messages(cluster, "small0", "evicted to free its devices")
+    assert await terminating(cluster) == ["small0", "small1"]
 
     await waiting(cluster, "rival", nvidia(1, 4000), priorityClassName="patient")
-    await cluster.delete_pods("large")
+    await cluster.delete_pods("small0", "small1")
     await cluster.until_pod("urgent", "Bound")
-    assert (await placed(cluster), await terminating(cluster)) == (["small0", "small1", "urgent"], [])
+    assert (await placed(cluster), await terminating(cluster)) == (["large", "urgent"], [])
 
 
 async def test_nobody_is_evicted_while_a_disruption_budget_covers_one_of_the_set(cluster):

@@ -13,10 +13,11 @@ from time import thread_time
 
 import msgspec
 
+from hami_sdk.engine.ledger.draft import Draft
 from hami_sdk.engine.placement import Placer
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
-from hami_sdk.engine.score.preferences import NodePreferences
 from hami_sdk.model.objects import Pod
+from hami_sdk.model.steps import finish
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.victims.planner import VictimPlanner
 from hami_sdk.scheduling.victims.running_pods import RunningPod, RunningPods
@@ -35,22 +36,15 @@ PREEMPTORS = {
 def time_filters(case, names, calls, seed):
     nodes, rng = [as_node(case.node(name)) for name in names], random.Random(seed)
     cluster = FakeCluster(*nodes, quotas=[quota(case.quota, namespace="limited")])
-    ledger, workload, preferences = (
-        cluster.ledger,
-        WorkloadStats(cluster.ledger, cluster.vendors),
-        NodePreferences(cluster.ledger),
-    )
+    ledger, workload = cluster.ledger, WorkloadStats(cluster.ledger, cluster.vendors)
     placer = Placer(ledger, workload)
-    for node in nodes:
-        preferences.put_node(node)
 
     def place(new, offered):
-        pod_request = cluster.vendors.read_pod_request(new)
+        pod_request, constraints = cluster.vendors.read_pod_request(new), cluster.vendors.read_constraints(new)
         workload.expect(new.metadata.uid, pod_request)
-        cycle = placer.start_cycle(pod_request, offered)
-        if placement := cycle.best(preferences.of(new)):
-            ledger.book(new.metadata.uid, placement.booking(new.metadata.name))
-        return placement or cycle.refusals()
+        placement = finish(placer.place(pod_request, offered, constraints, with_refusals=True)).placement
+        if placement:
+            ledger.book(new.metadata.uid, placement.booking(new.metadata.name, constraints.host, constraints.info))
 
     for running_pod, name in cases.running_pods(case, names, seed):
         place(msgspec.convert(running_pod, Pod), [name])
@@ -64,17 +58,19 @@ def time_filters(case, names, calls, seed):
 
 def time_preemptions(preemptor, names, calls, seed):
     """On cards that two to four pods of three priorities fill."""
-    cluster, running_pods, rng = FakeCluster(*map(cases.h100s, names)), RunningPods(), random.Random(seed)
+    cluster, rng = FakeCluster(*map(cases.h100s, names)), random.Random(seed)
+    running_pods = RunningPods(cluster.ledger)
     for name, card in ((name, card) for name in names for card in range(8)):
         for _ in range(sharing := rng.randrange(2, 5)):
             meta = cluster.hold(f"{name}-{card}", rng.randrange(70000, 81920) // sharing, 20).metadata
             running_pods.put(RunningPod("default", meta.name, meta.uid, name, rng.randrange(3)))
-    planner = VictimPlanner(cluster.ledger, running_pods)
+    planner = VictimPlanner(running_pods)
     gc.freeze()
     for _ in range(min(calls, 10)):
         pending_pod = PendingPod("preemptor", "", cluster.vendors.read_pod_request(preemptor(rng)), names)
         began = thread_time()
-        assert planner.plan([pending_pod], 10, 0).victims
+        with Draft(cluster.ledger) as draft:
+            assert finish(planner.plan(draft, [pending_pod], 1, 10, 0)).victims
         yield thread_time() - began
 
 

@@ -10,7 +10,6 @@ from aiohttp.test_utils import TestServer as Server
 
 from hami_scheduler_filter.api.extender import decode_arguments
 from hami_sdk.config.reader import load_document
-from hami_sdk.engine.score.preferences import NodePreferences
 from hami_sdk.model.errors import ConfigError, ErrInvalidDeviceRequest
 from hami_sdk.service.http import MALFORMED, json_handler, refuse_bad_request
 from tests.fuzz.scenes import run
@@ -48,10 +47,10 @@ def test_a_pod_at_a_limit_is_placed_and_one_past_it_is_refused(what):
 
 
 def test_a_pod_without_devices_loses_only_its_preferences_for_having_too_many():
-    cluster, plain = FakeCluster(node := nvidia_node()), pod({}, affinity=preferring(129))
-    (preferences := NodePreferences(cluster.ledger)).put_node(node)
-    assert cluster.vendors.read_pod_request(plain).requests == ()
-    assert preferences.of(plain) is None and preferences.of(pod({}, affinity=preferring(128))) is not None
+    vendors, plain = FakeCluster().vendors, pod({}, affinity=preferring(129))
+    assert vendors.read_pod_request(plain).requests == ()
+    assert not vendors.read_constraints(plain).node_rules.preferred
+    assert vendors.read_constraints(pod({}, affinity=preferring(128))).node_rules.preferred
 
 
 def test_the_webhook_counts_the_containers_of_any_pod_that_it_would_change():

@@ -37,7 +37,7 @@ def checked(cluster, new):
 def fits(cluster, written):
     """None if admission refuses it, or it asks for no device."""
     try:
-        placement = cluster.start_cycle(msgspec.convert(copy.deepcopy(written), Pod)).best()
+        placement = cluster.place(msgspec.convert(copy.deepcopy(written), Pod))
     except (ErrInvalidDeviceRequest, Forbidden):
         return None
     return placement is not None and (bool(placement.allocations) or None)

@@ -32,7 +32,7 @@ def _merged(old, patch):
 def _parse(url):
     parts = urlsplit(url)
     words = parts.path.split("/")[3 if parts.path.startswith("/api/") else 4 :]
-    namespace, words = (words[1], words[2:]) if words[0] == "namespaces" else ("", words)
+    namespace, words = (words[1], words[2:]) if words[0] == "namespaces" and len(words) > 1 else ("", words)
     kind, name, action = [*map(unquote, words), "", ""][:3]
     if kind not in _KINDS:
         raise ApiError(404, "the server could not find the requested resource")

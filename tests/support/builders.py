@@ -49,7 +49,7 @@ def pod(*containers, **fields):
 
 
 def node_json(name, capacity, annotations=None, labels=None, **status):
-    amounts = {key: str(value) for key, value in capacity.items()}
+    amounts = {key: str(value) for key, value in ({"pods": 110} | capacity).items()}
     return {
         "metadata": {"name": name, "uid": f"uid-{name}", "annotations": annotations or {}, "labels": labels or {}},
         "status": {"capacity": amounts, "allocatable": amounts, **status},

@@ -7,6 +7,7 @@ from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.placement import Placer
 from hami_sdk.model.objects import Node
 from hami_sdk.model.pod_edit import PodEdit
+from hami_sdk.model.steps import finish
 from tests.support.backends import VENDORS
 from tests.support.builders import as_node, pod
 
@@ -24,14 +25,22 @@ class FakeCluster:
         for quota in quotas:
             self.ledger.quotas.put(quota)
 
-    def start_cycle(self, new, nodes=None, webhook=True):
+    def read(self, new, webhook):
         if webhook:
             admit(PodEdit(new), self.vendors, AdmissionConfig())
-        return self.placer.start_cycle(self.vendors.read_pod_request(new), nodes or sorted(self.ledger.nodes))
+        return self.vendors.read_pod_request(new)
+
+    def start_cycle(self, new, nodes=None, webhook=True):
+        return self.placer.start_cycle(self.read(new, webhook), nodes or sorted(self.ledger.nodes))
+
+    def place(self, new, nodes=None, webhook=True):
+        """Returns HAMi's placement, or else one that a further search finds."""
+        pod_request, constraints = self.read(new, webhook), self.vendors.read_constraints(new)
+        return finish(self.placer.place(pod_request, nodes or sorted(self.ledger.nodes), constraints)).placement
 
     def schedule(self, new, nodes=None, webhook=True):
         """Returns the pod, bound if it fits. Its charge, read back from it, must be what was reserved."""
-        if placement := self.start_cycle(new, nodes, webhook).best():
+        if placement := self.place(new, nodes, webhook):
             new.spec.node_name = placement.node
             new.metadata.annotations |= write_grant(placement, NOW_NS)
             assert charge_of(new, self.vendors) == placement.booking(new.metadata.name).charge

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from hami_sdk.engine.grants import book_bound_pod, write_grant
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
-from hami_sdk.engine.score.preferences import NodePreferences
 from hami_sdk.model import pod_keys
 from hami_sdk.scheduling.reserve import reserve_for_bind, reserve_pod
 from hami_sdk.scheduling.state import SchedulingState
@@ -40,7 +39,7 @@ class Scenario:
         self.state = SchedulingState(
             ledger,
             WorkloadStats(ledger, VENDORS),
-            NodePreferences(ledger),
+            read_constraints=VENDORS.read_constraints,
             read_pod_request=VENDORS.read_pod_request,
             reservation_timeout=RESERVATION_TIMEOUT,
             exemptions=Exemptions(),
@@ -73,8 +72,9 @@ class Scenario:
         return result.nodes[0] if result.nodes else result.refusals[0].text
 
     def prepare_bind(self, name, node):
-        pod_request = VENDORS.read_pod_request(self.pods[name])
-        reserve_for_bind(self.state, name, name, pod_request, node, self.now).prepared_binds += 1
+        pod = self.pods[name]
+        pending_pod = self.state.pending_pod(name, pod, VENDORS.read_pod_request(pod), [node])
+        reserve_for_bind(self.state, pending_pod, self.now).prepared_binds += 1
 
     def bind(self, name):
         """Binds the pod where it is reserved, and reports that as the watch would."""

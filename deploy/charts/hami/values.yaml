@@ -43,6 +43,7 @@ scheduler:
     mode: report
     exemptNamespaces: []
     exemptPriorityClasses: []
+  gangRecoveryTimeout: 60s # a running gang that stays below its minimum this long is reported, and `evict` ends it
   overwriteEnv: true # a container that asks for no card sees none
   forceOverwriteDefaultScheduler: true
   takeOverSchedulers: [] # more schedulers whose device pods become ours

@@ -169,7 +169,7 @@ def test_whole_cards_and_trusted_namespaces_may_turn_the_limiter_off():
     [
         (
             gpu(1, "16Gi"),
-            "nvidia.com/gpumem: 16Gi, which must be a whole number from 0 to 2147483647; "
+            "nvidia.com/gpumem: 16Gi, which must be a whole number from 0 to 1048575; "
             "the unit is MiB, so for 16Gi write 16384",
         ),
         (
@@ -195,10 +195,10 @@ def test_an_invalid_request_is_refused_with_container_resource_value_and_range(l
 
 
 def test_memory_is_bounded_after_its_factor():
-    vendors = Vendors(replace(CONFIG, nvidia=replace(CONFIG.nvidia, memory_factor=1024)))
-    assert admitted(pod(gpu(1, 2**21 - 1)), vendors).pod_request
-    with pytest.raises(ErrInvalidDeviceRequest, match=r"from 0 to 2097151$"):
-        admitted(pod(gpu(1, 2**21)), vendors)
+    vendors = Vendors(replace(CONFIG, nvidia=replace(CONFIG.nvidia, memory_factor=4096)))
+    assert admitted(pod(gpu(1, 2**19 - 1)), vendors).pod_request
+    with pytest.raises(ErrInvalidDeviceRequest, match=r"from 0 to 524287$"):
+        admitted(pod(gpu(1, 2**19)), vendors)
 
 
 def test_a_pod_with_very_many_device_containers_is_refused():

@@ -12,6 +12,7 @@ from hami_sdk.engine.fit.vendors.table import fit_contexts
 from hami_sdk.engine.reasons import Refusal
 from hami_sdk.engine.score.table import plain_card_key
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
+from hami_sdk.model.steps import finish
 from tests.support.backends import BACKENDS, Backend
 from tests.support.builders import A100_MIG, as_node, node_json, nvidia_json, pod, quota, sidecar
 from tests.support.checker import Limit, card_violations, memory_in_use
@@ -55,7 +56,7 @@ def try_every_node(cluster, new, names):
     refusals, totals = [], {}
     for name in names:
         node = ledger.nodes[name]
-        allocations = allocate_pod(ledger, fits, node, card_key)
+        allocations = finish(allocate_pod(fits, node, card_key))
         refusals.append(allocations.text if isinstance(allocations, Refusal) else None)
         if not isinstance(allocations, Refusal):
             fit = next((fit for fit in reversed(fits) if fit.max_bonus() is not None), None)

@@ -33,10 +33,10 @@ class Watched(FakeCluster):
         node.status.allocatable = {"cpu": 64, "memory": "512Gi", "pods": 110} | node.status.allocatable
         self.ledger.put_node(node)
 
-    def start_cycle(self, new, nodes=None, webhook=True):
+    def read(self, new, webhook):
         admit(PodEdit(new), self.vendors, AdmissionConfig())
-        self.workload.expect(new.metadata.uid, demand := self.vendors.read_pod_request(new, self.policy))
-        return self.placer.start_cycle(demand, nodes or sorted(self.ledger.nodes))
+        self.workload.expect(new.metadata.uid, pod_request := self.vendors.read_pod_request(new, self.policy))
+        return pod_request
 
     def observe(self, bound):
         super().observe(bound)
@@ -55,7 +55,9 @@ class Watched(FakeCluster):
 
     def steer(self, new):
         demand = self.vendors.read_pod_request(new, self.policy)
-        return steer(self.placer, new.metadata.uid, demand, sorted(self.ledger.nodes))
+        return steer(
+            self.placer, new.metadata.uid, demand, sorted(self.ledger.nodes), self.vendors.read_constraints(new)
+        )
 
 
 def host(name, cards, cpu=64, memory=10000, **fields):
@@ -110,7 +112,7 @@ def test_a_small_pod_does_not_take_the_last_slot_of_an_almost_empty_card():
 def test_a_pod_that_would_starve_a_nodes_other_cards_of_cpu_goes_elsewhere():
     cluster = Watched(host("a-lean", 4, cpu=32), host("b-rich", 4, cpu=96))
     cluster.has_seen(gpu(1) | {"cpu": 8})
-    cluster.has_seen(gpu(1, 10**9), 1), cluster.has_seen(gpu(1000), 1)  # which fit nowhere, and must sway nothing
+    cluster.has_seen(gpu(1, 10**6), 1), cluster.has_seen(gpu(1000), 1)  # which fit nowhere, and must sway nothing
     assert cluster.node_for(gpu(1) | {"cpu": 30}) == "b-rich"
     assert cluster.node_for(gpu(1) | {"cpu": 1}) == "a-lean"
 

@@ -1,6 +1,5 @@
 import pytest
 
-from hami_sdk.engine.score.preferences import NodePreferences
 from hami_sdk.model.objects import Taint
 from tests.support.builders import gpu, nvidia_node, pod
 from tests.support.fake_cluster import FakeCluster
@@ -24,12 +23,11 @@ def winner(tainted=(), memory=1000, **spec):
     ]
     cluster = FakeCluster(*nodes)
     cluster.hold("full-0", 20000)
-    preferences = NodePreferences(cluster.ledger)
     for node in nodes:
         node.spec.taints = [Taint("spot", "yes", "PreferNoSchedule")] if node.metadata.name in tainted else []
-        preferences.put_node(node)
+        cluster.ledger.put_node(node)
     new = pod(gpu(1, memory), **spec)
-    return cluster.start_cycle(new).best(preferences.of(new)).node
+    return cluster.place(new).node
 
 
 @pytest.mark.parametrize(

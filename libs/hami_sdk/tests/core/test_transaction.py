@@ -55,9 +55,8 @@ def test_an_error_rolls_back_what_came_after_the_last_commit(cluster):
 def test_partial_changes_are_rolled_back_and_cannot_be_committed(cluster):
     ledger = cluster.ledger
     with Transaction(ledger) as transaction:
-        transaction.remove_from_cards(ledger.nodes["n1"], {"uid-old"})
         transaction.remove_from_quotas("default", {"uid-old"})
-        assert held(cluster) == (0, 30000, 0, 6000)
+        assert held(cluster) == (30000, 30000, 0, 6000)
         transaction.replace_quotas("default", {})
         assert ledger.quotas.specs == {"default": {}}
         with pytest.raises(RuntimeError):

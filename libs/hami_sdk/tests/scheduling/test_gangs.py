@@ -2,8 +2,8 @@ from typing import NamedTuple
 
 import pytest
 
+from hami_sdk.scheduling.assemble import reserve_gang, reserve_started_gangs
 from hami_sdk.scheduling.gangs import PROGRESS_TIMEOUT
-from hami_sdk.scheduling.reserve import reserve_gang, reserve_started_gangs
 from tests.support.scheduling import PodCase, Scenario
 
 

@@ -4,7 +4,8 @@ import pytest
 
 from hami_sdk.model.steps import finish
 from hami_sdk.scheduling.actions import preempt
-from hami_sdk.scheduling.reserve import ReservationRefused, reserve_preemptors
+from hami_sdk.scheduling.preemptors import preempt_for
+from hami_sdk.scheduling.reserve import ReservationRefused
 from tests.support.scheduling import RESERVATION_TIMEOUT, PodCase, Scenario
 
 ON_N1, ON_N2 = PodCase(runs_on="n1"), PodCase(runs_on="n2")
@@ -45,12 +46,12 @@ CASES = {
 }
 
 
-def plan_for(scenario, name):
+def plan_for(scenario, name, reserve=False):
     scenario.filter(name)
     state, queued = scenario.state, scenario.state.queue.by_uid[name]
     if not preempt.is_worth_planning(state, queued, scenario.now):
         return None
-    return preempt.plan_preemption(state, queued, finish(preempt.shortlist_nodes(state, queued, 0)), 0)
+    return finish(preempt_for(state, queued, 0, reserve=reserve))
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -65,11 +66,11 @@ def test_a_plan_names_the_cheapest_victims_and_reserves_nothing(case):
 def test_a_preemptor_keeps_its_victims_room_until_they_have_ended():
     scenario = Scenario({"n1": 1}, {"victim": ON_N1, "p": URGENT, "other": PodCase()})
     reservations = scenario.state.reservations
-    reserve_preemptors(scenario.state, plan_for(scenario, "p"), now=0)
+    plan_for(scenario, "p", reserve=True)
     assert scenario.filter("p") != "n1"
     with pytest.raises(ReservationRefused, match="have not ended yet"):
         scenario.prepare_bind("p", "n1")
-    reservations.extend_for_preemptors(RESERVATION_TIMEOUT)
+    reservations.extend_while_waiting(RESERVATION_TIMEOUT)
     assert reservations.overdue(RESERVATION_TIMEOUT) == []
     scenario.delete("victim")
     assert scenario.filter("other") != "n1"
@@ -82,7 +83,7 @@ def test_a_preemptor_keeps_its_victims_room_until_they_have_ended():
 def test_a_search_is_repeated_only_after_a_change_and_its_backoff(has_changed, now, is_worth_it):
     scenario = Scenario({"n1": 1}, {"victim": ON_N1, "p": URGENT})
     plan, queue = plan_for(scenario, "p"), scenario.state.queue
-    queue.note_preemption_plan(queue.by_uid["p"], plan, backoff_until=30)
+    queue.note_preemption_plan(["p"], plan, queue.generation, backoff_until=30)
     if has_changed:
         queue.advance_generation()
     assert preempt.is_worth_planning(scenario.state, queue.by_uid["p"], now) == is_worth_it

@@ -2,8 +2,8 @@ from typing import NamedTuple
 
 import pytest
 
-from hami_sdk.scheduling.actions.allocate import has_room
 from hami_sdk.scheduling.queue import SchedulingQueue
+from hami_sdk.scheduling.reserve import has_room
 from tests.support.backends import VENDORS
 from tests.support.scheduling import PodCase, Scenario
 

@@ -2,7 +2,7 @@ from typing import NamedTuple
 
 import pytest
 
-from hami_sdk.scheduling.actions.allocate import plan_pod
+from hami_sdk.model.steps import finish
 from hami_sdk.scheduling.reserve import ReservationRefused
 from tests.support.backends import VENDORS
 from tests.support.scheduling import RESERVATION_TIMEOUT, PodCase, Scenario
@@ -71,7 +71,7 @@ def overdue(scenario, now):
 def test_a_plan_changes_nothing(scenario):
     state, pod = scenario.state, scenario.pods["b"]
     generation = state.queue.generation
-    plan = plan_pod(state.placer, state.pending_pod("b", pod, VENDORS.read_pod_request(pod), ["n1", "n2"]))
+    plan = finish(state.placer.place(VENDORS.read_pod_request(pod), ["n1", "n2"]))
     assert plan.placement.node == "n2"
     assert (scenario.reserved(), state.queue.generation) == ({"a": "n1"}, generation)
 

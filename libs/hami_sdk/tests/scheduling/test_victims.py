@@ -4,6 +4,7 @@ import random
 import msgspec
 import pytest
 
+from hami_sdk.engine.ledger.draft import Draft
 from hami_sdk.model.steps import finish
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.victims.planner import VictimPlanner
@@ -19,8 +20,8 @@ EXEMPTIONS = Exemptions("hami-scheduler", ["kube-system"], ["precious"])
 class Cluster(FakeCluster):
     def __init__(self, *nodes, **more):
         super().__init__(*nodes, **more)
-        self.running_pods, self.pods = RunningPods(), {}
-        self.planner = VictimPlanner(self.ledger, self.running_pods)
+        self.running_pods, self.pods = RunningPods(self.ledger), {}
+        self.planner = VictimPlanner(self.running_pods)
 
     def track(self, bound):
         if bound.spec.node_name:
@@ -31,6 +32,14 @@ class Cluster(FakeCluster):
         self.track(
             self.hold(card, memory, name=name, priority=priority, **{"schedulerName": "hami-scheduler", **fields})
         )
+
+    def gpu_held(self, pods):
+        cards = [card for node in self.ledger.nodes.values() for pool in node.cards.values() for card in pool]
+        usages = [(card, card.usage_by_owner.get(each.metadata.uid)) for card in cards for each in pods]
+        return round(sum(card.part_held(usage) for card, usage in usages if usage), 6)
+
+    def cost(self, victims):
+        return max(victim.spec.priority for victim in victims), self.gpu_held(victims), len(victims)
 
     def budget(self, allowed, **labels):
         stored = {
@@ -43,10 +52,18 @@ class Cluster(FakeCluster):
     def victims(self, *pods, priority=10):
         """Their names; None if no eviction would help. Planning must leave the ledger as it was."""
         pending_pods = [
-            PendingPod(p.metadata.uid, "", self.vendors.read_pod_request(p), list(self.ledger.nodes)) for p in pods
+            PendingPod(
+                p.metadata.uid,
+                p.metadata.name,
+                self.vendors.read_pod_request(p),
+                list(self.ledger.nodes),
+                self.vendors.read_constraints(p),
+            )
+            for p in pods
         ]
         before = dict(self.ledger.charges), repr(self.ledger.quotas.used)
-        plan = self.planner.plan(pending_pods, priority, NOW)
+        with Draft(self.ledger) as draft:
+            plan = finish(self.planner.plan(draft, pending_pods, len(pods), priority, NOW))
         assert (self.ledger.charges, repr(self.ledger.quotas.used)) == before
         return plan and sorted(victim.name for victim in plan.victims)
 
@@ -73,7 +90,6 @@ def test_the_lowest_priority_goes_first_and_then_the_fewest():
     [
         {"priority": 10},
         {"schedulerName": "volcano"},
-        {"labels": {"kueue.x-k8s.io/podset": "main"}},
         {"namespace": "kube-system"},
         {"priorityClassName": "precious"},
     ],
@@ -126,16 +142,17 @@ def test_a_terminating_pod_is_waited_for_unless_it_is_stuck(deadline, victims):
 
 
 def brute_force(cluster, new, priority):
-    """(highest priority, number) of the cheapest victims, by evicting every set from the ledger and placing."""
+    """(highest priority, GPU, number) of the cheapest victims, by evicting every set from the ledger and placing."""
     costs = []
     for node in cluster.ledger.nodes:
         evictable = [p for p in cluster.pods.values() if p.spec.node_name == node and p.spec.priority < priority]
         for size in range(1, len(evictable) + 1):
             for victims in itertools.combinations(evictable, size):
+                cost = cluster.cost(victims)
                 for victim in victims:
                     cluster.end(victim)
-                if cluster.start_cycle(new, [node]).best():
-                    costs.append((max(victim.spec.priority for victim in victims), size))
+                if cluster.place(new, [node]):
+                    costs.append(cost)
                 for victim in victims:
                     cluster.observe(victim)
     return min(costs, default=None)
@@ -164,26 +181,19 @@ def test_victims_are_as_cheap_as_brute_force_finds_on_small_random_nodes(kind):
         for new in (valid_pod() for _ in range(4)):
             if cluster.start_cycle(new).best() is None:
                 victims = cluster.victims(new, priority=(priority := rng.choice([2, 3])))
-                cost = victims and (max(cluster.pods[name].spec.priority for name in victims), len(victims))
+                cost = victims and cluster.cost([cluster.pods[name] for name in victims])
                 assert cost == brute_force(cluster, new, priority)
                 compared += cost is not None
     assert compared >= 3
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_shortlist_of_a_large_cluster_leads_to_as_cheap_a_plan(seed):
-    names, rng = [f"n{i}" for i in range(700)], random.Random(seed)
-    cluster = Cluster(*(nvidia_node(name, memory=10000) for name in names))
-    for name in names:
-        for i in range(sharing := rng.choice([2] + [4] * 99)):
-            cluster.add_running(f"{name}-{i}", f"{name}-0", 10000 // sharing, priority=rng.choice([1, 2, 2, 3]))
-    rng.shuffle(names)
-    for memory in (4000, 7000, 10000):
-        demand = cluster.vendors.read_pod_request(pod(gpu(1, memory)))
-        few = finish(cluster.planner.shortlist(demand, names, 10, NOW, 1))
-        plans = [cluster.planner.plan([PendingPod("p", "", demand, nodes)], 10, NOW) for nodes in (few, names)]
-        costs = {
-            (plan.placements["p"].node, len(plan.victims), max(v.priority for v in plan.victims)) for plan in plans
-        }
-        assert len(few) < len(names) / 2
-        assert len(costs) == 1
+def test_the_one_cheap_victim_is_found_among_hundreds_of_nodes_with_small_pods_beside_a_large_job():
+    names = [f"n{i}" for i in range(400)]
+    cluster = Cluster(*(nvidia_node(name, cards=2, memory=10000) for name in names))
+    for name in names[:-1]:
+        cluster.track(cluster.run(gpu(2, 9000), name=f"{name}-job", nodes=[name]))
+        for card in range(2):
+            cluster.add_running(f"{name}-small{card}", f"{name}-{card}", 500)
+    cluster.add_running("cheapest", "n399-0", 9000)
+    cluster.add_running("dearer", "n399-1", 10000)
+    assert cluster.victims(pod(gpu(1, 2000))) == ["cheapest"]

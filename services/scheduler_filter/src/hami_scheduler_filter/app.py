@@ -23,13 +23,21 @@ from hami_scheduler_filter.cache.new_nodes import NewNodes
 from hami_scheduler_filter.compat.handshakes import Handshakes
 from hami_scheduler_filter.compat.legacy_scheduler import LegacySchedulerGuard
 from hami_scheduler_filter.control.clock import loop_time
-from hami_scheduler_filter.control.event_handlers import follow_pods, watch_disruption_budgets, watch_pod_groups
+from hami_scheduler_filter.control.event_handlers import (
+    follow_pods,
+    watch_disruption_budgets,
+    watch_kueue_workloads,
+    watch_pod_groups,
+    watch_volumes_and_namespaces,
+)
 from hami_scheduler_filter.control.executor import Executor
 from hami_scheduler_filter.control.gang_permit import GangPermit
+from hami_scheduler_filter.control.gang_recovery import GangRecovery
 from hami_scheduler_filter.control.pod_requests import PodRequestReader
 from hami_scheduler_filter.control.preemption import Preemption
 from hami_scheduler_filter.control.requeuer import Requeuer
 from hami_scheduler_filter.control.scheduler import Scheduler
+from hami_scheduler_filter.control.searcher import Searcher
 from hami_scheduler_filter.gc_tuning import collect_forever
 from hami_scheduler_filter.ha.leadership import Leadership
 from hami_scheduler_filter.ha.lease import Lease
@@ -61,10 +69,12 @@ from hami_sdk.kube.events import Events
 from hami_sdk.kube.outbox import Outbox
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.model.objects import Pod
+from hami_sdk.model.steps import stopped_clock
 from hami_sdk.proto import insight_pb2, scheduler_pb2
 from hami_sdk.proto.insight_pb2_grpc import add_InsightServicer_to_server
 from hami_sdk.proto.scheduler_pb2_grpc import add_SchedulerServicer_to_server
-from hami_sdk.scheduling.reserve import reserve_started_gangs
+from hami_sdk.scheduling.assemble import reserve_started_gangs
+from hami_sdk.scheduling.reserve import reserve_where_volumes_are_made
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.victims.running_pods import Exemptions
 from hami_sdk.service import rpc
@@ -88,6 +98,7 @@ class Replica:
         times: CallLatency,
         connect: Callable[[str], Peer],
         now: Callable[[], float],
+        cpu_time: Callable[[], float] = stopped_clock,
     ) -> None:
         self._settings, self._api = settings, api
         admission = settings.admission_config
@@ -96,8 +107,9 @@ class Replica:
         self.state = state = SchedulingState(
             cache.ledger,
             cache.workload,
-            cache.preferences,
             read_pod_request=pod_requests.read,
+            read_constraints=vendors.read_constraints,
+            cpu_time=cpu_time,
             reservation_timeout=settings.reservation_timeout,
             exemptions=_exemptions(settings),
         )
@@ -106,6 +118,8 @@ class Replica:
         follow_pods(cache, state)
         self._pod_groups = watch_pod_groups(api, state)
         self._budgets = watch_disruption_budgets(api, state)
+        self._kueue_workloads = watch_kueue_workloads(api, state)
+        self._searcher = Searcher(state.searches)
         self._executor = executor = Executor(api, state.reservations)
 
         takeover = Takeover(api, cache, state.reservations, executor, admission)
@@ -130,17 +144,27 @@ class Replica:
             cache,
             state,
             executor=executor,
+            searcher=self._searcher,
             events=events,
             mode=settings.preemption,
             budgets_are_synced=self._budgets.synced.is_set,
             is_placing=is_placing,
             unix_now=now,
         )
+        self._gang_recovery = GangRecovery(
+            api,
+            state,
+            executor=executor,
+            events=events,
+            timeout=settings.gang_recovery_timeout,
+            may_evict=settings.preemption == "evict",
+            is_placing=is_placing,
+        )
         self.requeuer = Requeuer(
             api, cache, state, preemption=self.preemption, admission=admission, is_placing=is_placing
         )
         takeover.on_not_woken.append(self.requeuer.requeue)
-        leadership.on_started_leading.append(lambda: reserve_started_gangs(state, loop_time()))
+        leadership.on_started_leading.append(self._resume_binds)
 
         self.extender = Extender(scheduler, pod_requests, cache, EventRecorder(events, cache), times)
         preempt = partial(answer_proposal, pod_requests, self.preemption)
@@ -149,12 +173,24 @@ class Replica:
         self.scheduler_service = SchedulerService(cache, self.leader_proxy, times)
         Handshakes(api, cache, outbox, is_placing, now)
 
+    def _resume_binds(self) -> None:
+        """Pods that a predecessor had on their way get their cards before any other pod is placed."""
+        reserve_where_volumes_are_made(self.state, list(self.cache.unbound.values()), loop_time())
+        reserve_started_gangs(self.state, loop_time())
+
     def background_tasks(self) -> list[Coroutine[Any, Any, None]]:
         settings = self._settings
         new_nodes = NewNodes(self._api, self.cache, self.requeuer.requeue_all)
-        tasks = [new_nodes.run(), self.cache.run(), self._pod_groups.run()]
+        tasks = [
+            new_nodes.run(),
+            self.cache.run(),
+            self._pod_groups.run(),
+            self._searcher.run(),
+            self._gang_recovery.run(),
+        ]
+        tasks += (watch.run() for watch in watch_volumes_and_namespaces(self._api, self.cache.ledger))
         if self.preemption.mode != "off":
-            tasks.append(self._budgets.run())
+            tasks += [self._budgets.run(), *(watch.run() for watch in self._kueue_workloads), self.preemption.run()]
         if self._legacy_guard:
             tasks.append(self._legacy_guard.run())
         tasks += [self.leadership.run(), self._executor.revoke_overdue_forever(), self.requeuer.run()]
@@ -208,7 +244,15 @@ async def assemble(service: Service[FilterSettings]) -> None:
         return Peer(cast(grpc.aio.Channel, rpc.connect_to_filter(address, service.mtls)), address)
 
     replica = Replica(
-        settings, vendors, api=api, outbox=outbox, events=events, times=times, connect=connect, now=time.time
+        settings,
+        vendors,
+        api=api,
+        outbox=outbox,
+        events=events,
+        times=times,
+        connect=connect,
+        now=time.time,
+        cpu_time=time.thread_time,
     )
     for task in replica.background_tasks():
         service.spawn(task)
@@ -269,7 +313,9 @@ async def _start_insight(
     """Insight is not a part of `Replica`, because it slices its work by real time, which no simulation can replay."""
     settings, cache, queue = service.settings, replica.cache, replica.state.queue
     pace, authorizer, decisions = TimeSlicer(), Authorizer(api), DecisionLog(cache)
-    context = ExplainContext(cache.ledger, cache.vendors, settings.admission_config, settings.default_policy)
+    context = ExplainContext(
+        cache.ledger, cache.vendors, settings.admission_config, settings.default_policy, time.thread_time
+    )
     explainer = Explainer(api, context, cache, queue, replica.preemption, decisions, monitor, pace)
     remedies, refused = Remedies(explainer, cache, queue, events), RefusedWorkloads(api, context)
     service.spawn(remedies.run())

@@ -46,6 +46,8 @@ class FilterSettings(AdmissionSettings, ApiClientSettings):
     """Namespaces, comma separated, whose pods are never evicted."""
     preemption_exempt_priority_classes: CommaList = []
     """PriorityClasses, comma separated, whose pods are never evicted."""
+    gang_recovery_timeout: Annotated[Duration, Field(gt=0)] = 60
+    """How long a running gang may stay below its minimum. It is then reported, and --preemption=evict ends it."""
     leader_elect: bool = False
     """Needed with more than one replica: one leads, and the others forward to it."""
     leader_elect_resource_name: str = "hami-scheduler-filter"

@@ -37,6 +37,7 @@ flags:
   node-scheduler-policy: {{ quote $scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy }}
   gpu-scheduler-policy: {{ quote $scheduler.defaultSchedulerPolicy.gpuSchedulerPolicy }}
   preemption: {{ $scheduler.preemption.mode | default "off" | quote }} # YAML reads a bare `off` as false
+  gang-recovery-timeout: {{ $scheduler.gangRecoveryTimeout | quote }}
   preemption-exempt-namespaces: {{ join "," $scheduler.preemption.exemptNamespaces | quote }}
   preemption-exempt-priority-classes: {{ join "," $scheduler.preemption.exemptPriorityClasses | quote }}
   node-agent-namespace: {{ include "hami.namespace" . | quote }}
@@ -59,6 +60,8 @@ rules:
     - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
     - {apiGroups: [""], resources: [events], verbs: [create, patch]}
     - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote .Values.schedulerName }}], verbs: [list, watch]} # kube-scheduler's, ours or HAMi's
+    - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]} # kube-scheduler's rules
+    - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]} # Kueue preempts its own pods
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
     - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
     {{- if eq (toString $scheduler.preemption.mode) "evict" }}

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from hami_sdk.engine.ledger.charge import Booking, Charge, DeviceAllocation
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.placement import Placement
+from hami_sdk.model.constraints import read_pod_info
 from hami_sdk.model.errors import ErrInvalidDeviceRequest, WireError
 from hami_sdk.model.hosts import host_or_nothing, host_request
 from hami_sdk.model.objects import Container, Pod
@@ -71,8 +72,8 @@ def charge_of(pod: Pod, vendors: Vendors) -> Charge | None:
 
 def book_bound_pod(ledger: Ledger, pod: Pod, vendors: Vendors) -> None:
     """Books what a bound pod holds of cards and of its host, in place of its reservation if it had one."""
-    booking = Booking(pod.spec.node_name, host_or_nothing(host_request, pod), charge_of(pod, vendors))
-    ledger.book(pod.metadata.uid, booking)
+    host, info = host_or_nothing(host_request, pod), read_pod_info(pod, vendors.by_resource)
+    ledger.book(pod.metadata.uid, Booking(pod.spec.node_name, host, charge_of(pod, vendors), info))
 
 
 def read_allocations(pod: Pod, vendor: Vendor) -> Iterator[DeviceAllocation]:

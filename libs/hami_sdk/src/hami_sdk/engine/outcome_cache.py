@@ -72,6 +72,8 @@ class NodeDigests:
         """These digests cover all the requests. Where the prefilters cannot tell the outcome, a node has its own."""
         prefilters = self._pod.prefilters
         digests = self._ledger.node_generations + self._pod_hash
+        if len(prefilters) < len(self._pod.fits):
+            return digests
         undecided = np.ones(len(digests), bool)
         for prefilter in prefilters:
             # Of several requests, one decides the outcome only where it is the first to fail.

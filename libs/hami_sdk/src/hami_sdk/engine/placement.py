@@ -1,28 +1,34 @@
 """The engine's entry point: where a pod should go, or why each node cannot take it. Nothing here books anything."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from hami_sdk.engine.constraints.preferences import preference_scores
 from hami_sdk.engine.fit.capacity import may_be_overbooked
 from hami_sdk.engine.fit.pod_prefilter import PodPreFilter
 from hami_sdk.engine.fit.vendors.remote import server_rows
+from hami_sdk.engine.further_search import FurtherSearch
 from hami_sdk.engine.ledger.charge import Booking, Charge, DeviceAllocation
-from hami_sdk.engine.ledger.columns import Floats, Rows
+from hami_sdk.engine.ledger.columns import Floats, Mask, Rows
 from hami_sdk.engine.ledger.ledger import NO_ROW, Ledger
 from hami_sdk.engine.outcome_cache import OutcomeCache
 from hami_sdk.engine.reasons import Reason, Refusal, node_refusal
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
-from hami_sdk.engine.score.preferences import PreferenceScores
 from hami_sdk.engine.score.scorer import ScoringContext
 from hami_sdk.engine.score.table import PodScorers, plain_card_key
 from hami_sdk.engine.search import NodeFit, NodeSearch
+from hami_sdk.model.constraints import NO_CONSTRAINTS, Constraints, PodInfo
 from hami_sdk.model.hosts import NO_HOST, HostResources
+from hami_sdk.model.steps import Steps, stopped_clock, time_limit
 from hami_sdk.vendors.cards import Card
 from hami_sdk.vendors.pod_request import PodRequest
+
+_NOT_ALLOWED = node_refusal(Reason.RESERVED, "the pod cannot run beside the pods that have reservations there")
 
 
 class Placement(NamedTuple):
@@ -44,9 +50,9 @@ class Placement(NamedTuple):
             cards.append(next(card for card in on_node if card.id == allocation.card_id))
         return cls(pod_request, node, allocations, tuple(cards))
 
-    def booking(self, pod_name: str, host: HostResources = NO_HOST) -> Booking:
-        """Returns what to book in the ledger for these cards, and for that much of the node's CPU and memory."""
-        return Booking(self.node, host, Charge(pod_name, self.pod_request.scope, self.node, self.allocations))
+    def booking(self, pod_name: str, host: HostResources = NO_HOST, info: PodInfo | None = None) -> Booking:
+        """Returns what to book in the ledger for these cards, and for what else the pod takes of the node."""
+        return Booking(self.node, host, Charge(pod_name, self.pod_request.scope, self.node, self.allocations), info)
 
     def is_open(self, ledger: Ledger) -> bool:
         """True if its nodes still exist and take pods of its vendors."""
@@ -78,19 +84,67 @@ class Placement(NamedTuple):
         return sorted({each.vendor.lock for each, card in pairs if each.vendor.lock and not card.lock_free})
 
 
-class Placer:
-    """Starts scheduling cycles on one ledger, and keeps their cache of outcomes."""
+class PodPlan(NamedTuple):
+    """Where one pod would go, or why each of its nodes refuses it."""
 
-    def __init__(self, ledger: Ledger, workload: WorkloadStats | None = None) -> None:
+    placement: Placement | None
+    refusals: Sequence[Refusal | None]
+    cycle: "SchedulingCycle"
+
+
+class Placer:
+    """Finds placements on one ledger, and keeps their cache of outcomes."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        workload: WorkloadStats | None = None,
+        cpu_time: Callable[[], float] = stopped_clock,
+        seconds_for_a_cycle: float = 0.015,
+    ) -> None:
+        """What a cycle has not finished within that much processor time, `place` does in steps."""
         self.ledger, self.workload = ledger, workload
+        self._start_timer = partial(time_limit, cpu_time, seconds_for_a_cycle)
         self._cache = OutcomeCache()
 
-    def start_cycle(self, pod_request: PodRequest, nodes: Sequence[str]) -> "SchedulingCycle":
-        return SchedulingCycle(self.ledger, pod_request, nodes, self._cache, self.workload)
+    def start_cycle(
+        self, pod_request: PodRequest, nodes: Sequence[str], allowed: Mask | None = None
+    ) -> "SchedulingCycle":
+        return SchedulingCycle(self.ledger, pod_request, nodes, self._cache, self.workload, allowed, self._start_timer)
+
+    def place(
+        self,
+        pod_request: PodRequest,
+        nodes: Sequence[str],
+        constraints: Constraints = NO_CONSTRAINTS,
+        allowed: Mask | None = None,
+        *,
+        with_refusals: bool = False,
+    ) -> Steps[PodPlan]:
+        """Returns HAMi's choice if it has one, and otherwise searches further. For most pods it is a single step.
+
+        The pod must hold nothing. Of `constraints` only the preferences count; `allowed` can rule rows out. Refusals
+        take time to work out, so they are given only on request.
+        """
+        cycle = self.start_cycle(pod_request, nodes, allowed)
+        if placement := cycle.best(constraints):
+            return PodPlan(placement, [], cycle)
+        further = cycle.further_search(constraints)
+        refusals = cycle.refusals() if with_refusals else []
+        if further is not None and (found := (yield from further.run())):
+            placement = self._with_remote_cards(pod_request, *found)
+        return PodPlan(placement, [] if placement else refusals, cycle)
+
+    def _with_remote_cards(self, pod_request: PodRequest, node: str, local: list[DeviceAllocation]) -> Placement | None:
+        remote = tuple(request for request in pod_request.requests if request.vendor.is_remote)
+        if not remote:
+            return Placement.of(self.ledger, pod_request, node, local)
+        found = self.start_cycle(replace(pod_request, requests=remote), [node]).best()
+        return found and Placement.of(self.ledger, pod_request, node, [*local, *found.allocations])
 
 
 class SchedulingCycle:
-    """One attempt to place one pod on some nodes. It is valid until the ledger changes."""
+    """One quick attempt to place one pod on some nodes, as HAMi would. It is valid until the ledger changes."""
 
     def __init__(
         self,
@@ -98,75 +152,95 @@ class SchedulingCycle:
         pod_request: PodRequest,
         nodes: Sequence[str],
         cache: OutcomeCache,
-        workload: WorkloadStats | None = None,
+        workload: WorkloadStats | None,
+        allowed: Mask | None,
+        start_timer: Callable[[], Callable[[], bool]],
     ) -> None:
-        self._ledger, self._pod_request = ledger, pod_request
+        self._ledger, self._pod_request, self._allowed = ledger, pod_request, allowed
         self.rows = ledger.rows(nodes)
         local = [request for request in pod_request.requests if not request.vendor.is_remote]
         remote = [request for request in pod_request.requests if request.vendor.is_remote]
         self._prefilter = PodPreFilter(ledger, pod_request, local)
         self.candidates = self._prefilter.candidates(self.rows)  # They are in order of node name.
+        if allowed is not None:
+            self.candidates = self.candidates[allowed[self.candidates]]
         self._remote_allocations: list[DeviceAllocation] = []
         self._remote_refusals: dict[int, Refusal] = {}  # The key is the row.
         if remote:
-            self._allocate_remote_cards(PodPreFilter(ledger, pod_request, remote), cache)
+            remote_prefilter = PodPreFilter(ledger, pod_request, remote)
+            self._allocate_remote_cards(remote_prefilter, cache, start_timer())
 
         if not len(self.candidates):
             workload = None  # There is nothing to rank, so its models need no refresh.
         scorers = PodScorers(ScoringContext(ledger, pod_request, self._prefilter.prefilters, workload))
-        self._search = NodeSearch(self._prefilter, scorers.card_key, cache)
         # Each candidate has a score, as events show it, and a rank, of which the highest is best.
         self.scores = scorers.for_nodes.node_scores()[self.candidates]
         self.ranks = -self.scores if scorers.for_nodes.prefers_low_scores else self.scores
+        self._search = NodeSearch(self._prefilter, scorers.card_key, cache, start_timer())
 
-    def best(self, preference_scores: PreferenceScores | None = None) -> Placement | None:
-        """A node with a higher preference score wins, whatever the pod's policy says."""
-        for rows, ranks in self._by_preference(preference_scores):
-            found = self._search.best(rows, ranks)
-            if found is None and self._pod_request.policy.least_waste and len(self._prefilter.fits) > 1:
-                found = self._best_in_hami_orders(rows, ranks)
-            if found is not None:
+    @property
+    def ran_out_of_time(self) -> bool:
+        return self._search.ran_out_of_time
+
+    def best(self, constraints: Constraints = NO_CONSTRAINTS) -> Placement | None:
+        """A node that the pod prefers wins, whatever its policy says."""
+        for rows, ranks in self._by_preference(constraints):
+            if found := self._search.best(rows, ranks):
                 return self._placement(found)
+            if self._search.ran_out_of_time:
+                break
         return None
 
-    def refusals(self) -> list[Refusal | None]:
-        """Returns, for each of the cycle's nodes in order, why it fails, or None if the pod fits there."""
-        refusals = self._search.refusals(self.rows)
-        if not self._remote_refusals:
-            return refusals
-        return [self._remote_refusals.get(row, why) for row, why in zip(self.rows.tolist(), refusals, strict=True)]
+    def further_search(self, constraints: Constraints) -> FurtherSearch | None:
+        """For when `best` has found nothing. Returns None if there is certainly nothing to find."""
+        prefilter, is_unfinished = self._prefilter, self._search.ran_out_of_time
+        has_choices = len(prefilter.fits) > 1 or any(each.quota_may_run_out() for each in prefilter.prefilters)
+        if not (len(self.candidates) and (has_choices or is_unfinished)):
+            return None
+        rows = self.candidates_best_first(constraints)
+        rows = rows[~prefilter.too_tight[rows]]
+        return FurtherSearch(prefilter, rows, self._search.outcomes, hami_has_failed=not is_unfinished)
 
-    def _by_preference(self, preference_scores: PreferenceScores | None) -> Iterator[tuple[Rows, Floats]]:
+    def candidates_best_first(self, constraints: Constraints) -> Rows:
+        scores = preference_scores(self._ledger, constraints, self.candidates)
+        keys = [-self.ranks] if scores is None else [-self.ranks, -scores]
+        rows: Rows = self.candidates[np.lexsort(keys)]
+        return rows
+
+    def refusals(self) -> list[Refusal | None]:
+        """Returns, for each of the cycle's nodes in order, why HAMi's choice fails there, or None if it fits."""
+        refusals = self._search.refusals(self.rows)
+        if self._remote_refusals:
+            refusals = [
+                self._remote_refusals.get(row, why) for row, why in zip(self.rows.tolist(), refusals, strict=True)
+            ]
+        if self._allowed is not None:
+            for index in np.flatnonzero(~self._allowed[self.rows]).tolist():
+                refusals[index] = refusals[index] or _NOT_ALLOWED
+        return refusals
+
+    def _by_preference(self, constraints: Constraints) -> Iterator[tuple[Rows, Floats]]:
         """Yields the candidates and their ranks in groups, the most preferred group first."""
-        if preference_scores is None:
+        scores = preference_scores(self._ledger, constraints, self.candidates)
+        if scores is None:
             yield self.candidates, self.ranks
             return
-        scores = preference_scores[self.candidates]
         for score in np.unique(scores)[::-1]:
             in_group = scores == score
             yield self.candidates[in_group], self.ranks[in_group]
-
-    def _best_in_hami_orders(self, rows: Rows, ranks: Floats) -> NodeFit | None:
-        """Containers are fitted with no backtracking, so several may fit in one order of cards and not in another."""
-        requests = [fit.request for fit in self._prefilter.fits]
-        for policy in self._pod_request.policy.with_hami_orders():
-            pod_request = replace(self._pod_request, policy=policy)
-            prefilter = PodPreFilter(self._ledger, pod_request, requests)
-            search = NodeSearch(prefilter, plain_card_key(self._ledger, pod_request), OutcomeCache())
-            if found := search.best(rows, ranks):
-                return found
-        return None
 
     def _placement(self, found: NodeFit) -> Placement:
         allocations = found.allocations + self._remote_allocations
         return Placement.of(self._ledger, self._pod_request, found.node.name, allocations)
 
-    def _allocate_remote_cards(self, remote: PodPreFilter, cache: OutcomeCache) -> None:
+    def _allocate_remote_cards(
+        self, remote: PodPreFilter, cache: OutcomeCache, is_out_of_time: Callable[[], bool]
+    ) -> None:
         """The pod gets the cards of one server, and runs on any node that is not a server."""
         by_name = self._ledger.rows_by_name
         servers = by_name[server_rows(remote.fits[0].table)[by_name]]
         idle = remote.candidates(servers)
-        search = NodeSearch(remote, plain_card_key(self._ledger, self._pod_request), cache)
+        search = NodeSearch(remote, plain_card_key(self._ledger, self._pod_request), cache, is_out_of_time)
         if found := search.best(idle, np.zeros(len(idle))):
             self._remote_allocations = found.allocations
             is_server = node_refusal(Reason.TOO_FEW_CARDS, "it is a GPU server")

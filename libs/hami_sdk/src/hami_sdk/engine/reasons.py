@@ -31,6 +31,8 @@ class Reason(StrEnum):
     UNREGISTERED = "node unregistered"
     CLOSED = "NodeClosed"  # What is booked there is not fully known.
     GANG = "GangNotReady"
+    RESERVED = "NodeReserved"  # kube-scheduler cannot see the reservations of gangs and preemptors.
+    SEARCHING = "StillSearching"
 
 
 ReasonCounts = Counter[Reason]

@@ -1,6 +1,6 @@
 """Finds the best node for some requests and says why the others fail, running the allocator as seldom as possible."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +14,14 @@ from hami_sdk.engine.ledger.columns import Floats, Rows
 from hami_sdk.engine.ledger.ledger import NodeInfo
 from hami_sdk.engine.outcome_cache import Digests, NodeDigests, OutcomeCache
 from hami_sdk.engine.reasons import Reason, Refusal, node_refusal
+from hami_sdk.model.steps import run_until
 from hami_sdk.vendors.contract.vendor import Vendor
 
 # Past this many runs, the allocator is not run on nodes that must fail just to count their reasons.
 _MAX_RUNS_FOR_WORDING = 24
 _TOO_TIGHT = node_refusal(Reason.TOO_FEW_PASSED, "its cards have room for each container, but not for all at once")
+# A node gets this when there is no time left to run the allocator on it. It is never cached.
+_NOT_TRIED = node_refusal(Reason.TOO_FEW_PASSED, "too few of its cards have room for all of the pod's containers")
 
 
 class NodeFit(NamedTuple):
@@ -47,10 +50,14 @@ class _Groups(NamedTuple):
 class NodeSearch:
     """Runs the allocator on the nodes that a prefilter has left, and shares outcomes through the cache."""
 
-    def __init__(self, pod: PodPreFilter, card_key: CardKey, cache: OutcomeCache) -> None:
+    def __init__(
+        self, pod: PodPreFilter, card_key: CardKey, cache: OutcomeCache, is_out_of_time: Callable[[], bool]
+    ) -> None:
+        self._is_out_of_time = is_out_of_time
+        self.ran_out_of_time = False
         self._pod, self._fits, self._card_key = pod, pod.fits, card_key
         self._digests = NodeDigests(pod)
-        self._outcomes = cache.outcomes_for(self._digests)
+        self.outcomes = cache.outcomes_for(self._digests)
         self._max_bonus = 0.0
         self._bonus_fits: dict[Vendor, FitContext] = {}  # A vendor's last request scores all of its cards.
         for fit in pod.fits:
@@ -60,7 +67,10 @@ class NodeSearch:
         self._runs = 0
 
     def best(self, rows: Rows, ranks: Floats) -> NodeFit | None:
-        """Returns the node with the highest rank plus bonus. The first of several equal ones wins."""
+        """Returns the node with the highest rank plus bonus. The first of several equal ones wins.
+
+        If time runs out, it returns the best so far.
+        """
         if not len(rows):
             return None
         first = self._allocate(int(rows[ranks.argmax()]), self._fits)
@@ -68,7 +78,7 @@ class NodeSearch:
             return first
         order = np.argsort(-ranks, kind="stable")
         rows, ranks = rows[order], ranks[order]
-        digests, outcomes, max_bonus = self._digests.of_pod[rows], self._outcomes, self._max_bonus
+        digests, outcomes, max_bonus = self._digests.of_pod[rows], self.outcomes, self._max_bonus
         best, highest = None, -np.inf
         for row, rank, digest in zip(rows.tolist(), ranks.tolist(), digests.tolist(), strict=True):
             if rank + max_bonus <= highest:
@@ -76,6 +86,8 @@ class NodeSearch:
             cached = outcomes.get(digest)
             if cached is None or (isinstance(cached, float) and rank + cached > highest):
                 result = self._allocate(row, self._fits)
+                if result is _NOT_TRIED:
+                    break
                 if isinstance(result, Refusal):
                     outcomes[digest] = result
                     continue
@@ -87,7 +99,7 @@ class NodeSearch:
     def refusals(self, rows: Rows) -> list[Refusal | None]:
         """Returns, for each row, why the requests fail there, or None if they fit."""
         groups = _Groups.of(rows, self._digests.of_pod)
-        if len(set(groups.digests).difference(self._outcomes)) <= _MAX_RUNS_FOR_WORDING:
+        if len(set(groups.digests).difference(self.outcomes)) <= _MAX_RUNS_FOR_WORDING:
             return list(self._refusals_of(groups, self._fits).tolist())
         # There are too many different nodes. So a request that cannot fit even alone gives its own reasons, whatever
         # the containers before it would have taken.
@@ -105,11 +117,13 @@ class NodeSearch:
         return list(refusals.tolist())
 
     def _refusals_of(self, groups: _Groups, fits: Sequence[FitContext]) -> NDArray[np.object_]:
-        for digest, row in zip(groups.digests, groups.sample_rows, strict=True):
-            if digest not in self._outcomes:
-                result = self._allocate(row, fits)
-                self._outcomes[digest] = result if isinstance(result, Refusal) else result.bonus
-        outcomes = map(self._outcomes.__getitem__, groups.digests)
+        # The digests come from salted hashes. In the order of rows, every process words the same nodes in full.
+        for row, digest in sorted(zip(groups.sample_rows, groups.digests, strict=True)):
+            if digest not in self.outcomes:
+                if (result := self._allocate(row, fits)) is _NOT_TRIED:
+                    break
+                self.outcomes[digest] = result if isinstance(result, Refusal) else result.bonus
+        outcomes = (self.outcomes.get(digest, _NOT_TRIED) for digest in groups.digests)
         of_group = np.fromiter((each if type(each) is Refusal else None for each in outcomes), object)
         refusals: NDArray[np.object_] = of_group.take(groups.group_of_row)
         return refusals
@@ -119,7 +133,11 @@ class NodeSearch:
         if self._runs > _MAX_RUNS_FOR_WORDING and fits is self._fits and self._pod.too_tight[row]:
             return _TOO_TIGHT
         node = self._pod.ledger.by_row[row]
-        allocations = allocate_pod(self._pod.ledger, fits, node, self._card_key)
+        is_late = self._runs > 1 and self._is_out_of_time()
+        if is_late or not (finished := run_until(self._is_out_of_time, allocate_pod(fits, node, self._card_key))):
+            self.ran_out_of_time = True
+            return _NOT_TRIED
+        allocations = finished.result
         if isinstance(allocations, Refusal):
             return allocations
         bonus = 0.0

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hami_sdk.engine.constraints.preferences import preference_scores
 from hami_sdk.engine.ledger.charge import Booking
 from hami_sdk.engine.placement import Placer
-from hami_sdk.engine.score.preferences import PreferenceScores
+from hami_sdk.model.constraints import Constraints
 from hami_sdk.vendors.pod_request import PodRequest
 
 
@@ -15,7 +16,7 @@ def steer(
     uid: str,
     pod_request: PodRequest,
     nodes: Sequence[str],
-    preference_scores: PreferenceScores | None = None,
+    constraints: Constraints,
 ) -> Sequence[str]:
     """Returns the nodes where an unbound pod without devices does the least harm, for kube-scheduler to choose from.
 
@@ -32,11 +33,11 @@ def steer(
     for table in ledger.tables.values():
         has_cards |= table.listed.any(axis=0)
     is_harmless = ~has_cards[rows]
-    if preference_scores is not None:
-        is_harmless &= preference_scores[rows] == preference_scores[rows].max()
+    if (scores := preference_scores(ledger, constraints, rows)) is not None:
+        is_harmless &= scores == scores.max()
     if is_harmless.any():
         return [nodes[i] for i in np.flatnonzero(is_harmless).tolist()]
-    if (placement := placer.start_cycle(pod_request, nodes).best(preference_scores)) is None:
+    if (placement := placer.start_cycle(pod_request, nodes).best(constraints)) is None:
         return nodes
-    ledger.book(uid, Booking(placement.node, pod_request.host))
+    ledger.book(uid, Booking(placement.node, pod_request.host, info=constraints.info))
     return [placement.node]

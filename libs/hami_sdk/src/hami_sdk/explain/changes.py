@@ -125,7 +125,7 @@ class PodChanges:
             while too_much - value > 1:
                 middle = (value + too_much) // 2
                 tried = self._variant({**rest, field: middle})
-                if tried and self._what_if.fits_where(tried.pod_request, placement):
+                if tried and (yield from self._what_if.fits_where(tried.pod_request, placement)):
                     value = middle
                 else:
                     too_much = middle

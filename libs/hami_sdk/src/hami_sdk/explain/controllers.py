@@ -4,22 +4,7 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from hami_sdk.model.objects import Condition, Metadata, Model, Object, Pod
-
-
-class OwnerReference(Model):
-    """One entry of an object's `ownerReferences`."""
-
-    api_version: str = ""
-    kind: str = ""
-    name: str = ""
-    uid: str = ""
-
-
-class OwnedMetadata(Metadata):
-    """ObjectMeta with the object's owners, which the scheduler's own cache has no use for."""
-
-    owner_references: tuple[OwnerReference, ...] = ()
+from hami_sdk.model.objects import Condition, Model, Object, OwnedMetadata, Pod
 
 
 class OwnedPod(Pod):

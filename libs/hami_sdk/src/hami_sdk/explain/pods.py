@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from hami_sdk.admission.admit import Forbidden, admit, protect_others
 from hami_sdk.admission.warnings import lint_warnings
+from hami_sdk.engine.constraints import rules
 from hami_sdk.engine.fit.vendors.table import fit_contexts
 from hami_sdk.engine.grants import charge_of
-from hami_sdk.engine.ledger.ledger import CORDONED, NOT_READY, Ledger
+from hami_sdk.engine.ledger.ledger import NOT_READY
 from hami_sdk.engine.reasons import Reason, Refusal, nodes_by_refusal
 from hami_sdk.explain import room, words
 from hami_sdk.explain.as_written import Limit, as_written
@@ -22,8 +24,7 @@ from hami_sdk.explain.placed import describe_placed, granted
 from hami_sdk.explain.unmatched import unmatched_selectors
 from hami_sdk.explain.what_if import ExplainContext, WhatIf
 from hami_sdk.model.errors import ErrInvalidDeviceRequest, HamiError
-from hami_sdk.model.node_affinity import tolerates
-from hami_sdk.model.objects import Pod, Taint
+from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.model.steps import OutOfTime, Steps
 from hami_sdk.vendors.pod_request import PodRequest
@@ -33,8 +34,6 @@ _OUT_OF_TIME = (
     "The filter ran out of time for this explanation. What it says is true, but a remedy may be missing, or may ask "
     "for more than is needed."
 )
-_CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
-_NODE_REASONS = {CORDONED: "NodeUnschedulable", NOT_READY: "NodeNotReady"}
 
 
 def review(pod: Pod, context: ExplainContext) -> tuple[Explanation, PodRequest | None]:
@@ -137,7 +136,7 @@ def _explain_fit(
     found: Explanation, pod: Pod, pod_request: PodRequest, context: ExplainContext, offered: Sequence[str]
 ) -> Steps[None]:
     """Fills in the explanation as it goes, so that it is true whenever time runs out."""
-    closed = _nodes_out_of_service(pod, context.ledger)
+    closed = _nodes_ruled_out(pod, context, offered)
     what_if = WhatIf(context, [name for name in offered if name not in closed] if closed else offered)
     found.summary = "It is valid, but whether it fits is not known."
     try:
@@ -155,15 +154,28 @@ def _explain_fit(
     found.remedies.sort(key=lambda remedy: remedy.cost)
 
 
-def _nodes_out_of_service(pod: Pod, ledger: Ledger) -> dict[str, str]:
-    """Maps each such node to its state. A pod may tolerate a cordon, but none runs on a node that is down."""
-    allowed = CORDONED if any(tolerates(toleration, _CORDON) for toleration in pod.spec.tolerations) else ""
-    nodes = (ledger.by_row[row] for row in np.flatnonzero(~ledger.in_service).tolist())
-    return {node.name: node.out_of_service for node in nodes if node.out_of_service not in ("", allowed)}
+class _RuledOut(NamedTuple):
+    reason: str
+    failure: str  # This says what is wrong with the node, after "the node".
+
+
+def _nodes_ruled_out(pod: Pod, context: ExplainContext, offered: Sequence[str]) -> dict[str, _RuledOut]:
+    """Returns the nodes that are out of service, and those of the offered ones that break a rule of kube-scheduler."""
+    ledger, found = context.ledger, dict[str, _RuledOut]()
+    is_offered = np.zeros(len(ledger.by_row), bool)
+    is_offered[ledger.rows(offered)] = True
+    for rule, failing in rules.ruled_out(ledger, context.vendors.read_constraints(pod)):
+        rows = np.flatnonzero(failing & (is_offered | ~ledger.in_service)).tolist()
+        found |= dict.fromkeys((ledger.by_row[row].name for row in rows), _RuledOut(rule.plugin, rule.failure))
+    # A pod may tolerate the taints of a node that is down, but it would not run there.
+    for row in np.flatnonzero(~ledger.in_service).tolist():
+        if (node := ledger.by_row[row]).out_of_service == NOT_READY:
+            found[node.name] = _RuledOut("NodeNotReady", f"is {NOT_READY}")
+    return found
 
 
 def _explain_refusal(
-    found: Explanation, pod_request: PodRequest, what_if: WhatIf, closed: Mapping[str, str]
+    found: Explanation, pod_request: PodRequest, what_if: WhatIf, closed: Mapping[str, _RuledOut]
 ) -> Steps[None]:
     ledger = what_if.ledger
     found.state = State.WAITING
@@ -173,9 +185,9 @@ def _explain_refusal(
         if device_pool not in ledger.tables or not ledger.tables[device_pool].listed.any():
             found.notes.append(f"No node offers {device_pool} cards. Is their device plugin running?")
     found.obstacles = _obstacles(what_if.nodes, (yield from what_if.refusals(pod_request)))
-    for state, reason in _NODE_REASONS.items():
-        if names := sorted(name for name, its_state in closed.items() if its_state == state):
-            found.obstacles.append(Obstacle(reason, f"the node is {state}", len(names), names[:_EXAMPLES]))
+    for why in sorted(set(closed.values())):
+        names = sorted(name for name, its_why in closed.items() if its_why == why)
+        found.obstacles.append(Obstacle(why.reason, f"the node {why.failure}", len(names), names[:_EXAMPLES]))
     but_for_quota = yield from room.least_over_quota(what_if, pod_request)
     found.quota = room.quota_lines(pod_request, ledger, but_for_quota)
     if but_for_quota and room.exceeded(found.quota):
@@ -184,8 +196,8 @@ def _explain_refusal(
     if len(what_if.nodes) < len(ledger.nodes):
         others = sorted(ledger.nodes.keys() - set(what_if.nodes))
         if elsewhere := (yield from WhatIf(what_if.context, others).place(pod_request)):
-            state = closed.get(elsewhere.node, "")
-            why_not = f"that node is {state}" if state else "kube-scheduler ruled that node out"
+            ruled_out = closed.get(elsewhere.node)
+            why_not = f"that node {ruled_out.failure}" if ruled_out else "kube-scheduler ruled that node out"
             found.notes.append(f"{elsewhere.node} has the cards for it, but {why_not}.")
     yield from _add_nearest_cards(found, pod_request, what_if, show=but_for_quota is None)
 

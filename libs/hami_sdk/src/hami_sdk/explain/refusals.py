@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from hami_sdk.explain.controllers import Controller, OwnerReference
+from hami_sdk.explain.controllers import Controller
 from hami_sdk.explain.fields import edited
 from hami_sdk.explain.findings import State
 from hami_sdk.explain.pods import review
 from hami_sdk.explain.what_if import ExplainContext
-from hami_sdk.model.objects import Object, Pod
+from hami_sdk.model.objects import Object, OwnerReference, Pod
 
 FAILED_CREATE = "FailedCreate"  # Some operators add a word, as in FailedCreatePod.
 _PREAMBLE = re.compile(r"^.*?(?:Error creating: |failed error: )(?:pods \"[^\"]*\" is forbidden: )?", re.DOTALL)

@@ -6,7 +6,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from hami_sdk.engine.ledger.charge import Charge, usage_by_card
+from hami_sdk.engine.ledger.charge import Charge, cards_counted, usage_by_card
 from hami_sdk.engine.ledger.ledger import Ledger, NodeInfo
 from hami_sdk.engine.ledger.quota import QuotaLimit, min_quota_usage
 from hami_sdk.engine.placement import Placement
@@ -34,8 +34,11 @@ def quota_lines(pod_request: PodRequest, ledger: Ledger, placement: Placement | 
         )
         memory = sum(usage.memory for usage in own) or least.memory
         cores = sum(usage.quota_cores for usage in own) or least.cores
+        cards = (
+            cards_counted(each for each in placement.allocations if each.vendor is vendor) if placement else least.slots
+        )
         for limit in ledger.quotas.limits(pod_request.scope.namespace, vendor, pod_request.scope):
-            lines.append(QuotaLine.of(limit, asked=memory if limit.is_memory else cores))
+            lines.append(QuotaLine.of(limit, asked=limit.amount_of(memory, cores, cards)))
     return lines
 
 
@@ -152,4 +155,4 @@ class BlockingPods:
 
     def _fits(self, node: NodeInfo, gone: Sequence[str]) -> Steps[bool]:
         yield
-        return self._what_if.fits_without(self._pod_request, self._requests, node, gone)
+        return (yield from self._what_if.fits_without(self._pod_request, self._requests, node, gone))

@@ -9,8 +9,12 @@ MAX_CARDS_ASKED = 512  # This is for all of a pod's containers together, whose g
 MAX_IDS_SELECTED = 4096  # This limit and the next are for one annotation.
 MAX_MODELS_SELECTED = 64
 MAX_TOLERATIONS = 256
-MAX_PREFERENCES = 128
-MAX_PREFERRED_VALUES = 8192
+MAX_NODE_RULES = 128  # This limit and the next are for required node affinity, and again for preferred.
+MAX_NODE_VALUES = 8192
+MAX_POD_TERMS = 32  # This limit and the next two are for pod affinity, anti-affinity and topology spread together.
+MAX_POD_RULES = 128
+MAX_POD_VALUES = 512
+MAX_HOST_PORTS = 256
 
 
 def at_most(limit: int, count: int, what: str) -> None:

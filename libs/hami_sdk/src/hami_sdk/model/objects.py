@@ -14,6 +14,10 @@ class Model(Struct, rename="camel", omit_defaults=True, gc=False):
     """Base of everything that is decoded from camelCase JSON."""
 
 
+class FrozenModel(Struct, rename="camel", omit_defaults=True, gc=False, frozen=True):
+    """Like `Model`, for values that serve as keys."""
+
+
 class Metadata(Model):
     """Kubernetes' ObjectMeta."""
 
@@ -24,8 +28,24 @@ class Metadata(Model):
     resource_version: str = ""
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+
+
+class OwnerReference(Model):
+    """One entry of an object's `ownerReferences`."""
+
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class OwnedMetadata(Metadata):
+    """ObjectMeta with the object's owners, which the scheduler's own cache has no use for."""
+
+    owner_references: tuple[OwnerReference, ...] = ()
 
 
 class Object(Model):
@@ -52,6 +72,32 @@ class Named(Model):
     """A volume, mount, claim or scheduling gate, of which only the name is read."""
 
     name: str = ""
+
+
+class ClaimSource(Model):
+    """A volume's `persistentVolumeClaim`."""
+
+    claim_name: str = ""
+
+
+class EphemeralSource(Model):
+    """A volume's `ephemeral`, for which Kubernetes makes a claim. Only its presence matters."""
+
+
+class Volume(Named):
+    """One entry of a pod's `volumes`."""
+
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: EphemeralSource | None = None
+
+
+class ContainerPort(Model):
+    """One entry of a container's `ports`."""
+
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: str = field(name="hostIP", default="")
+    protocol: str = ""
 
 
 class EnvFromSource(Model):
@@ -89,6 +135,7 @@ class Container(Model):
     restart_policy_rules: tuple[RestartRule, ...] = ()
     security_context: SecurityContext | None = None
     env_from: tuple[EnvFromSource, ...] = ()
+    ports: tuple[ContainerPort, ...] = ()
 
     def amount(self, resource: str) -> Quantity | None:
         """What it asks of a resource: its limit, else its request."""
@@ -103,7 +150,7 @@ class Container(Model):
         return self.security_context is not None and bool(self.security_context.privileged)
 
 
-class Toleration(Model):
+class Toleration(FrozenModel, frozen=True):
     """One entry of a pod's `tolerations`."""
 
     key: str = ""
@@ -117,7 +164,7 @@ class PodSpec(Model):
 
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
-    volumes: tuple[Named, ...] = ()
+    volumes: tuple[Volume, ...] = ()
     node_name: str = ""
     scheduler_name: str = ""
     scheduling_gates: tuple[Named, ...] = ()
@@ -129,6 +176,10 @@ class PodSpec(Model):
     tolerations: tuple[Toleration, ...] = ()
     active_deadline_seconds: int | None = None
     affinity: dict[str, Any] | None = None
+    node_selector: dict[str, str] | None = None
+    topology_spread_constraints: tuple[dict[str, Any], ...] | None = None
+    host_network: bool = False
+    resource_claims: tuple[Named, ...] = ()
     resources: Resources | None = None
     overhead: dict[str, Quantity] | None = None
 
@@ -229,7 +280,7 @@ class NodeStatus(Model):
     node_info: NodeSystemInfo | None = None
 
 
-class Taint(Model):
+class Taint(FrozenModel, frozen=True):
     """One entry of a node's `taints`."""
 
     key: str = ""

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hami_sdk.model.objects import Container, EnvVar, Named, Pod
+from hami_sdk.model.objects import Container, EnvVar, Named, Pod, Volume
 from hami_sdk.model.quantity import Quantity
 
 T = TypeVar("T")
@@ -62,11 +62,13 @@ class PodEdit:
         container.env = (*container.env[:index], *container.env[index + 1 :])
 
     def add_volume(self, volume: dict[str, Any]) -> None:
-        self.pod.spec.volumes = self._appended_once("/spec/volumes", self.pod.spec.volumes, volume)
+        self.pod.spec.volumes = self._appended_once(
+            "/spec/volumes", self.pod.spec.volumes, Volume(volume["name"]), volume
+        )
 
     def add_mount(self, container: Container, mount: dict[str, Any]) -> None:
         path = f"{self._path(container)}/volumeMounts"
-        container.volume_mounts = self._appended_once(path, container.volume_mounts, mount)
+        container.volume_mounts = self._appended_once(path, container.volume_mounts, Named(mount["name"]), mount)
 
     def add_first_init_container(self, container: dict[str, Any]) -> None:
         inits = self.pod.spec.init_containers
@@ -102,6 +104,5 @@ class PodEdit:
             self._add(path, [as_json])
         return (*members, member)
 
-    def _appended_once(self, path: str, members: tuple[Named, ...], as_json: dict[str, Any]) -> tuple[Named, ...]:
-        member = Named(as_json["name"])
+    def _appended_once(self, path: str, members: tuple[T, ...], member: T, as_json: object) -> tuple[T, ...]:
         return members if member in members else self._appended(path, members, member, as_json)

@@ -42,10 +42,10 @@ class Policy(Struct, frozen=True):
     weights: Weights
     least_waste: bool  # It is true if least-waste ranks the nodes or the cards.
 
-    def with_hami_orders(self) -> list["Policy"]:
-        """Returns two copies of this policy, which take cards in binpack's order and in spread's."""
-        others = (_parse("", word, None) for word in (BINPACK, SPREAD))
-        return [replace(self, card_order=o.card_order, numa_bound_card_order=o.numa_bound_card_order) for o in others]
+    def packing(self) -> "Policy":
+        """Returns a copy of this policy that fills one card, and one node, before the next."""
+        binpack = _parse(BINPACK, BINPACK, None)
+        return replace(binpack, mutex=self.mutex, topology_aware=self.topology_aware, weights=self.weights)
 
 
 class DefaultPolicy(NamedTuple):

@@ -13,6 +13,8 @@ from hami_sdk.model.objects import Container, Pod
 from hami_sdk.model.quantity import INT32_MAX, parse_quantity
 
 MIB = 2**20
+# No card has this many MiB. An amount such as `512Mi` or `1G` is larger, and was meant as bytes.
+_MAX_MEMORY_WRITTEN = MIB - 1
 
 
 class Role(Enum):
@@ -45,7 +47,7 @@ class Resource(NamedTuple):
     @classmethod
     def memory(cls, name: str, unit: int = 1, *, managed: bool = True) -> "Resource":
         unit = max(unit, 1)
-        return cls(name, 0, INT32_MAX // unit, unit, managed)
+        return cls(name, 0, min(INT32_MAX // unit, _MAX_MEMORY_WRITTEN), unit, managed)
 
     @classmethod
     def percent(cls, name: str, *, minimum: int = 0, managed: bool = True) -> "Resource":
@@ -122,3 +124,8 @@ class DeviceQuantities(Struct, frozen=True, gc=False):
     @property
     def whole_cards(self) -> bool:
         return not self.memory and self.percent == 100
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """A request with a greater one is likely to be harder to fit."""
+        return self.whole_cards, self.cores >= 100, self.memory, self.percent, self.cores, self.count

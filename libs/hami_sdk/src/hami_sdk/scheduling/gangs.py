@@ -1,13 +1,14 @@
 """Gangs get their cards all or none.
 
 When one member is filtered and enough others exist, cards are reserved for all of them in one step, or for none. That
-starts an *assembly*. Each member's own filter call then *confirms* it, since only kube-scheduler knows whether it has
-the CPU and the volumes. Binds wait until enough members are confirmed. An assembly that stalls is cancelled, and the
+starts an *assembly*. Each member's own filter call then *confirms* it, since kube-scheduler has the last word on its
+node. Binds wait until enough members are confirmed. An assembly that stalls is cancelled, and the
 gang backs off.
 """
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,13 +16,16 @@ from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of, stated_size
-from hami_sdk.scheduling.queue import SchedulingQueue
+from hami_sdk.model.steps import Steps
+from hami_sdk.scheduling.queue import NEVER, SchedulingQueue
 from hami_sdk.scheduling.reservations import Reservations
+from hami_sdk.scheduling.searches import Searches
 from hami_sdk.vendors.pod_request import PodRequest
 
 PROGRESS_TIMEOUT = 15  # These are seconds. It is more than kube-scheduler's longest back-off.
 _MAX_BACKOFF = 300
 _MAX_BACKOFF_DOUBLINGS = 8
+_REST_PER_SECOND_OF_PLANNING = 4
 
 
 def members_needed(min_size: int, *, placed: int, pending: int, has_started: bool) -> int:
@@ -55,6 +59,7 @@ class FailedAttempt(NamedTuple):
 
     inputs: Hashable
     reason: str
+    retry_after: float  # A plan that took long is not made again at once, whatever changes.
 
 
 @dataclass
@@ -70,6 +75,10 @@ class Gang:
     stalls: int = 0
     backoff_until: float = -math.inf
     failed_attempt: FailedAttempt | None = None
+    revision: int = 0  # It grows with each change to the members that voids a plan which is being made.
+    changed_offers: int = 0  # This counts the times that kube-scheduler offered a member other nodes than before.
+    stated_size: int = 0  # This is what the latest member's annotation says.
+    was_whole: bool = False  # It is True once as many members as it needs have been bound at one time.
 
     @property
     def has_started(self) -> bool:
@@ -84,16 +93,18 @@ class Gangs:
         ledger: Ledger,
         queue: SchedulingQueue,
         reservations: Reservations,
+        searches: Searches,
         read_pod_request: Callable[[Pod], PodRequest],
         random_between: Callable[[float, float], float],
     ) -> None:
-        self._ledger, self._queue, self._reservations = ledger, queue, reservations
+        self._ledger, self._queue, self._reservations, self._searches = ledger, queue, reservations, searches
         self._read_pod_request, self._random_between = read_pod_request, random_between
         self.by_key: dict[str, Gang] = {}
         self.by_member: dict[str, Gang] = {}
         self.min_members: dict[str, int] = {}  # These come from PodGroups, and have the same keys as the gangs.
         self.on_decided: list[Callable[[Assembly], None]] = []
         self._members_to_wake: set[str] = set()
+        self._changes_of_hosts = self._discarded_drafts = 0
 
     # Questions
 
@@ -104,13 +115,24 @@ class Gangs:
             min_size, placed=len(gang.others), pending=len(gang.pending), has_started=gang.has_started
         )
 
+    def min_size(self, gang: Gang) -> int:
+        return self.min_members.get(gang.key) or gang.stated_size
+
+    def is_short(self, gang: Gang) -> bool:
+        """True if it holds cards, has fewer members than it needs, and no further member is on its way."""
+        if len(gang.others) >= self.min_size(gang) or gang.assembly or not gang.has_started:
+            return False
+        return self._reservations.by_uid.keys().isdisjoint(gang.pending)
+
     def why_blocked(self, gang: Gang, needed: int, now: float) -> str | None:
         """Returns why the gang may not start an assembly now, whatever room there is."""
         if len(gang.pending) < needed:
             return f"gang {gang.key} needs {needed} more pods with devices, and only {len(gang.pending)} exist"
         if now < gang.backoff_until:
             return f"not all pods of gang {gang.key} got through kube-scheduler last time; it will be tried again"
-        if any(self._reservations.awaits_victims(uid) for uid in gang.pending):
+        # Members are reserved for by one plan, and so wait for the same victims.
+        planned = next((uid for uid in self._reservations.planned if uid in gang.pending), "")
+        if self._reservations.awaits_victims(planned):
             return f"gang {gang.key} waits for preempted pods to end"
         return None
 
@@ -118,7 +140,50 @@ class Gangs:
         gang = self.by_member.get(uid)
         return gang is not None and gang.assembly is not None
 
+    # Attempts that failed
+
+    def inputs(self, gang: Gang) -> Hashable:
+        """A gang that did not fit will not fit until this changes."""
+        return self._queue.generation - self._discarded_drafts, self._changes_of_hosts, gang.changed_offers
+
+    def is_worth_planning(self, gang: Gang, now: float) -> bool:
+        attempt = gang.failed_attempt
+        return attempt is None or (now >= attempt.retry_after and attempt.inputs != self.inputs(gang))
+
+    def note_failure(self, gang: Gang, reason: str, inputs: Hashable, began: float, now: float) -> None:
+        # The jitter keeps two gangs that were in each other's way from being planned at the same time again.
+        rest = (now - began) * _REST_PER_SECOND_OF_PLANNING * self._random_between(0.5, 1)
+        gang.failed_attempt = FailedAttempt(inputs, reason, now + rest)
+
+    def retry(self, gang: Gang) -> None:
+        """Has the next round of retries plan the gang again."""
+        queued_members = filter(None, map(self._queue.by_uid.get, gang.pending))
+        if first := min(queued_members, key=lambda queued: queued.wake_backoff_until, default=None):
+            first.tried_at = NEVER
+
+    def note_change_of_hosts(self) -> None:
+        """Call this when any pod is bound or gone. Even one without devices can decide where a gang may go."""
+        self._changes_of_hosts += 1
+
+    def note_discarded_draft(self) -> None:
+        """Pods are tried again. Gangs are not, or two that do not fit would keep each other planning for ever."""
+        self._queue.advance_generation()
+        self._discarded_drafts += 1
+
+    def queue_member(self, uid: str, pod: Pod, pod_request: PodRequest, nodes: Sequence[str]) -> None:
+        """A member's first offer is no news, because until then it was planned on all nodes."""
+        before = self._queue.by_uid[uid].nodes if uid in self._queue.by_uid else None
+        self._queue.add(uid, pod, pod_request, nodes)
+        if before is not None and before is not self._queue.by_uid[uid].nodes and uid in self.by_member:
+            self.by_member[uid].changed_offers += 1
+
     # Assemblies
+
+    def release_members(self, uids: Iterable[str]) -> Steps[None]:
+        for uid in uids:
+            if uid in self._reservations.by_uid:
+                self._reservations.release_unless_prepared(uid)
+                yield
 
     def start_assembly(self, gang: Gang, needed: int, reserved: set[str], confirmed: set[str], now: float) -> None:
         """The members in `reserved` have just got cards, and those in `confirmed` are being bound already."""
@@ -153,9 +218,14 @@ class Gangs:
                 if not gang.assembly.is_decided:
                     self._back_off(gang, now)
                 self._end_assembly(gang)
+            elif gang.assembly:  # A large gang takes longer to pass through kube-scheduler than a reservation lasts.
+                self._reservations.extend_unprepared(gang.assembly.planned, now)
             elif -math.inf < gang.backoff_until <= now:
                 gang.backoff_until = -math.inf
                 self._queue.advance_generation()
+            elif gang.failed_attempt and self.is_worth_planning(gang, now):
+                gang.failed_attempt = None
+                self.retry(gang)
 
     def _back_off(self, gang: Gang, now: float) -> None:
         backoff = min(PROGRESS_TIMEOUT * 2 ** min(gang.stalls, _MAX_BACKOFF_DOUBLINGS), _MAX_BACKOFF)
@@ -171,9 +241,10 @@ class Gangs:
     def _end_assembly(self, gang: Gang) -> None:
         assembly, gang.assembly = gang.assembly, None
         if assembly:
-            for uid in assembly.planned | assembly.confirmed:
-                self._reservations.release_unless_prepared(uid)
-                self._members_to_wake.discard(uid)
+            members = assembly.planned | assembly.confirmed
+            self._members_to_wake -= members
+            # The release runs under the gang's key, so that the gang is not planned again until it is over.
+            self._searches.start(gang.key, gang.key, self.release_members(sorted(members)), self._searches.now)
             self._decide(assembly)
 
     # Changes in the cluster
@@ -189,7 +260,8 @@ class Gangs:
         except HamiError:  # The pod can never be placed, so it does not count as a member.
             self.drop_pod(uid)
             return
-        if pod.metadata.deletion_timestamp or not key:
+        # kube-scheduler does not ask about a pod with gates, so cards reserved for it would only stand idle.
+        if pod.metadata.deletion_timestamp or pod.spec.scheduling_gates or not key:
             self.drop_pod(uid)
             return
         if previous is not None and previous.key != key:
@@ -198,11 +270,16 @@ class Gangs:
         if gang is not previous:  # A new member may be what the gang was missing.
             gang.stalls, gang.backoff_until = 0, -math.inf
             self._queue.advance_generation()
+        with suppress(HamiError):  # A bound pod has been accepted by some scheduler, whatever its annotation says.
+            gang.stated_size = stated_size(pod) or gang.stated_size
+        if uid in gang.pending and gang.pending[uid].pod_request != pod_request:
+            gang.revision += 1
         if pod_request and pod_request.requests:
             gang.pending[uid] = Member(pod, pod_request)
             return
         gang.pending.pop(uid, None)
         gang.others[uid] = bool(pod.spec.node_name) and uid in self._ledger.charges
+        gang.was_whole |= len(gang.others) >= self.min_size(gang)
         if gang.assembly and gang.assembly.is_decided:
             gang.assembly.deadline = now + PROGRESS_TIMEOUT
             all_are_bound = gang.assembly.confirmed.isdisjoint(gang.pending)
@@ -215,6 +292,7 @@ class Gangs:
             return
         gang.pending.pop(uid, None)
         gang.others.pop(uid, None)
+        gang.revision += 1
         if gang.assembly and not gang.assembly.is_decided:
             self._end_assembly(gang)
         if not (gang.pending or gang.others):

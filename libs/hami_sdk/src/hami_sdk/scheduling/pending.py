@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hami_sdk.engine.score.preferences import PreferenceScores
-from hami_sdk.model.hosts import NO_HOST, HostResources
+from hami_sdk.engine.ledger.charge import Booking
+from hami_sdk.engine.placement import Placement
+from hami_sdk.model.constraints import NO_CONSTRAINTS, Constraints
 from hami_sdk.vendors.pod_request import PodRequest
 
 
@@ -15,5 +16,8 @@ class PendingPod(NamedTuple):
     name: str
     pod_request: PodRequest
     nodes: Sequence[str]
-    preference_scores: PreferenceScores | None = None
-    host: HostResources = NO_HOST  # Later members of its gang see this much of its node taken.
+    constraints: Constraints = NO_CONSTRAINTS
+    avoided: frozenset[str] = frozenset()  # Nobody is evicted for the pod on these nodes.
+
+    def booking(self, placement: Placement) -> Booking:
+        return placement.booking(self.name, self.constraints.host, self.constraints.info)

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -103,15 +103,13 @@ class SchedulingQueue:
             if not members:
                 del self.groups[queued.group]
 
-    def note_preemption_plan(self, queued: QueuedPod, plan: PreemptionPlan | None, backoff_until: float) -> None:
-        """Records a search for victims. Its result also holds for the members of the pod's gang that the plan has."""
-        covered = [queued]
-        if plan is not None:
-            covered += [self.by_uid[uid] for uid in plan.placements if uid in self.by_uid]
-        for each in covered:
-            each.preemption_plan = plan
-            each.preemption_tried_at = self.generation
-            each.preemption_backoff_until = backoff_until
+    def note_preemption_plan(
+        self, uids: Iterable[str], plan: PreemptionPlan | None, generation: int, backoff_until: float
+    ) -> None:
+        """Records a search for victims, whose result holds for all of those pods."""
+        for queued in filter(None, map(self.by_uid.get, uids)):
+            queued.preemption_plan, queued.preemption_tried_at = plan, generation
+            queued.preemption_backoff_until = backoff_until
 
     def in_order(self) -> list[QueuedPod]:
         return sorted(self.by_uid.values(), key=self._sort)

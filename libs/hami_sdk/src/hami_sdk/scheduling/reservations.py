@@ -1,28 +1,54 @@
 """Cards reserved for pods that are not bound yet.
 
-A reservation starts in a filter call, and expires if no bind comes. Once a bind has been *prepared*, its Binding may
-land at any time, so the reservation neither moves nor expires. It then ends when the watch shows the pod bound or
-gone, or after a fence.
+A reservation starts in a filter call or a plan, and expires if no bind comes. Once a bind has been *prepared*, its
+Binding may land at any time, so the reservation neither moves nor expires. It then ends when the watch shows the pod
+bound or gone, or after a fence.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.placement import Placement
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
+from hami_sdk.scheduling.pending import PendingPod
+
+# Before it binds a pod, kube-scheduler waits this long for its volumes, and as long for the devices of its claims.
+_PREBIND_TIMEOUT = 600
+
+
+class AwaitedPods:
+    """The pods that must end before the preemptors of one plan can be bound."""
+
+    def __init__(self, ledger: Ledger, uids: Iterable[str]) -> None:
+        self._ledger, self.uids = ledger, sorted(uids)
+
+    def any_left(self) -> bool:
+        # Every member of a gang asks, so the pods that have ended are looked at only once.
+        while self.uids and self.uids[-1] not in self._ledger.charges:
+            self.uids.pop()
+        return bool(self.uids)
 
 
 @dataclass(slots=True)
 class Reservation:
     """The placement that is booked for one unbound pod."""
 
-    uid: str
-    name: str
+    pod: PendingPod
     placement: Placement
+    created: float
     deadline: float  # The reservation is revoked then, after a fence if a bind was prepared.
-    victims: frozenset[str] = frozenset()  # A preemptor waits for the pods with these UIDs to end.
+    victims: AwaitedPods | None = None
     prepared_binds: int = 0
+
+    @property
+    def uid(self) -> str:
+        return self.pod.uid
+
+    @property
+    def name(self) -> str:
+        return self.pod.name
 
     @property
     def namespace(self) -> str:
@@ -42,22 +68,41 @@ class Reservations:
     def __init__(self, ledger: Ledger, workload: WorkloadStats, timeout: float) -> None:
         self._ledger, self._workload, self._timeout = ledger, workload, timeout
         self.by_uid: dict[str, Reservation] = {}
+        # These were made by a plan, and kube-scheduler has not been given their nodes yet, so it cannot see them.
+        self.planned: dict[str, Reservation] = {}
 
-    def reserve(
-        self, uid: str, name: str, placement: Placement, now: float, victims: frozenset[str] = frozenset()
-    ) -> Reservation:
+    def reserve(self, pod: PendingPod, placement: Placement, now: float) -> Reservation:
         """Replaces any earlier reservation. The pod must not be bound, and no Binding of it may still land."""
-        self._ledger.book(uid, placement.booking(name, placement.pod_request.host))
-        self._workload.expect(uid, placement.pod_request)
-        reservation = self.by_uid[uid] = Reservation(uid, name, placement, now + self._timeout, victims)
+        self._ledger.book(pod.uid, pod.booking(placement))
+        self._workload.expect(pod.uid, placement.pod_request)
+        self.planned.pop(pod.uid, None)
+        reservation = self.by_uid[pod.uid] = Reservation(pod._replace(nodes=()), placement, now, now + self._timeout)
         return reservation
+
+    def reserve_ahead(
+        self, pod: PendingPod, placement: Placement, now: float, victims: AwaitedPods | None = None
+    ) -> None:
+        """Like `reserve`, but outside a filter call. The pod's next call confirms it."""
+        reservation = self.planned[pod.uid] = self.reserve(pod, placement, now)
+        reservation.victims = victims
+
+    def confirm(self, reservation: Reservation, now: float) -> None:
+        self.planned.pop(reservation.uid, None)
+        reservation.victims, reservation.created = None, now
+        self.extend(reservation, now)
 
     def extend(self, reservation: Reservation, now: float) -> None:
         reservation.deadline = now + self._timeout
 
+    def extend_unprepared(self, uids: Iterable[str], now: float) -> None:
+        for reservation in filter(None, map(self.by_uid.get, uids)):
+            if not reservation.prepared_binds:
+                self.extend(reservation, now)
+
     def release(self, uid: str) -> None:
         """Frees the cards. No Binding of the pod may still land."""
-        if self.by_uid.pop(uid, None):
+        if uid in self.by_uid:
+            self.forget(uid)
             self._ledger.release(uid)
 
     def release_unless_prepared(self, uid: str) -> None:
@@ -67,6 +112,7 @@ class Reservations:
     def forget(self, uid: str) -> None:
         """Drops the record of a pod that is bound or gone. The ledger must have the pod's real charge already."""
         self.by_uid.pop(uid, None)
+        self.planned.pop(uid, None)
 
     def has_prepared_bind(self, uid: str) -> bool:
         reservation = self.by_uid.get(uid)
@@ -74,13 +120,21 @@ class Reservations:
 
     def awaits_victims(self, uid: str) -> bool:
         reservation = self.by_uid.get(uid)
-        return reservation is not None and any(victim in self._ledger.charges for victim in reservation.victims)
+        return reservation is not None and reservation.victims is not None and reservation.victims.any_left()
 
-    def extend_for_preemptors(self, now: float) -> None:
-        """A preemptor's timeout starts only once its victims have ended."""
-        for uid, reservation in self.by_uid.items():
-            if self.awaits_victims(uid):
-                self.extend(reservation, now)
+    def extend_while_waiting(self, now: float) -> None:
+        """A timeout starts only once the pod's victims have ended, and once its volumes are ready."""
+        waiting = (
+            uid for uid, each in self.by_uid.items() if self.awaits_victims(uid) or self._may_be_in_prebind(each, now)
+        )
+        self.extend_unprepared(waiting, now)
+
+    def _may_be_in_prebind(self, reservation: Reservation, now: float) -> bool:
+        if reservation.uid in self.planned or now > reservation.created + _PREBIND_TIMEOUT:
+            return False
+        constraints, volumes = reservation.pod.constraints, self._ledger.volumes
+        has_volumes = all(volumes.is_bound(reservation.namespace, claim) for claim in constraints.claims)
+        return constraints.has_resource_claims or not has_volumes
 
     def overdue(self, now: float) -> list[Reservation]:
         return [reservation for reservation in self.by_uid.values() if reservation.deadline <= now]
@@ -91,6 +145,6 @@ class Reservations:
         if self.by_uid.get(reservation.uid) is not reservation or reservation.prepared_binds != fenced_binds:
             return
         if keep_room:
-            self.reserve(reservation.uid, reservation.name, reservation.placement, now, reservation.victims)
+            self.reserve_ahead(reservation.pod, reservation.placement, now, reservation.victims)
         else:
             self.release(reservation.uid)

@@ -1,22 +1,25 @@
-"""Applies the actions' plans to the state. Each function is one step, so nothing comes between a plan and its use."""
+"""Reserves cards for one pod: in its filter call, between calls if the search is long, and at its bind."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Sequence
+from contextlib import closing, suppress
 from typing import NamedTuple
 
+from hami_sdk.engine.constraints.rules import POD_RULES, RESOURCES, feasible
 from hami_sdk.engine.ledger.transaction import Transaction
-from hami_sdk.engine.placement import SchedulingCycle
+from hami_sdk.engine.placement import PodPlan, SchedulingCycle
 from hami_sdk.engine.reasons import Reason, Refusal, node_refusal
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of
-from hami_sdk.scheduling.actions.allocate import plan_gang, plan_pod
-from hami_sdk.scheduling.gangs import FailedAttempt, Gang
+from hami_sdk.model.steps import Steps, only_while
+from hami_sdk.scheduling.assemble import reserve_gang
 from hami_sdk.scheduling.pending import PendingPod
+from hami_sdk.scheduling.queue import NEVER, QueuedPod
 from hami_sdk.scheduling.reservations import Reservation
 from hami_sdk.scheduling.state import SchedulingState
-from hami_sdk.scheduling.victims.planner import PreemptionPlan
 from hami_sdk.vendors.pod_request import PodRequest
+
+_STILL_SEARCHING = node_refusal(Reason.SEARCHING, "the search for its cards goes on, and the pod will be tried again")
 
 
 class ReservationRefused(HamiError):
@@ -28,7 +31,7 @@ class ScheduleResult(NamedTuple):
 
     nodes: Sequence[str]  # A pod with devices gets one node or none. A pod without may get several.
     refusals: Sequence[Refusal | None] = ()  # If it gets none, there is one entry for each node offered.
-    cycle: SchedulingCycle | None = None  # It is None if no search was made.
+    cycle: SchedulingCycle | None = None  # It is None if no search was finished.
 
 
 def reserve_pod(
@@ -39,12 +42,12 @@ def reserve_pod(
         return _repeat_reservation(state.reservations.by_uid[uid], nodes)
     state.workload.expect(uid, pod_request)
     if gang_of(pod):  # A gang is planned on the nodes that each member was offered, which the queue keeps.
-        state.queue.add(uid, pod, pod_request, nodes)
+        state.gangs.queue_member(uid, pod, pod_request, nodes)
     if reason := reserve_gang(state, pod, now):
         result = ScheduleResult([], [node_refusal(Reason.GANG, reason)] * len(nodes))
     else:
         result = _reserve_best_node(state, state.pending_pod(uid, pod, pod_request, nodes), now)
-    state.gangs.note_filtered(uid, now, placed=bool(result.nodes))
+        state.gangs.note_filtered(uid, now, placed=bool(result.nodes))
     if result.nodes:
         state.queue.remove(uid)
     else:
@@ -64,102 +67,141 @@ def _repeat_reservation(reservation: Reservation, nodes: Sequence[str]) -> Sched
 
 def _reserve_best_node(state: SchedulingState, pod: PendingPod, now: float) -> ScheduleResult:
     reservations = state.reservations
-    awaits_victims = reservations.awaits_victims(pod.uid)
+    planned, awaits_victims = reservations.planned.get(pod.uid), reservations.awaits_victims(pod.uid)
+    if planned and not awaits_victims and planned.placement.node in pod.nodes and _still_holds(state, planned, pod):
+        return _confirm(state, planned, pod, now)
+    if pod.uid in state.searches:
+        return ScheduleResult([], [_STILL_SEARCHING] * len(pod.nodes))
     with Transaction(state.ledger) as transaction:
         transaction.release(pod.uid)
-        placement, refusals, cycle = plan_pod(state.placer, pod, with_refusals=True)
+        plan = _plan_briefly(state, pod, with_refusals=True)
         # A preemptor that fits nowhere yet keeps the room that its victims are leaving.
-        if placement or not awaits_victims:
+        if (plan and plan.placement) or not awaits_victims:
             transaction.commit()
-    if placement:
-        reservations.reserve(pod.uid, pod.name, placement, now)
-        return ScheduleResult([placement.node], cycle=cycle)
+    if plan and plan.placement:
+        reservations.reserve(pod, plan.placement, now)
+        return ScheduleResult([plan.placement.node], cycle=plan.cycle)
     if awaits_victims:
         reservations.extend(reservations.by_uid[pod.uid], now)
     else:
         reservations.release(pod.uid)
-    return ScheduleResult([], refusals, cycle)
+    if plan is None:
+        _search_later(state, pod)
+        return ScheduleResult([], [_STILL_SEARCHING] * len(pod.nodes))
+    return ScheduleResult([], plan.refusals, plan.cycle)
 
 
-def reserve_gang(state: SchedulingState, pod: Pod, now: float) -> str | None:
-    """Reserves cards for the pod's gang, if it has one that lacks them. Returns why the pod must wait, or None."""
-    gang = state.gangs.by_member.get(pod.metadata.uid)
-    if gang is None or gang.assembly:
-        return None
-    needed = state.gangs.needed(gang, pod)
-    if needed == 1:
-        return None
-    if reason := state.gangs.why_blocked(gang, needed, now):
-        return reason
-    # Each member's filter call comes here, so a large gang that does not fit is not planned again for each.
-    queued_members = [state.queue.by_uid.get(uid) for uid in gang.pending]
-    node_lists = tuple(id(queued.nodes) if queued else None for queued in queued_members)
-    inputs = state.queue.generation, needed, node_lists
-    if gang.failed_attempt is None or gang.failed_attempt.inputs != inputs:
-        fitting = _reserve_members(state, gang, pod.metadata.uid, needed, now)
-        if fitting >= needed:
-            return None
-        reason = f"only {fitting} of the {needed} pods that gang {gang.key} needs would fit"
-        gang.failed_attempt = FailedAttempt(inputs, reason)
-    return gang.failed_attempt.reason
+def _still_holds(state: SchedulingState, reservation: Reservation, pod: PendingPod) -> bool:
+    placement = reservation.placement
+    return placement.pod_request == pod.pod_request and placement.still_stands(state.ledger)
 
 
-def _reserve_members(state: SchedulingState, gang: Gang, first: str, needed: int, now: float) -> int:
-    """Returns how many members fit together. They are reserved only if enough do, so no gang holds a part."""
-    reservations = state.reservations
-    being_bound = {uid for uid in gang.pending if reservations.has_prepared_bind(uid)}
-    for uid in gang.pending:
-        reservations.release_unless_prepared(uid)
-    members = [member for member in state.pending_members(gang, first) if member.uid not in being_bound]
-    plan = plan_gang(state.placer, members, needed - len(being_bound))
-    if plan.is_complete:
-        for uid, placement in plan.placements.items():
-            reservations.reserve(uid, gang.pending[uid].pod.metadata.name, placement, now)
-        state.gangs.start_assembly(gang, needed, set(plan.placements), being_bound, now)
-    return len(plan.placements) + len(being_bound)
+def _confirm(state: SchedulingState, planned: Reservation, pod: PendingPod, now: float) -> ScheduleResult:
+    """The pod keeps its planned place, because the rest of the plan may depend on it."""
+    with Transaction(state.ledger) as transaction:
+        transaction.release(pod.uid)
+        cycle = state.placer.start_cycle(pod.pod_request, pod.nodes)  # Events say how many nodes would have fitted.
+    state.reservations.confirm(planned, now)
+    return ScheduleResult([planned.placement.node], cycle=cycle)
 
 
-def reserve_started_gangs(state: SchedulingState, now: float) -> None:
-    """For a new leader: a gang that was being bound gets the rest of its cards before any other pod is placed."""
-    for gang in state.gangs.by_key.values():
-        gang.assembly = None
-        if gang.pending and gang.has_started:
-            first_member = next(iter(gang.pending.values()))
+def _plan(state: SchedulingState, pod: PendingPod, *, with_refusals: bool = False) -> Steps[PodPlan]:
+    allowed = None
+    if _must_mind_plans(state, pod.uid):
+        allowed = feasible(state.ledger, pod.constraints, (RESOURCES, *POD_RULES))
+    return state.placer.place(pod.pod_request, pod.nodes, pod.constraints, allowed, with_refusals=with_refusals)
+
+
+def _must_mind_plans(state: SchedulingState, uid: str) -> bool:
+    """True if other pods have reservations that kube-scheduler could not see when it chose the nodes to offer."""
+    planned = state.reservations.planned
+    return len(planned) > (uid in planned)
+
+
+def _plan_briefly(state: SchedulingState, pod: PendingPod, *, with_refusals: bool = False) -> PodPlan | None:
+    """Returns None if the search needs more time than a call has."""
+    with closing(_plan(state, pod, with_refusals=with_refusals)) as steps:
+        finished = state.searches.run_briefly(steps)
+    return finished.result if finished else None
+
+
+def _search_later(state: SchedulingState, pod: PendingPod) -> None:
+    """Each namespace has one lane, so that one tenant's large pods hold up only each other."""
+    state.searches.add(pod.uid, pod.pod_request.scope.namespace, _search_and_reserve(state, pod.uid))
+
+
+def _search_and_reserve(state: SchedulingState, uid: str) -> Steps[None]:
+    def is_waiting() -> bool:
+        return uid in state.queue.by_uid and uid not in state.reservations.by_uid
+
+    if not is_waiting():
+        return
+    queued, generation = state.queue.by_uid[uid], state.queue.generation
+    pod = state.pending_pod(uid, queued.pod, queued.pod_request, queued.nodes)
+    plan = yield from only_while(is_waiting, _plan(state, pod))
+    if plan and plan.placement:
+        state.reservations.reserve_ahead(pod, plan.placement, state.searches.now)
+        queued.tried_at = NEVER  # The next round of retries wakes it.
+    else:
+        queued.tried_at = generation if queued.nodes is pod.nodes else NEVER
+
+
+def has_room(state: SchedulingState, queued: QueuedPod, searches: dict[Hashable, bool]) -> bool:
+    """True if a filter call would now find the pod room. `searches` collects results, for equal pods to share."""
+    uid = queued.uid
+    if uid in state.reservations.by_uid and not state.reservations.awaits_victims(uid):
+        return True
+    if uid in state.searches:
+        return False
+    constraints = state.read_constraints(queued.pod) if _must_mind_plans(state, uid) else None
+    key = queued.pod_request, id(queued.nodes), constraints
+    if key not in searches:
+        pod = state.pending_pod(uid, queued.pod, queued.pod_request, queued.nodes)
+        if (plan := _plan_briefly(state, pod)) is None:
+            _search_later(state, pod)
+        searches[key] = plan is not None and plan.placement is not None
+    return searches[key]
+
+
+def reserve_where_volumes_are_made(state: SchedulingState, pods: Sequence[Pod], now: float) -> None:
+    """For a new leader: kube-scheduler may be waiting for a pod's volume, on the node that a predecessor gave it."""
+    for pod in pods:
+        if not any(volume.persistent_volume_claim or volume.ephemeral for volume in pod.spec.volumes):
+            continue
+        uid, namespace, claims = pod.metadata.uid, pod.metadata.namespace, state.read_constraints(pod).claims
+        node = max(state.ledger.volumes.being_provisioned_on(namespace, claim) for claim in claims)
+        if node and uid not in state.ledger.charges:
             with suppress(HamiError):
-                reserve_gang(state, first_member.pod, now)
+                if (pod_request := state.read_pod_request(pod)).requests:
+                    reserve_for_bind(state, state.pending_pod(uid, pod, pod_request, [node]), now)
 
 
-def reserve_preemptors(state: SchedulingState, plan: PreemptionPlan, now: float) -> None:
-    """Reserves the victims' room before they are evicted, so that no other pod takes it."""
-    for preemptor in plan.preemptors:
-        state.reservations.reserve(preemptor.uid, preemptor.name, plan.placements[preemptor.uid], now, plan.awaited)
-
-
-def reserve_for_bind(
-    state: SchedulingState, uid: str, name: str, pod_request: PodRequest, node: str, now: float
-) -> Reservation:
-    """Returns the pod's reservation if it still holds, or else a new one on that node. Raises ReservationRefused."""
-    reservations = state.reservations
-    if earlier := reservations.by_uid.get(uid):
+def reserve_for_bind(state: SchedulingState, pod: PendingPod, now: float) -> Reservation:
+    """Returns the pod's reservation if it still holds, or else a new one on its node. Raises ReservationRefused."""
+    reservations, [node] = state.reservations, pod.nodes
+    if earlier := reservations.by_uid.get(pod.uid):
         placement = earlier.placement
         if placement.node != node:
             raise ReservationRefused(f"the pod is reserved on {placement.node}, not on {node}")
-        if reservations.awaits_victims(uid):
+        if reservations.awaits_victims(pod.uid):
             raise ReservationRefused("the pods preempted for it have not ended yet")
         if earlier.prepared_binds:  # An earlier Binding may still land, so the cards must not change.
             if earlier.is_called_off:
                 raise ReservationRefused(f"an earlier bind to {node} is being called off; try again")
-            if placement.pod_request.requests != pod_request.requests or not placement.is_open(state.ledger):
+            if placement.pod_request.requests != pod.pod_request.requests or not placement.is_open(state.ledger):
                 earlier.make_overdue()
                 raise ReservationRefused("the pod's request or its node changed during its bind; try again")
             reservations.extend(earlier, now)
             return earlier
-        if placement.pod_request == pod_request and not earlier.victims and placement.still_stands(state.ledger):
-            reservations.extend(earlier, now)
+        if _still_holds(state, earlier, pod):
+            reservations.confirm(earlier, now)
             return earlier
-        reservations.release(uid)
-    plan = plan_pod(state.placer, PendingPod(uid, name, pod_request, [node]), with_refusals=True)
-    if plan.placement is None:
-        refusal = plan.refusals[0]
+        reservations.release(pod.uid)
+    with closing(state.placer.place(pod.pod_request, [node], with_refusals=True)) as steps:
+        finished = state.searches.run_briefly(steps)
+    if finished is None:
+        raise ReservationRefused("the pod has no reservation, and is too large to be fitted during its bind; try again")
+    if finished.result.placement is None:
+        refusal = finished.result.refusals[0]
         raise ReservationRefused(f"the pod no longer fits node {node}: {refusal and refusal.text}")
-    return reservations.reserve(uid, name, plan.placement, now)
+    return reservations.reserve(pod, finished.result.placement, now)

@@ -3,19 +3,25 @@
 import random
 from collections.abc import Callable, Sequence
 
+from hami_sdk.engine.ledger.draft import Draft
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.placement import Placer
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
-from hami_sdk.engine.score.preferences import NodePreferences
+from hami_sdk.model.constraints import Constraints
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of
+from hami_sdk.model.steps import Steps, stopped_clock
 from hami_sdk.scheduling.gangs import Gang, Gangs
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.queue import SchedulingQueue
 from hami_sdk.scheduling.reservations import Reservations
+from hami_sdk.scheduling.searches import Searches
+from hami_sdk.scheduling.victims.history import PreemptionHistory
 from hami_sdk.scheduling.victims.planner import VictimPlanner
 from hami_sdk.scheduling.victims.running_pods import Exemptions, RunningPod, RunningPods
 from hami_sdk.vendors.pod_request import PodRequest
+
+_MEMBERS_PER_STEP = 100
 
 
 class SchedulingState:
@@ -28,22 +34,25 @@ class SchedulingState:
         self,
         ledger: Ledger,
         workload: WorkloadStats,
-        preferences: NodePreferences,
         *,
         read_pod_request: Callable[[Pod], PodRequest],
+        read_constraints: Callable[[Pod], Constraints],
         reservation_timeout: float,
         exemptions: Exemptions | None,
         random_between: Callable[[float, float], float] = random.uniform,
+        cpu_time: Callable[[], float] = stopped_clock,
     ) -> None:
         """`exemptions` is None if preemption is off. Running pods are then not tracked, which saves memory."""
-        self.ledger, self.workload, self.preferences = ledger, workload, preferences
-        self._exemptions = exemptions
-        self.placer = Placer(ledger, workload)
+        self.ledger, self.workload = ledger, workload
+        self.read_pod_request, self.read_constraints, self._exemptions = read_pod_request, read_constraints, exemptions
+        self.placer = Placer(ledger, workload, cpu_time)
+        self.searches = Searches(cpu_time)
         self.queue = SchedulingQueue(ledger)
         self.reservations = Reservations(ledger, workload, reservation_timeout)
-        self.gangs = Gangs(ledger, self.queue, self.reservations, read_pod_request, random_between)
-        self.running_pods = RunningPods()
-        self.victim_planner = VictimPlanner(ledger, self.running_pods)
+        self.gangs = Gangs(ledger, self.queue, self.reservations, self.searches, read_pod_request, random_between)
+        self.running_pods = RunningPods(ledger)
+        self.victim_planner = VictimPlanner(self.running_pods)
+        self.preemptions = PreemptionHistory()
 
     def put_unbound_pod(self, pod: Pod, now: float) -> None:
         self.gangs.put_pod(pod, now)
@@ -52,28 +61,41 @@ class SchedulingState:
         uid = pod.metadata.uid
         if pod.metadata.deletion_timestamp:  # A preemptor can now count on its cards.
             self.queue.advance_generation()
-        self.reservations.forget(uid)
-        self.queue.remove(uid)
+        self._forget_unbound(uid)
         self.gangs.put_pod(pod, now)
         if self._exemptions is not None and (uid in self.ledger.charges or gang_of(pod)):
             self.running_pods.put(RunningPod.of(pod, self._exemptions))
+            self.running_pods.kueue.put_pod(pod)
 
     def drop_pod(self, uid: str) -> None:
-        self.reservations.forget(uid)
-        self.queue.remove(uid)
+        if self.reservations.planned:  # What it leaves may let a pod in beside those.
+            self.queue.advance_generation()
+        self._forget_unbound(uid)
         self.gangs.drop_pod(uid)
         self.running_pods.drop(uid)
 
-    def pending_pod(self, uid: str, pod: Pod, pod_request: PodRequest, nodes: Sequence[str]) -> PendingPod:
-        return PendingPod(uid, pod.metadata.name, pod_request, nodes, self.preferences.of(pod))
+    def _forget_unbound(self, uid: str) -> None:
+        self.reservations.forget(uid)
+        self.queue.remove(uid)
+        self.preemptions.forget(uid)
+        self.gangs.note_change_of_hosts()
 
-    def pending_members(self, gang: Gang, first: str) -> list[PendingPod]:
+    def pending_pod(self, uid: str, pod: Pod, pod_request: PodRequest, nodes: Sequence[str]) -> PendingPod:
+        return PendingPod(uid, pod.metadata.name, pod_request, nodes, self.read_constraints(pod))
+
+    def pending_members(self, gang: Gang, first: str) -> Steps[list[PendingPod]]:
         """Returns a gang's pending members, starting with the one whose UID is `first`."""
-        members = []
-        for uid in sorted(gang.pending, key=lambda uid: uid != first):
-            pod, pod_request = gang.pending[uid]
+        members, all_nodes = [], list(self.ledger.nodes)
+        for uid, (pod, pod_request) in sorted(gang.pending.items(), key=lambda item: item[0] != first):
             queued = self.queue.by_uid.get(uid)
             # kube-scheduler has offered no nodes yet for a member that is not queued, so any node may do.
-            nodes = queued.nodes if queued else list(self.ledger.nodes)
-            members.append(self.pending_pod(uid, pod, pod_request, nodes))
+            members.append(self.pending_pod(uid, pod, pod_request, queued.nodes if queued else all_nodes))
+            if len(members) % _MEMBERS_PER_STEP == 0:
+                yield
         return members
+
+    def discard(self, draft: Draft, slices_before: int) -> Steps[None]:
+        """Empties the draft of a search that began at that count of slices. Pods that it kept out are tried again."""
+        yield from draft.discard()
+        if draft.most_booked and self.searches.slices != slices_before:
+            self.gangs.note_discarded_draft()

@@ -1,6 +1,6 @@
 """What all of a vendor's jobs need to know: its name and its extended resources."""
 
-from hami_sdk.model.request import NO_RESOURCE, Resource
+from hami_sdk.model.request import NO_RESOURCE, DeviceQuantities, Resource
 from hami_sdk.vendors.cards import DeviceUsage
 
 MAX_CARDS = 128  # This is for one vendor on one node. The most seen is 64, on eight partitioned MI300s.
@@ -29,6 +29,10 @@ class VendorResources:
     @property
     def resources(self) -> list[Resource]:
         return [each for each in (self.count, self.memory, self.cores, *self.more_resources) if each.name]
+
+    def fewest_cards(self, quantities: DeviceQuantities) -> int:
+        """Returns what a request counts against a quota of cards on any node."""
+        return quantities.count
 
     def is_exclusive(self, cores: int) -> bool:
         return self.cores_are_percent and cores >= 100

@@ -86,13 +86,33 @@ class Card:
         self.usage_by_owner: dict[str, DeviceUsage] = {}  # An owner is a pod's UID.
         self._recompute()
 
-    def set_usage(self, owner: str, usage: DeviceUsage | None) -> DeviceUsage | None:
-        """Sets what an owner holds, or with None removes it. Returns what the owner held before."""
-        before = self.usage_by_owner.pop(owner, None)
+    @property
+    def hardware(self) -> object:
+        """This is everything that was read from the node, for telling whether the card has changed."""
+        identity = self.id, self.index, self.numa, self.model, self.mode, self.lock_free, self.traits
+        return identity, self.healthy, self.cordoned, self.slots, self.memory, self.cores, self.chunk
+
+    def part_held(self, usage: DeviceUsage) -> float:
+        """Returns how much of the card a share is: the larger of its parts of the memory and of the cores."""
+        parts = usage.memory / self.memory if self.memory else 0, usage.cores / self.cores if self.cores else 0
+        return max(parts) or usage.slots / (self.slots or 1)
+
+    def set_usage(self, owner: str, usage: DeviceUsage | None) -> None:
+        """Sets what an owner holds, or with None removes it."""
+        self.usage_by_owner.pop(owner, None)
         if usage is not None:
             self.usage_by_owner[owner] = usage
         self._recompute()
-        return before
+
+    def copy_with(self, usage_by_owner: dict[str, DeviceUsage]) -> "Card":
+        # This runs for every container that is tried, and `copy.copy` is several times slower.
+        card = object.__new__(Card)
+        card.id, card.index, card.numa, card.model, card.mode = self.id, self.index, self.numa, self.model, self.mode
+        card.slots, card.memory, card.cores, card.chunk = self.slots, self.memory, self.cores, self.chunk
+        card.healthy, card.cordoned, card.lock_free = self.healthy, self.cordoned, self.lock_free
+        card.traits, card.describe, card.usage_by_owner = self.traits, self.describe, usage_by_owner
+        card._recompute()
+        return card
 
     def _recompute(self) -> None:
         slots = memory = cores = mask = 0

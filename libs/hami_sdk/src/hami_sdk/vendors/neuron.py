@@ -53,6 +53,9 @@ class Neuron(CapacityVendor):
             return DeviceQuantities(devices, percent=0)
         return DeviceQuantities(cores, percent=0, cores=1) if cores else None
 
+    def fewest_cards(self, quantities: DeviceQuantities) -> int:
+        return 1 if quantities.cores else quantities.count
+
     def inventory(self, node: Node) -> list[CardRecord]:
         devices, cores = (whole_quantity(node.status.capacity, resource.name) for resource in (self.count, self.cores))
         if devices <= 0 or not 0 < cores <= INT32_MAX or cores % devices:

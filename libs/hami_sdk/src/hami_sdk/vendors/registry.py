@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from hami_sdk.config.sections import DeviceConfig
 from hami_sdk.model import pod_keys
+from hami_sdk.model.constraints import Constraints, check_constraints, read_constraints
 from hami_sdk.model.errors import ConfigError, ErrInvalidDeviceRequest
 from hami_sdk.model.hosts import NO_HOST, host_request
 from hami_sdk.model.limits import (
@@ -15,7 +16,6 @@ from hami_sdk.model.limits import (
     at_most,
     check_containers,
 )
-from hami_sdk.model.node_affinity import read_preferences
 from hami_sdk.model.objects import Container, Pod
 from hami_sdk.model.pod_group import stated_size
 from hami_sdk.model.policy import DefaultPolicy
@@ -103,6 +103,9 @@ class Vendors:
         names = sorted(self.by_resource.keys() & container.resource_names)
         return list(dict.fromkeys(map(self.by_resource.__getitem__, names)))
 
+    def read_constraints(self, pod: Pod) -> Constraints:
+        return read_constraints(pod, self.by_resource)
+
     def read_pod_request(self, pod: Pod, default: DefaultPolicy = DefaultPolicy()) -> PodRequest:  # noqa: B008
         """Raises ErrInvalidDeviceRequest."""
         annotations, containers = pod.metadata.annotations, pod.containers
@@ -114,9 +117,8 @@ class Vendors:
         ]
         if requests:
             _check_size(pod, requests)
-            # These two are called only to validate. They raise on a bad gang size or node affinity.
-            stated_size(pod)
-            read_preferences(pod)
+            stated_size(pod)  # This is called only because it raises on a bad gang size.
+            check_constraints(pod)
         requests.sort(key=lambda request: request.role.value)
         options = tuple((key, annotations[key]) for key in sorted(self.option_keys.intersection(annotations)))
         if requests:

@@ -38,7 +38,7 @@ async def answer_proposal(pod_requests: PodRequestReader, preemption: Preemption
     chosen = {node: {victim.uid for victim in each.pods or ()} for node, each in victims.items()}
     try:
         if (pod_request := pod_requests.read(pod)).requests:
-            chosen = preemption.amend_proposal(pod, pod_request, chosen)
+            chosen = await preemption.amend_proposal(pod, pod_request, chosen)
     except HamiError:  # No eviction would get it placed.
         chosen = {}
     answer = {

@@ -12,7 +12,6 @@ from hami_sdk.engine.grants import book_bound_pod
 from hami_sdk.engine.ledger.charge import Booking, Charge
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
-from hami_sdk.engine.score.preferences import NodePreferences
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.watch import Ref, Watch, running
 from hami_sdk.model.objects import Model, Node, Object, Pod, ResourceQuota
@@ -44,7 +43,6 @@ class ClusterCache:
         # This is the highest resourceVersion of a pod creation or bind seen here. A new leader's watch must reach it.
         self.last_create_or_bind_version = 0
         self.resource_quotas: dict[str, dict[str, ResourceQuota]] = {}  # The keys are the namespace and the name.
-        self.preferences = NodePreferences(self.ledger)
 
         # Each listener is called after the ledger has changed.
         self.on_node: list[Callable[[Node], None]] = []
@@ -181,12 +179,10 @@ class ClusterCache:
 
     def _put_node(self, node: Node) -> None:
         self.ledger.put_node(node)
-        self.preferences.put_node(node)
         _tell(self.on_node, node)
 
     def _drop_node(self, node: Ref) -> None:
         self.ledger.drop_node(node.name)
-        self.preferences.drop_node(node.name)
 
     def _put_quota(self, quota: ResourceQuota) -> None:
         self.ledger.quotas.put(quota)

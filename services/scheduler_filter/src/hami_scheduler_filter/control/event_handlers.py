@@ -1,11 +1,17 @@
 """Passes the watches' events on to the scheduling state."""
 
+from typing import Any
+
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
+from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.kube.api import Api, path_of
 from hami_sdk.kube.watch import Ref, Watch
+from hami_sdk.model.objects import Object
 from hami_sdk.model.pod_group import PodGroup
+from hami_sdk.model.storage import PersistentVolume, PersistentVolumeClaim
 from hami_sdk.scheduling.state import SchedulingState
+from hami_sdk.scheduling.victims.kueue import Workload
 from hami_sdk.scheduling.victims.running_pods import DisruptionBudget
 
 POD_GROUPS_API = "/apis/scheduling.x-k8s.io/v1alpha1"
@@ -37,3 +43,41 @@ def watch_disruption_budgets(api: Api, state: SchedulingState) -> Watch[Disrupti
         state.queue.advance_generation()
 
     return Watch(api, path_of("poddisruptionbudgets", group="/apis/policy/v1"), DisruptionBudget, put, drop)
+
+
+def watch_kueue_workloads(api: Api, state: SchedulingState) -> list[Watch[Workload]]:
+    """Kueue serves one or both of the versions, and neither if it is not installed."""
+    kueue = state.running_pods.kueue
+
+    def drop(workload: Ref) -> None:
+        kueue.drop_workload(workload.namespace, workload.name)
+
+    paths = [path_of("workloads", group=f"/apis/kueue.x-k8s.io/{version}") for version in ("v1beta2", "v1beta1")]
+    watches = [Watch(api, path, Workload, kueue.put_workload, drop) for path in paths]
+    kueue.has_read_workloads = lambda: all(watch.synced.is_set() or watch.kind_is_missing for watch in watches)
+    for watch in watches:
+        watch.on_listed.append(state.queue.advance_generation)
+    return watches
+
+
+def watch_volumes_and_namespaces(api: Api, ledger: Ledger) -> list[Watch[Any]]:
+    """Only the model of kube-scheduler's rules reads these, so no placement waits for them."""
+    volumes, namespace_labels = ledger.volumes, ledger.pods.namespace_labels
+
+    def put_namespace(namespace: Object) -> None:
+        namespace_labels[namespace.metadata.name] = namespace.metadata.labels
+
+    def drop_namespace(namespace: Ref) -> None:
+        del namespace_labels[namespace.name]
+
+    def drop_claim(claim: Ref) -> None:
+        volumes.drop_claim(claim.namespace, claim.name)
+
+    def drop_volume(volume: Ref) -> None:
+        volumes.drop_volume(volume.name)
+
+    return [
+        Watch(api, path_of("namespaces"), Object, put_namespace, drop_namespace),
+        Watch(api, path_of("persistentvolumeclaims"), PersistentVolumeClaim, volumes.put_claim, drop_claim),
+        Watch(api, path_of("persistentvolumes"), PersistentVolume, volumes.put_volume, drop_volume),
+    ]

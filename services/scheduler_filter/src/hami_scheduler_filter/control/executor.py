@@ -50,7 +50,7 @@ class Executor:
         while True:
             await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS)
             now = loop_time()
-            self._reservations.extend_for_preemptors(now)
+            self._reservations.extend_while_waiting(now)
             await asyncio.gather(*map(self.try_to_revoke, self._reservations.overdue(now)))
 
     async def mark_for_fencing(self, pod: Ref) -> Pod:

@@ -1,6 +1,7 @@
 """Preemption by device. kube-scheduler never starts it for a pod that only an extender rejects, so the filter does."""
 
 import asyncio
+import itertools
 import logging
 from collections.abc import Callable
 from typing import Literal
@@ -8,15 +9,17 @@ from typing import Literal
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
 from hami_scheduler_filter.control.executor import Executor
+from hami_scheduler_filter.control.searcher import Searcher
 from hami_sdk.kube.api import ApiError
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.objects import Pod
-from hami_sdk.model.steps import Steps, T
+from hami_sdk.model.steps import Steps, only_while
+from hami_sdk.scheduling import preemptors
 from hami_sdk.scheduling.actions import preempt
-from hami_sdk.scheduling.pending import PendingPod
+from hami_sdk.scheduling.assemble import lane_of
 from hami_sdk.scheduling.queue import QueuedPod
-from hami_sdk.scheduling.reserve import reserve_preemptors
+from hami_sdk.scheduling.reservations import Reservation
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.victims.planner import PreemptionPlan
 from hami_sdk.vendors.pod_request import PodRequest
@@ -25,10 +28,12 @@ Mode = Literal["off", "report", "evict"]
 log = logging.getLogger(__name__)
 
 _MAX_PLANS_PER_ROUND = {"report": 1, "evict": 4}
+_MAX_PLANS_AT_ONCE = 8  # This many are being made or carried out, and one namespace may have half of them.
 _SECONDS_BETWEEN_PLANS = {"report": 30, "evict": 1}  # These are for one pod.
-_SECONDS_AFTER_A_REFUSED_EVICTION = 10
-_SECONDS_BETWEEN_STEPS = 0.005
+_SECONDS_BETWEEN_REVIEWS = 1
+_SECONDS_FOR_A_PROPOSAL = 2
 _MAX_NODES_NAMED = 10
+_REVIEW = "review of preemption plans"
 
 
 class Preemption:
@@ -40,6 +45,7 @@ class Preemption:
         state: SchedulingState,
         *,
         executor: Executor,
+        searcher: Searcher,
         events: Events,
         mode: Mode,
         budgets_are_synced: Callable[[], bool],
@@ -47,80 +53,130 @@ class Preemption:
         unix_now: Callable[[], float],
     ) -> None:
         self.mode = mode
-        self._cache, self._state, self._executor, self._events = cache, state, executor, events
+        self._cache, self._state, self._executor, self._searcher, self._events = (
+            cache,
+            state,
+            executor,
+            searcher,
+            events,
+        )
         self._budgets_are_synced, self._is_placing, self._unix_now = budgets_are_synced, is_placing, unix_now
+        self._under_way: dict[str, str] = {}  # The key of each plan's search maps to its namespace.
+        self._started: asyncio.Queue[tuple[str, QueuedPod, asyncio.Future[PreemptionPlan | None]]] = asyncio.Queue()
+        self._numbers = itertools.count()
 
-    async def run_round(self, in_order: list[QueuedPod]) -> None:
-        if self.mode == "off":
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            if self.mode == "evict":
+                tasks.create_task(self._review_forever())
+            while True:
+                tasks.create_task(self._finish(*await self._started.get()))
+
+    def start_plans(self, in_order: list[QueuedPod]) -> None:
+        """Nobody waits for a plan, so one that takes long holds up only its own namespace."""
+        if self.mode == "off" or not self._is_placing():
             return
-        plans_left = _MAX_PLANS_PER_ROUND[self.mode]
+        plans_left = min(_MAX_PLANS_PER_ROUND[self.mode], _MAX_PLANS_AT_ONCE - len(self._under_way))
         for queued in in_order:
-            if self._is_due(queued) and queued.uid in self._state.queue.by_uid:
-                if plans_left == 0 or not self._is_placing():
-                    return
+            if plans_left <= 0:
+                return
+            if self._is_due(queued) and self._start_plan(queued):
                 plans_left -= 1
-                await self._preempt_for(queued)
-                await asyncio.sleep(0)
-
-    def amend_proposal(self, pod: Pod, pod_request: PodRequest, proposed: dict[str, set[str]]) -> dict[str, set[str]]:
-        """kube-scheduler proposes victims on each node for its own reasons. Returns the sets that free cards too."""
-        state = self._state
-        if fitting := state.victim_planner.fitting_without(pod_request, proposed):
-            return {node: proposed[node] for node in fitting}
-        if not (self.mode == "evict" and self._budgets_are_synced() and preempt.may_preempt(state.running_pods, pod)):
-            return {}
-        preemptor = PendingPod(pod.metadata.uid, pod.metadata.name, pod_request, list(proposed))
-        return preempt.extend_proposal(state, preemptor, pod.spec.priority, proposed, self._unix_now())
 
     def _is_due(self, queued: QueuedPod) -> bool:
         if self.mode == "evict" and not self._budgets_are_synced():
             return False
         return preempt.is_worth_planning(self._state, queued, loop_time()) and queued.uid in self._cache.unbound
 
-    async def _preempt_for(self, queued: QueuedPod) -> None:
-        state = self._state
-        shortlists = await _with_pauses(preempt.shortlist_nodes(state, queued, self._unix_now()))
-        if not (self._is_placing() and self._is_due(queued)):  # Either may have changed during the pauses.
-            return
-        plan = preempt.plan_preemption(state, queued, shortlists, self._unix_now())
-        state.queue.note_preemption_plan(queued, plan, backoff_until=loop_time() + _SECONDS_BETWEEN_PLANS[self.mode])
-        if plan is None or not plan.awaited:
-            return
-        if self.mode == "evict":
-            await self._carry_out(plan, queued)
-        elif plan.victims:
-            self._events.normal(queued.pod.metadata, "PreemptionPossible", f"{_describe(plan)} (--preemption=report)")
+    def _start_plan(self, queued: QueuedPod) -> bool:
+        gang, namespace = self._state.gangs.by_member.get(queued.uid), queued.pod.metadata.namespace
+        key, lane = (gang.key, lane_of(gang)) if gang else (queued.uid, namespace)
+        has_had_its_half = list(self._under_way.values()).count(namespace) >= _MAX_PLANS_AT_ONCE // 2
+        if key in self._under_way or key in self._state.searches or has_had_its_half:
+            return False
+        self._under_way[key] = namespace
+        self._started.put_nowait((key, queued, self._searcher.start(key, lane, self._plan(queued))))
+        return True
 
-    async def _carry_out(self, plan: PreemptionPlan, queued: QueuedPod) -> None:
-        pod = queued.pod
-        reserve_preemptors(self._state, plan, loop_time())
+    def _plan(self, queued: QueuedPod) -> Steps[PreemptionPlan | None]:
+        if not (self._is_placing() and self._is_due(queued)):  # Either may have changed while it waited in its lane.
+            return None
+        state, generation = self._state, self._state.queue.generation
+        plan = yield from preemptors.preempt_for(state, queued, self._unix_now(), reserve=self.mode == "evict")
+        gang = state.gangs.by_member.get(queued.uid)
+        together = gang.pending if gang and state.gangs.needed(gang, queued.pod) > 1 else [queued.uid]
+        # A plan's own draft may have advanced the generation. Only a search that failed can have missed a change.
+        tried_at = state.queue.generation if plan else generation
+        state.queue.note_preemption_plan(together, plan, tried_at, loop_time() + _SECONDS_BETWEEN_PLANS[self.mode])
+        return plan
+
+    async def _finish(self, key: str, queued: QueuedPod, planning: asyncio.Future[PreemptionPlan | None]) -> None:
         try:
+            plan = await planning
+            if plan and plan.victims and self.mode == "evict":
+                await self._carry_out(plan, queued.pod)
+            elif plan and plan.victims:
+                message = f"{_describe(plan)} (--preemption=report)"
+                self._events.normal(queued.pod.metadata, "PreemptionPossible", message)
+        finally:
+            del self._under_way[key]
+
+    async def _carry_out(self, plan: PreemptionPlan, pod: Pod) -> None:
+        reservation = self._state.reservations.planned.get(plan.preemptors[0].uid)
+        if reservation is None or (awaited := reservation.victims) is None:
+            return
+        try:
+            if not self._is_placing():
+                raise ApiError(503, "this replica is no longer the leader")
             await self._executor.evict(plan.victims)
         except ApiError as error:
-            for uid in plan.placements:
-                self._state.reservations.release_unless_prepared(uid)
-            queued.preemption_backoff_until = loop_time() + _SECONDS_AFTER_A_REFUSED_EVICTION
             log.warning("evicting for %s: %s", pod.key, error)
             self._events.warning(pod.metadata, "PreemptionFailed", f"an eviction was refused (HTTP {error.status})")
+            await self._searcher.start(self._new_key(), _REVIEW, preemptors.call_off(self._state, awaited))
             return
         for victim in plan.victims:
             victim.assume_terminating(self._unix_now())
             message = f"evicted to free its devices for a pod of priority {pod.spec.priority}"
             self._events.warning(Ref(victim.namespace, victim.name, victim.uid), "Preempted", message)
-        if plan.victims:
-            log.info("evicted %s for %s", [f"{victim.namespace}/{victim.name}" for victim in plan.victims], pod.key)
-            self._events.normal(pod.metadata, "Preempting", _describe(plan))
+        log.info("evicted %s for %s", [f"{victim.namespace}/{victim.name}" for victim in plan.victims], pod.key)
+        self._events.normal(pod.metadata, "Preempting", _describe(plan))
 
-
-async def _with_pauses(steps: Steps[T]) -> T:
-    """Runs the steps, and lets filter calls be answered in between."""
-    try:
+    async def _review_forever(self) -> None:
         while True:
-            next(steps)
-            await asyncio.sleep(_SECONDS_BETWEEN_STEPS)
-    except StopIteration as end:
-        result: T = end.value
-        return result
+            await asyncio.sleep(_SECONDS_BETWEEN_REVIEWS)
+            if self._state.reservations.planned:
+                steps = preemptors.review_plans(self._state, self._unix_now(), self._report_given_up)
+                await self._searcher.start(_REVIEW, _REVIEW, steps)
+
+    def _report_given_up(self, reservation: Reservation, cause: str) -> None:
+        pod = Ref(reservation.namespace, reservation.name, reservation.uid)
+        self._events.warning(pod, "PreemptionFailed", f"the plan was given up, because {cause}")
+
+    async def amend_proposal(
+        self, pod: Pod, pod_request: PodRequest, proposed: preempt.Proposal
+    ) -> dict[str, set[str]]:
+        """kube-scheduler proposes victims on each node for its own reasons. Returns the sets that free cards too."""
+        deadline, fitting = loop_time() + _SECONDS_FOR_A_PROPOSAL, list[str]()
+        steps = only_while(lambda: loop_time() < deadline, self._amend(pod, pod_request, proposed, fitting))
+        key = self._new_key()
+        extended = await self._searcher.start(key, key, steps)
+        return extended or {node: proposed[node] for node in fitting}
+
+    def _amend(
+        self, pod: Pod, pod_request: PodRequest, proposed: preempt.Proposal, fitting: list[str]
+    ) -> Steps[dict[str, set[str]]]:
+        state = self._state
+        preemptor = state.pending_pod(pod.metadata.uid, pod, pod_request, list(proposed))
+        if not (yield from preempt.could_start(state, pod)):
+            return {}
+        yield from preempt.nodes_with_cards_freed(state, preemptor, proposed, fitting)
+        may_evict = self.mode == "evict" and self._budgets_are_synced() and preempt.may_preempt(state.running_pods, pod)
+        if fitting or not may_evict:
+            return {}
+        return (yield from preempt.extend_proposal(state, preemptor, pod.spec.priority, proposed, self._unix_now()))
+
+    def _new_key(self) -> str:
+        return f"preemption {next(self._numbers)}"
 
 
 def _describe(plan: PreemptionPlan) -> str:

@@ -18,9 +18,9 @@ from hami_sdk.engine.grants import may_hold_devices
 from hami_sdk.kube.api import Api
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
-from hami_sdk.scheduling.actions.allocate import has_room
+from hami_sdk.scheduling.assemble import reserve_gang
 from hami_sdk.scheduling.queue import QueuedPod
-from hami_sdk.scheduling.reserve import reserve_gang
+from hami_sdk.scheduling.reserve import has_room
 from hami_sdk.scheduling.state import SchedulingState
 
 # A round's work is bounded, so that thousands of waiting pods never crowd out the filter calls.
@@ -75,7 +75,7 @@ class Requeuer:
             in_order, now = self._queue.in_order(), loop_time()
             due = [queued for queued in in_order if queued.tried_at < generation and queued.wake_backoff_until <= now]
             await self._wake_those_that_fit(due)
-            await self._preemption.run_round(in_order)
+            self._preemption.start_plans(in_order)
 
     def _requeue_one(self, pod: Pod) -> None:
         self._requeued[pod.metadata.uid] = pod

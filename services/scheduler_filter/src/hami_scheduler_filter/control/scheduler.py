@@ -51,7 +51,7 @@ class Scheduler:
         cache.track(pod)
         if not pod_request.requests:
             if pod_request.policy.node_scorer == LEAST_WASTE and uid not in cache.bound:
-                nodes = steer(state.placer, uid, pod_request, nodes, state.preferences.of(pod))
+                nodes = steer(state.placer, uid, pod_request, nodes, state.read_constraints(pod))
             return ScheduleResult(nodes)
         if uid in cache.bound:
             raise Refused(f"pod {pod.key} is already bound to {cache.bound[uid]}")
@@ -91,7 +91,8 @@ class Scheduler:
         traceparent = annotations.get(keys.TRACE_CONTEXT, "")
         reply = ClaimReply(annotations=dict.fromkeys(forged_keys, ""), traceparent=traceparent)
         if pod_request.requests:
-            reservation = reserve_for_bind(self._state, ref.uid, ref.name, pod_request, request.node, loop_time())
+            pending_pod = self._state.pending_pod(ref.uid, pod, pod_request, [request.node])
+            reservation = reserve_for_bind(self._state, pending_pod, loop_time())
             reply.locks_needed.extend(key for key in reservation.placement.locks if key not in request.locks_held)
             if not reply.locks_needed:
                 reservation.prepared_binds += 1

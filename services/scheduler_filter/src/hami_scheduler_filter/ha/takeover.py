@@ -98,14 +98,14 @@ class Takeover:
         self._requeue(await TakeoverFences(self._api, cache, self._fits_somewhere, pods).run())
 
     def _fits_somewhere(self, pod: Pod) -> bool:
-        """The pod's quota is left out, because it may have been lowered since a bind was prepared."""
+        """When in doubt this is True. The quota is left out, as it may have been lowered after a bind began."""
         without_quota = replace(pod, metadata=replace(pod.metadata, namespace=""))
         try:
             pod_request = self._cache.vendors.read_pod_request(without_quota)
         except HamiError:  # A predecessor with another configuration may have accepted it.
             return True
         ledger = self._cache.ledger
-        return Placer(ledger).start_cycle(pod_request, list(ledger.nodes)).best() is not None
+        return len(Placer(ledger).start_cycle(pod_request, list(ledger.nodes)).candidates) > 0
 
     def _requeue(self, pods: list[Pod]) -> None:
         for listener in self.on_not_woken:

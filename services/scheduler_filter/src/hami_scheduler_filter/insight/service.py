@@ -134,7 +134,7 @@ class InsightService:
         quotas, reply = self._ledger.quotas, pb.QuotaList()
         for name in [only] if only else sorted(quotas.specs.keys() | quotas.used.keys()):
             entry, booked = pb.QuotaList.Namespace(name=name), dict[str, pb.QuotaList.Booked]()
-            for (vendor, _), (memory, cores) in quotas.used.get(name, {}).items():
+            for (vendor, _), (memory, cores, _) in quotas.used.get(name, {}).items():
                 total = booked.setdefault(vendor.word, pb.QuotaList.Booked(vendor=vendor.word))
                 total.memory, total.cores = total.memory + memory, total.cores + cores
             entry.booked.extend(booked[word] for word in sorted(booked))

@@ -195,10 +195,12 @@ class LedgerMetrics:
     def _of_quotas(self, namespace: str) -> Iterator[_Sample]:
         quotas = self._ledger.quotas
         used, written = Counter[str](), dict[str, int]()
-        for (vendor, _), quantities in quotas.used.get(namespace, {}).items():
-            used.update(dict(zip((vendor.memory.name, vendor.cores.name), quantities, strict=True)))
+        for (vendor, _), (memory, cores, _) in quotas.used.get(namespace, {}).items():
+            used.update({vendor.memory.name: memory, vendor.cores.name: cores})
         for vendor in self._vendors if namespace in quotas.specs else ():
             for limit in quotas.limits(namespace, vendor):
+                if limit.is_count:  # HAMi has no such series, so it appears only beside a quota.
+                    used[limit.resource] = max(used[limit.resource], limit.used)
                 hard = limit.hard // ((vendor.memory if limit.is_memory else vendor.cores).unit or 1)
                 written[limit.resource] = min(hard, written.get(limit.resource, hard))
         for resource in sorted(filter(None, used.keys() | written.keys())):

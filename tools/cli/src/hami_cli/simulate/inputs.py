@@ -10,6 +10,7 @@ from hami_cli.manifests.objects import quota_warnings
 from hami_cli.simulate import objects, openb
 from hami_cli.simulate.model import MAX_PODS, Fleet, Job, Template
 from hami_cli.simulate.sheet import InputError, is_sheet
+from hami_sdk.engine.constraints.rules import NODE_RULES, feasible
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.score.least_waste.distribution import shapes_of
 from hami_sdk.engine.score.least_waste.stranded import cards_asked, in_service
@@ -121,15 +122,17 @@ def first_of_each_template(jobs: Sequence[Job]) -> dict[Template, str]:
     return names
 
 
-def jobs_on(fleet: Fleet, jobs: Sequence[Job]) -> Sequence[Job]:
+def jobs_on(fleet: Fleet, jobs: Sequence[Job], vendors: Vendors) -> Sequence[Job]:
     """Gives each DaemonSet its pods on that fleet."""
 
     def pods_of(job: Job) -> Iterator[Job]:
         if not job.template.on_every_node:
             yield job
             return
+        ledger, _ = fleet.build_ledger(vendors)
+        allowed = feasible(ledger, vendors.read_constraints(job.template.pod), NODE_RULES)
         for node in fleet.nodes:
-            if job.template.constraints.allow(node):
+            if allowed[ledger.nodes[node.key].row]:
                 yield job._replace(name=f"{job.name}-{node.key}", template=replace(job.template, pinned_to=node.key))
 
     if not (found := _limited(itertools.chain.from_iterable(map(pods_of, jobs)))):

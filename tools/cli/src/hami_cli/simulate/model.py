@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from hami_cli.manifests.files import Json
-from hami_cli.simulate.constraints import Constraints
 from hami_sdk.engine.grants import book_bound_pod
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
-from hami_sdk.model.objects import Node, Pod, ResourceQuota
+from hami_sdk.model.errors import HamiError
+from hami_sdk.model.objects import Node, Object, Pod, ResourceQuota
+from hami_sdk.model.storage import PersistentVolume, PersistentVolumeClaim
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire.keys import CORDON
 
@@ -25,10 +27,8 @@ class Template:
     """What many pods have in common."""
 
     pod: Pod  # It is as the webhook left it.
-    manifest: Json  # This is the whole Pod, as it was written.
     refusal: str = ""  # This is why the webhook would refuse it.
     ours: bool = True  # It names our scheduler, so it can be steered even without devices.
-    constraints: Constraints = field(default_factory=Constraints)
     gang: str = ""
     gang_size: int = 0
     pinned_to: str = ""  # Another scheduler gave it this node.
@@ -67,7 +67,24 @@ class Fleet:
                 ledger.put_node(replace(node, metadata=metadata))
         for quota in self.quotas:
             ledger.quotas.put(quota)
+        for content in self.objects:
+            self._put_volume_or_namespace(ledger, content)
         for pod in self.residents:
             book_bound_pod(ledger, pod, vendors)
             workload.observe(pod)
         return ledger, workload
+
+    def _put_volume_or_namespace(self, ledger: Ledger, content: Json) -> None:
+        kind = content.get("kind")
+        try:
+            if kind == "PersistentVolumeClaim":
+                claim = msgspec.convert(content, PersistentVolumeClaim)
+                claim.metadata.namespace = claim.metadata.namespace or "default"
+                ledger.volumes.put_claim(claim)
+            elif kind == "PersistentVolume":
+                ledger.volumes.put_volume(msgspec.convert(content, PersistentVolume))
+            elif kind == "Namespace":
+                meta = msgspec.convert(content, Object).metadata
+                ledger.pods.namespace_labels[meta.name] = {"kubernetes.io/metadata.name": meta.name} | meta.labels
+        except msgspec.ValidationError as error:
+            raise HamiError(f"{self.name}: a {kind} is malformed: {error}") from error

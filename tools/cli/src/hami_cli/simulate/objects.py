@@ -11,7 +11,6 @@ from hami_cli.manifests.files import Json, Level, Manifest, Remark
 from hami_cli.manifests.objects import with_current_inventory
 from hami_cli.manifests.templates import entries, section
 from hami_cli.manifests.workloads import Workload, controller_of, find_workloads
-from hami_cli.simulate.constraints import Constraints
 from hami_cli.simulate.model import FOREVER, MAX_PODS, Fleet, Job, Template
 from hami_cli.simulate.openb import NO_POD_LIMIT
 from hami_cli.simulate.sheet import InputError
@@ -147,10 +146,7 @@ def _caveats(workload: Workload, pod: Pod, vendors: Vendors, scheduler_name: str
 
 
 def _template(workload: Workload, pod: Pod, vendors: Vendors, scheduler_name: str) -> Template:
-    constraints = msgspec.convert(workload.template.get("spec", {}), Constraints)
-    metadata = section(workload.template, "metadata") | {"name": pod.metadata.name, "namespace": pod.metadata.namespace}
-    whole = workload.template | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
-    template = Template(pod, whole, ours=pod.spec.scheduler_name == scheduler_name, constraints=constraints)
+    template = Template(pod, ours=pod.spec.scheduler_name == scheduler_name)
     template.on_every_node = workload.manifest.kind == "DaemonSet"
     bound_to, pod.spec.node_name, pod.spec.scheduler_name = pod.spec.node_name, "", ""
     host_request(pod)  # This raises on a bad quantity now, while its file is known.

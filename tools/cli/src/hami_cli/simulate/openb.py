@@ -85,7 +85,7 @@ def read_jobs(
         spec = PodSpec((Container("main", Resources(limits)),), priority=priority)
         pod = Pod(Metadata(namespace="default", annotations=annotations), spec)
         admit(PodEdit(pod), vendors, AdmissionConfig())
-        return Template(pod, _whole("Pod", pod))
+        return Template(pod)
 
     amounts = ("cpu_milli", "memory_mib", "num_gpu")
     for row in without_totals(read_rows(path, ("name", *amounts, "gpu_milli")), "name", amounts, remarks):

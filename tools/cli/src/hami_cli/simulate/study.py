@@ -41,7 +41,7 @@ def run_all(
     preemption: bool = False,
 ) -> Iterator[Run]:
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
-        workloads = [jobs_on(fleet, jobs) for fleet in fleets]
+        workloads = [jobs_on(fleet, jobs, vendors) for fleet in fleets]
         task = progress.add_task("", total=len(policies) * sum(map(len, workloads)))
         for fleet, own_jobs in zip(fleets, workloads, strict=True):
             for policy in policies:

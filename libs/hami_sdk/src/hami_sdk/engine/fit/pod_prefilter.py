@@ -1,5 +1,6 @@
 """Combines the prefilters of a pod's containers."""
 
+import heapq
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hami_sdk.engine.fit.capacity import is_short
+from hami_sdk.engine.fit.context import FitContext
 from hami_sdk.engine.fit.prefilter import PreFilter
 from hami_sdk.engine.fit.vendors.table import fit_contexts
 from hami_sdk.engine.ledger.columns import Column, Rows
@@ -16,6 +18,16 @@ from hami_sdk.model.request import Role
 from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.pod_request import ContainerRequest, PodRequest
 
+_MAX_PREFILTERS = 8  # Each reads every card of the cluster, so a pod with more requests gets them for its hardest.
+
+
+def hardest(fits: Sequence[FitContext], count: int) -> Sequence[FitContext]:
+    """Returns at most that many of the requests, in their own order."""
+    if len(fits) <= count:
+        return fits
+    chosen = heapq.nlargest(count, fits, key=lambda fit: (fit.request.role is not Role.INIT, fit.quantities.size))
+    return [fit for fit in fits if fit in chosen]
+
 
 class PodPreFilter:
     """The nodes that are worth trying for some of a pod's requests."""
@@ -23,7 +35,7 @@ class PodPreFilter:
     def __init__(self, ledger: Ledger, pod_request: PodRequest, requests: Sequence[ContainerRequest]) -> None:
         self.ledger, self.pod_request = ledger, pod_request
         self.fits = fit_contexts(ledger, pod_request, requests)
-        self.prefilters = [PreFilter(fit) for fit in self.fits]
+        self.prefilters = [PreFilter(fit) for fit in hardest(self.fits, _MAX_PREFILTERS)]
         self.over_quota = any(prefilter.exceeds_quota_everywhere() for prefilter in self.prefilters)
 
     def candidates(self, rows: Rows) -> Rows:

@@ -45,7 +45,12 @@ class PreFilter:
     def quota_may_run_out(self) -> bool:
         """True if a later card can be refused because of the cards taken before it."""
         fit = self.fit
-        if fit.headroom is None or fit.quantities.count == 1 or not self.passing.size:
+        if fit.headroom is None or not self.passing.size:
+            return False
+        # The allocator checks a quota of cards only once it has chosen them.
+        if fit.headroom.is_exceeded_by(0, 0, sum(request.quantities.count for request in fit.pod_request.requests)):
+            return True
+        if fit.quantities.count == 1:
             return False
         memory, cores = (int(np.max(usage)) * fit.quantities.count for usage in fit.quota_usage_on(self._table))
         return bool(fit.headroom.is_exceeded_by(memory, cores))
@@ -60,4 +65,4 @@ class PreFilter:
         if isinstance(memory, np.ndarray):
             memory = memory[self.passing].min(initial=INT32_MAX)
         memory = max(pod_minimum.memory, int(memory) * fit.quantities.count)
-        return bool(fit.headroom.is_exceeded_by(memory, pod_minimum.cores))
+        return bool(fit.headroom.is_exceeded_by(memory, pod_minimum.cores, pod_minimum.slots))

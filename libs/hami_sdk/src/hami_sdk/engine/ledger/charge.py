@@ -1,10 +1,12 @@
 """What a pod takes from cards and from its namespace's quota."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from hami_sdk.model.constraints import PodInfo
 from hami_sdk.model.hosts import NO_HOST, HostResources
 from hami_sdk.model.request import Role
 from hami_sdk.vendors.cards import NO_USAGE, DeviceUsage
@@ -55,6 +57,12 @@ def usage_by_card(allocations: Iterable[DeviceAllocation]) -> dict[DeviceKey, De
     return {key: peak_usage(on_card.values()) for key, on_card in containers.items()}
 
 
+def cards_counted(allocations: Iterable[DeviceAllocation]) -> int:
+    """Returns what one vendor's shares count against a quota of cards: the most that the pod uses at one time."""
+    shares = Counter((allocation.role, allocation.position) for allocation in allocations)
+    return peak_usage((role, DeviceUsage(slots=count)) for (role, _), count in shares.items()).slots
+
+
 class Charge(Struct, frozen=True, gc=False):
     """The shares of cards that one owner holds, which also count against its namespace's quotas."""
 
@@ -76,6 +84,7 @@ class Booking(NamedTuple):
     node: str = ""
     host: HostResources = NO_HOST  # This is its CPU and memory on that node.
     charge: Charge | None = None  # It is None for an owner without devices.
+    info: PodInfo | None = None
 
 
 NO_BOOKING = Booking()

@@ -16,6 +16,7 @@ from hami_sdk.vendors.cards import Card
 Column = Any  # This is one card's value, or the values of all the cards in a table.
 Rows = NDArray[np.intp]  # A row is a node's place in every column.
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 
 class InternedColumn:
@@ -102,6 +103,17 @@ class CardTable:
         table.used_slots = self.used_slots - slots
         table.used_memory = self.used_memory - memory
         table.used_cores = self.used_cores - cores
+        return table
+
+    def of_rows(self, rows: Rows) -> "CardTable":
+        """Returns a table for reading only, which has just those nodes, in that order."""
+        table = copy.copy(self)
+        for name in _FLAGS + _NUMBERS:
+            setattr(table, name, getattr(self, name).take(rows, axis=1))
+        for name in _SYMBOLS:
+            column = copy.copy(getattr(self, name))
+            column.codes = column.codes.take(rows, axis=1)
+            setattr(table, name, column)
         return table
 
     def store_node(self, row: int, cards: Sequence[Card]) -> None:

@@ -53,6 +53,10 @@ class HostTable:
         """Returns, for each row, whether kube-scheduler would find room there for such a pod."""
         return _covers(self.free[:, rows], host)
 
+    def fits_after(self, host: HostResources, row: int, freed: HostResources) -> bool:
+        """True if such a pod would fit that node once that much has been freed there."""
+        return bool(_covers(self.free[:, row] + freed, host))
+
     def large_enough(self, host: HostResources) -> NDArray[np.bool_]:
         """Returns, for each row, whether such a pod would fit if the node were empty."""
         return _covers(self.allocatable, host)

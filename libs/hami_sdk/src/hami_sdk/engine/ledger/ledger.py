@@ -5,7 +5,7 @@ order: a booking on a node or card that is not known yet applies once it is.
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,7 +14,10 @@ from numpy.typing import NDArray
 from hami_sdk.engine.ledger.charge import NO_BOOKING, Booking, Charge, DeviceKey, usage_by_card
 from hami_sdk.engine.ledger.columns import CardTable, Floats, Rows
 from hami_sdk.engine.ledger.hosts import HostTable
+from hami_sdk.engine.ledger.nodes import NodeTable
+from hami_sdk.engine.ledger.pods import PodTable
 from hami_sdk.engine.ledger.quota import Quotas
+from hami_sdk.engine.ledger.volumes import Volumes
 from hami_sdk.engine.reasons import Reason, Refusal, node_refusal
 from hami_sdk.model.errors import WireError
 from hami_sdk.model.hosts import HostResources, host_or_nothing
@@ -39,6 +42,19 @@ class NodeInfo:
     source_hash: int = 0  # This is a hash of the parts of the Node that were read.
     out_of_service: str = ""  # This is NOT_READY or CORDONED. It is for reports; kube-scheduler keeps pods away.
 
+    def with_cards(self, cards: dict[str, list[Card]]) -> "NodeInfo":
+        """Returns a copy, for trying something out, in which some pools have other cards."""
+        return NodeInfo(self.name, self.row, self.cards | cards, self.faults, self.closed)
+
+    def without(self, owners: Collection[str]) -> "NodeInfo":
+        """Returns a copy, for trying something out, in which those owners hold nothing."""
+
+        def freed(card: Card) -> Card:
+            staying = {owner: usage for owner, usage in card.usage_by_owner.items() if owner not in owners}
+            return card if len(staying) == len(card.usage_by_owner) else card.copy_with(staying)
+
+        return self.with_cards({pool: list(map(freed, cards)) for pool, cards in self.cards.items()} if owners else {})
+
 
 class Ledger:
     """What is booked where. Use a `Transaction` to try a change that may have to be taken back."""
@@ -46,7 +62,14 @@ class Ledger:
     def __init__(self, vendors: Iterable[Vendor], quotas: Quotas | None = None) -> None:
         self._local_vendors = [vendor for vendor in vendors if not vendor.is_remote]
         self.quotas = quotas or Quotas()
-        self.hosts = HostTable()
+        self._row_of: dict[str, int] = {}
+        # These have what kube-scheduler judges nodes by.
+        self.hosts, self.node_table, self.pods, self.volumes = (
+            HostTable(),
+            NodeTable(),
+            PodTable(self._row_of),
+            Volumes(),
+        )
         self.nodes: dict[str, NodeInfo] = {}
         self.charges: dict[str, Charge] = {}  # The key is the owner.
         self.charges_on: dict[str, dict[str, Charge]] = {}  # The keys are the node and then the owner.
@@ -59,7 +82,6 @@ class Ledger:
         self.node_generations: NDArray[np.int64] = np.zeros(1, np.int64)  # Any change to a node gives it a new one.
         self.node_status_hashes: NDArray[np.int64] = np.zeros(1, np.int64)  # They cover its open and closed pools.
 
-        self._row_of: dict[str, int] = {}
         self._free_rows: list[int] = []
         self._rows_by_name: Rows | None = None
         self._next_node_generation = itertools.count(1)
@@ -80,25 +102,36 @@ class Ledger:
             info.out_of_service = out_of_service
             self._note_change(info)
         self.in_service[info.row] = not out_of_service
+        if self.node_table.put(info.row, node):
+            self.hosts.put_node(info.name, info.row, host_or_nothing(HostResources.of, node.status.allocatable))
+            self._generation += 1
         if (source_hash := _source_hash(node)) == info.source_hash:
             return info
-        info.source_hash, info.cards, info.faults = source_hash, {}, {}
+        is_new, info.source_hash = not info.source_hash, source_hash
+        cards, faults = self._read_inventory(node, trust_inventory)
+        # Most changes to a node, such as a lock or a heartbeat in its annotations, leave its cards as they are.
+        if is_new or faults != info.faults or _hardware(cards) != _hardware(info.cards):
+            info.cards, info.faults = cards, faults
+            for owner, charge in self.charges_on.get(info.name, {}).items():
+                _update_cards(info, owner, usage_by_card(charge.allocations), present=True)
+            self._store_node(info)
+            self._generation += 1
+        return info
+
+    def _read_inventory(self, node: Node, trust_inventory: bool) -> tuple[dict[str, list[Card]], dict[str, str]]:
+        """Returns the node's cards and its faults, by device pool."""
+        by_pool, faults = {}, {}
         for vendor in self._local_vendors:
             try:
                 cards = vendor.read_cards(node)
             except WireError as error:
-                info.faults[vendor.word] = f"its {vendor.word} inventory is unreadable: {error}"
+                faults[vendor.word] = f"its {vendor.word} inventory is unreadable: {error}"
                 continue
             if cards and not (trust_inventory or vendor.is_serving(node)):
-                info.faults[vendor.word] = f"its {vendor.word} device plugin offers nothing to the kubelet"
+                faults[vendor.word] = f"its {vendor.word} device plugin offers nothing to the kubelet"
             elif cards:
-                info.cards[vendor.word] = sorted(cards, key=lambda card: card.index)[::-1]
-        for owner, charge in self.charges_on.get(info.name, {}).items():
-            _update_cards(info, owner, usage_by_card(charge.allocations), present=True)
-        self._store_node(info)
-        self.hosts.put_node(info.name, info.row, host_or_nothing(HostResources.of, node.status.allocatable))
-        self._generation += 1
-        return info
+                by_pool[vendor.word] = sorted(cards, key=lambda card: card.index)[::-1]
+        return by_pool, faults
 
     def drop_node(self, name: str) -> None:
         if (info := self.nodes.pop(name, None)) is not None:
@@ -106,6 +139,8 @@ class Ledger:
             self.by_row[info.row] = NodeInfo("", info.row)
             self._store_node(self.by_row[info.row])
             self.hosts.drop_node(name)
+            self.node_table.drop(info.row)
+            self.pods.note_row(name)
             self._free_rows.append(info.row)
             self._rows_by_name = None
 
@@ -125,6 +160,7 @@ class Ledger:
             self._add_rows(len(self.by_row) // 8 + 7)  # Few rows are spare, because every prefilter reads them all.
         row = self._row_of[name] = self._free_rows.pop()
         info = self.nodes[name] = self.by_row[row] = NodeInfo(name, row)
+        self.pods.note_row(name)
         self._rows_by_name = None
         return info
 
@@ -137,6 +173,7 @@ class Ledger:
         self.node_generations = np.pad(self.node_generations, (0, count))
         self.node_status_hashes = np.pad(self.node_status_hashes, (0, count))
         self.hosts.grow(len(self.by_row))
+        self.node_table.grow(len(self.by_row))
         for table in self.tables.values():
             table.grow(0, len(self.by_row))
 
@@ -163,8 +200,9 @@ class Ledger:
 
     def booking_of(self, owner: str) -> Booking:
         node, host = self.hosts.held_by(owner)
+        node_of_info, info = self.pods.held_by(owner)
         charge = self.charges.get(owner)
-        return Booking(charge.node if charge else node, host, charge)
+        return Booking(charge.node if charge else node or node_of_info, host, charge, info)
 
     def book(self, owner: str, booking: Booking) -> None:
         """Replaces what the owner holds of cards, quotas and hosts. It is safe to repeat."""
@@ -176,8 +214,9 @@ class Ledger:
         self.book(owner, NO_BOOKING)
 
     def write(self, owner: str, booking: Booking) -> bool:
-        """Only for `Transaction`: books without advancing the generation. Returns whether a charge was given up."""
+        """Only for `Transaction` and `Draft`: books at the same generation. Returns whether a charge was given up."""
         self.hosts.set_held(owner, booking.node, booking.host)
+        self.pods.set_held(owner, booking.node, booking.info)
         before = self.charges.get(owner)
         if before == booking.charge:
             return False
@@ -195,7 +234,7 @@ class Ledger:
 
     def _apply(self, owner: str, charge: Charge, *, present: bool) -> None:
         usages = usage_by_card(charge.allocations)
-        self.quotas.count(charge.scope, usages, 1 if present else -1)
+        self.quotas.count(charge, usages, 1 if present else -1)
         for name in charge.nodes:
             on_node = self.charges_on.setdefault(name, {})
             if present:
@@ -241,6 +280,10 @@ def _fullness(info: NodeInfo) -> float:
         return 0
     # Rounding makes sums tie that differ only by floating-point error.
     return round(MAX_FULLNESS / 3 * (used_slots / slots + used_cores / cores + used_memory / memory), 9)
+
+
+def _hardware(cards: dict[str, list[Card]]) -> dict[str, list[object]]:
+    return {pool: [card.hardware for card in own] for pool, own in cards.items()}
 
 
 def _source_hash(node: Node) -> int:

@@ -1,10 +1,10 @@
-"""ResourceQuotas on device memory and cores: `limits.nvidia.com/gpumem` and its kin, which Kubernetes ignores."""
+"""ResourceQuotas on cards, memory and cores, such as `limits.nvidia.com/gpumem`, which Kubernetes ignores."""
 
 import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from hami_sdk.engine.ledger.charge import DeviceKey, peak_usage
+from hami_sdk.engine.ledger.charge import Charge, DeviceKey, cards_counted, peak_usage
 from hami_sdk.engine.ledger.columns import Column
 from hami_sdk.model.objects import QuotaSpec, ResourceQuota, ScopeExpression
 from hami_sdk.model.quantity import parse_quantity
@@ -20,10 +20,11 @@ class QuotaHeadroom(NamedTuple):
 
     memory: int  # MiB
     cores: int
+    cards: int
 
-    def is_exceeded_by(self, memory: Column, cores: Column) -> Column:
+    def is_exceeded_by(self, memory: Column, cores: Column, cards: int = 0) -> Column:
         """This is the one statement of quota. It takes numbers or columns."""
-        return (memory > self.memory) | (cores > self.cores)
+        return (memory > self.memory) | (cores > self.cores) | (cards > self.cards)
 
 
 class QuotaLimit(NamedTuple):
@@ -34,16 +35,24 @@ class QuotaLimit(NamedTuple):
     is_memory: bool
     hard: int
     used: int
+    is_count: bool = False  # A line that is about neither memory nor cards is about cores.
 
     @property
     def headroom(self) -> QuotaHeadroom:
         left = self.hard - self.used
-        return QuotaHeadroom(left, UNLIMITED) if self.is_memory else QuotaHeadroom(UNLIMITED, left)
+        if self.is_count:
+            return QuotaHeadroom(UNLIMITED, UNLIMITED, left)
+        return (
+            QuotaHeadroom(left, UNLIMITED, UNLIMITED) if self.is_memory else QuotaHeadroom(UNLIMITED, left, UNLIMITED)
+        )
+
+    def amount_of(self, memory: int, cores: int, cards: int) -> int:
+        """Picks the amount that this line limits."""
+        return cards if self.is_count else memory if self.is_memory else cores
 
     def is_exceeded_by(self, amount: int) -> bool:
         """`amount` is of the resource that this line limits."""
-        memory, cores = (amount, 0) if self.is_memory else (0, amount)
-        return bool(self.headroom.is_exceeded_by(memory, cores))
+        return bool(self.headroom.is_exceeded_by(amount, amount, amount))
 
 
 def _covers(spec: QuotaSpec, scope: QuotaScope) -> bool:
@@ -65,17 +74,24 @@ def _matches(rule: ScopeExpression, scope: QuotaScope) -> bool:
 
 
 def min_quota_usage(pod_request: PodRequest, vendor: Vendor) -> DeviceUsage:
-    """Returns what the pod counts against a quota on any node. Amounts that depend on the card count as 0."""
-    own = [(request.role, request.quantities) for request in pod_request.requests if request.vendor is vendor]
-    return peak_usage((role, DeviceUsage(0, each.memory * each.count, each.cores * each.count)) for role, each in own)
+    """Returns what the pod counts against a quota on any node. Its `slots` are its cards.
+
+    Amounts that depend on the card count as 0.
+    """
+    usages = []
+    for request in pod_request.requests:
+        if request.vendor is vendor:
+            each, cards = request.quantities, vendor.fewest_cards(request.quantities)
+            usages.append((request.role, DeviceUsage(cards, each.memory * each.count, each.cores * each.count)))
+    return peak_usage(usages)
 
 
 class Quotas:
-    """Every namespace's ResourceQuotas, and the device memory and cores that its pods hold."""
+    """Every namespace's ResourceQuotas, and the cards, device memory and cores that its pods hold."""
 
     def __init__(self) -> None:
         self.specs: dict[str, dict[str, QuotaSpec]] = {}  # The keys are the namespace and then the quota's name.
-        self.used: dict[str, dict[tuple[Vendor, QuotaScope], tuple[int, int]]] = {}  # It has memory and cores.
+        self.used: dict[str, dict[tuple[Vendor, QuotaScope], tuple[int, int, int]]] = {}  # It has memory, cores, cards.
         self.generation = 0  # It grows whenever a ResourceQuota changes.
 
     def put(self, quota: ResourceQuota) -> None:
@@ -88,14 +104,21 @@ class Quotas:
             self.specs.pop(namespace, None)
         self.generation += 1
 
-    def count(self, scope: QuotaScope, usages: Mapping[DeviceKey, DeviceUsage], sign: int) -> None:
+    def count(self, charge: Charge, usages: Mapping[DeviceKey, DeviceUsage], sign: int) -> None:
         """Adds an owner's usage, or with a sign of -1 takes it away. Only the ledger and its transactions call it."""
+        scope, allocations = charge.scope, charge.allocations
         used = self.used.setdefault(scope.namespace, {})
-        for key, usage in usages.items():
-            memory, cores = used.pop((key.vendor, scope), (0, 0))
-            memory, cores = memory + sign * usage.memory, cores + sign * usage.quota_cores
-            if memory or cores:
-                used[key.vendor, scope] = memory, cores
+        for vendor in dict.fromkeys(key.vendor for key in usages):
+            memory, cores, cards = used.pop((vendor, scope), (0, 0, 0))
+            for key, usage in usages.items():
+                if key.vendor is vendor:
+                    memory, cores = memory + sign * usage.memory, cores + sign * usage.quota_cores
+            # Most pods have one share, and this runs for every booking.
+            cards += (
+                sign if len(allocations) == 1 else sign * cards_counted(a for a in allocations if a.vendor is vendor)
+            )
+            if cards:
+                used[vendor, scope] = memory, cores, cards
         if not used:
             del self.used[scope.namespace]
 
@@ -104,14 +127,17 @@ class Quotas:
         for name, spec in sorted(self.specs.get(namespace, {}).items()):
             if scope is not None and not _covers(spec, scope):
                 continue
-            for is_memory, resource in (True, vendor.memory), (False, vendor.cores):
+            for resource in (vendor.memory, vendor.cores, vendor.count):
                 if resource.name and (quantity := spec.hard.get(f"limits.{resource.name}")) is not None:
                     hard = min(math.floor(parse_quantity(quantity) * (resource.unit or 1)), UNLIMITED)
+                    limit = QuotaLimit(
+                        name, resource.name, resource is vendor.memory, hard, 0, resource is vendor.count
+                    )
                     used = 0
-                    for (its_vendor, its_scope), (memory, cores) in self.used.get(namespace, {}).items():
+                    for (its_vendor, its_scope), amounts in self.used.get(namespace, {}).items():
                         if its_vendor is vendor and _covers(spec, its_scope):
-                            used += memory if is_memory else cores
-                    yield QuotaLimit(name, resource.name, is_memory, hard, used)
+                            used += limit.amount_of(*amounts)
+                    yield limit._replace(used=used)
 
     def headroom(self, scope: QuotaScope, vendor: Vendor) -> QuotaHeadroom | None:
         """Returns None if no quota limits the vendor for such a pod."""
@@ -120,7 +146,7 @@ class Quotas:
         headrooms = [limit.headroom for limit in self.limits(scope.namespace, vendor, scope)]
         if not headrooms:
             return None
-        return QuotaHeadroom(min(each.memory for each in headrooms), min(each.cores for each in headrooms))
+        return QuotaHeadroom(*map(min, zip(*headrooms, strict=True)))
 
     def excess(self, pod_request: PodRequest) -> str | None:
         """Why a new pod cannot fit its quota on any node. Amounts that depend on the card are left to the filter."""
@@ -129,7 +155,7 @@ class Quotas:
         for vendor in dict.fromkeys(request.vendor for request in pod_request.requests):
             total = min_quota_usage(pod_request, vendor)
             for limit in self.limits(pod_request.scope.namespace, vendor, pod_request.scope):
-                asked, unit = (total.memory, " MiB") if limit.is_memory else (total.cores, "")
+                asked, unit = limit.amount_of(total.memory, total.cores, total.slots), " MiB" if limit.is_memory else ""
                 if limit.is_exceeded_by(asked):
                     return (
                         f"{limit.quota} allows {limit.hard}{unit} of {limit.resource}, "

@@ -8,19 +8,16 @@
 
 Each change takes effect at once, so the engine sees it. Leaving the block, also by an exception, rolls back whatever
 was not committed, and `Ledger.generation` is then as it was. Transactions may nest. One must not stay open across an
-`await` or a `yield`, because others would see its changes.
+`await` or a `yield`, because others would see its changes. A plan that takes many steps uses a `Draft`.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Self
 
 from hami_sdk.engine.ledger.charge import NO_BOOKING, Booking, usage_by_card
-from hami_sdk.engine.ledger.ledger import Ledger, NodeInfo
+from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.model.objects import QuotaSpec
-from hami_sdk.vendors.cards import NO_USAGE, Card, DeviceUsage
-
-_POD_BEING_FITTED = "pod being fitted"  # No real owner has a space in its name.
 
 
 class Transaction:
@@ -58,28 +55,18 @@ class Transaction:
         self._undo.clear()
         self._made_room = False
 
-    # The changes below are partial. They skip the NumPy columns, which makes them cheap enough to try hundreds of
-    # times in one call, but only `allocate_pod` and quota look-ups see them. They cannot be committed.
-
-    def add_to_card(self, card: Card, usage: DeviceUsage) -> None:
-        """Adds to what the pod being fitted uses of a card."""
-        self._set_usage(card, _POD_BEING_FITTED, card.usage_by_owner.get(_POD_BEING_FITTED, NO_USAGE) + usage)
-
-    def remove_from_cards(self, node: NodeInfo, owners: Collection[str]) -> None:
-        """Takes those owners off one node's cards."""
-        for cards in node.cards.values():
-            for card in cards:
-                for owner in [owner for owner in card.usage_by_owner if owner in owners]:
-                    self._set_usage(card, owner, None)
+    # The changes below are partial: they change only what quota look-ups see. They cannot be committed.
 
     def remove_from_quotas(self, namespace: str, owners: Iterable[str]) -> None:
         """Stops counting those owners against one namespace's quotas."""
         quotas = self._ledger.quotas
+        if namespace not in quotas.specs:
+            return
         for charge in map(self._ledger.charges.get, owners):
             if charge is not None and charge.scope.namespace == namespace:
                 usages = usage_by_card(charge.allocations)
-                quotas.count(charge.scope, usages, -1)
-                self._log_partial(partial(quotas.count, charge.scope, usages, 1))
+                quotas.count(charge, usages, -1)
+                self._log_partial(partial(quotas.count, charge, usages, 1))
 
     def replace_quotas(self, namespace: str, replacements: dict[str, QuotaSpec]) -> None:
         """Gives a namespace that has quotas these instead. With none, it may take any amount."""
@@ -87,10 +74,6 @@ class Transaction:
         if namespace in specs:
             self._log_partial(partial(specs.update, {namespace: specs[namespace]}))
             specs[namespace] = replacements
-
-    def _set_usage(self, card: Card, owner: str, usage: DeviceUsage | None) -> None:
-        before = card.set_usage(owner, usage)
-        self._log_partial(partial(card.set_usage, owner, before))
 
     def _log_partial(self, undo: Callable[[], object]) -> None:
         self._can_commit = False

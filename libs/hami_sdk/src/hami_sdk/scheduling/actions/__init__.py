@@ -1,1 +1,1 @@
-"""Each action reads the state and returns a plan. It reserves nothing, and leaves the ledger as it was."""
+"""Each action reads the state and returns a plan. It reserves nothing, and books only in its caller's `Draft`."""

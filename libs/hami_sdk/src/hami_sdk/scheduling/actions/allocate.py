@@ -1,60 +1,126 @@
-"""The allocate action: where a pod or a gang would go in the room that is free."""
+"""The allocate action: where a gang would go in the room that is free."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from hami_sdk.engine.ledger.transaction import Transaction
-from hami_sdk.engine.placement import Placement, Placer, SchedulingCycle
-from hami_sdk.engine.reasons import Refusal
+from msgspec.structs import replace
+
+from hami_sdk.engine.constraints.rules import feasible
+from hami_sdk.engine.ledger.draft import Draft
+from hami_sdk.engine.node_fitter import NodeFitter
+from hami_sdk.engine.placement import Placement, Placer
+from hami_sdk.model.steps import Steps
+from hami_sdk.scheduling.members import Placements, Tie, hardest_first, nodes_by_domain, place_in_order, ties_of
 from hami_sdk.scheduling.pending import PendingPod
-from hami_sdk.scheduling.queue import QueuedPod
-from hami_sdk.scheduling.state import SchedulingState
+from hami_sdk.scheduling.room import Room
 
-
-class PodPlan(NamedTuple):
-    """Where one pod would go, or why each of its nodes refuses it."""
-
-    placement: Placement | None
-    refusals: Sequence[Refusal | None]
-    cycle: SchedulingCycle
+_MAX_MEMBERS_TO_BACKTRACK = 16
+_MAX_BACKTRACKING_TRIES = 2000  # This limit is for one plan.
+_MAX_NODES_TO_BACKTRACK = 16  # This limit is for one member.
 
 
 class GangPlan(NamedTuple):
-    """Where the members of a gang would go. Only a complete plan may be carried out."""
+    """Where the members of a gang would go. Only a complete plan has placements."""
 
-    placements: dict[str, Placement]  # The key is the UID.
-    is_complete: bool
+    placements: Placements
+    fitting: int  # This is about how many members would fit together.
 
-
-def plan_pod(placer: Placer, pod: PendingPod, *, with_refusals: bool = False) -> PodPlan:
-    """The pod must hold nothing. Refusals take time to work out, so they are given only on request."""
-    cycle = placer.start_cycle(pod.pod_request, pod.nodes)
-    placement = cycle.best(pod.preference_scores)
-    refusals = cycle.refusals() if with_refusals and placement is None else []
-    return PodPlan(placement, refusals, cycle)
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.placements)
 
 
-def plan_gang(placer: Placer, members: Iterable[PendingPod], needed: int) -> GangPlan:
-    """Plans for the first `needed` members that fit together, or for as many as do. The members must hold nothing.
+def plan_gang(placer: Placer, draft: Draft, members: Sequence[PendingPod], needed: int) -> Steps[GangPlan]:
+    """Plans for `needed` members, under kube-scheduler's rules too. The members must hold nothing.
 
-    Each member is read only once those before it are booked, so a generator may offer it the nodes that are left.
+    A complete plan is left booked in the draft.
     """
-    placements: dict[str, Placement] = {}
-    with Transaction(placer.ledger) as transaction:
-        for member in members:
-            if len(placements) >= needed:
-                continue
-            if placement := placer.start_cycle(member.pod_request, member.nodes).best(member.preference_scores):
-                placements[member.uid] = placement
-                transaction.book(member.uid, placement.booking(member.name, member.host))
-    return GangPlan(placements, is_complete=len(placements) >= needed)
+    ledger = placer.ledger
+    yield
+    if (most := Room(ledger, members).in_all()) < needed:
+        return GangPlan({}, most)
+    yield
+    search = _GangSearch(placer, draft, needed)
+    for tie in (yield from ties_of(ledger, members)):
+        for domain in search.domains_with_room(tie, members):
+            if placements := (yield from search.fit((yield from tie.confine(members, domain)))):
+                return GangPlan(placements, needed)
+    placements = yield from search.fit(members)
+    return GangPlan(placements, search.most_placed)
 
 
-def has_room(state: SchedulingState, queued: QueuedPod, searches: dict[Hashable, bool]) -> bool:
-    """True if a filter call would now find the pod room. `searches` collects results, for equal pods to share."""
-    if queued.uid in state.reservations.by_uid and not state.reservations.awaits_victims(queued.uid):
-        return True
-    key = queued.pod_request, id(queued.nodes)
-    if key not in searches:
-        searches[key] = state.placer.start_cycle(queued.pod_request, queued.nodes).best() is not None
-    return searches[key]
+class _GangSearch:
+    """Tries ever more thorough ways to fit the members. A way that fails leaves the draft empty."""
+
+    def __init__(self, placer: Placer, draft: Draft, needed: int) -> None:
+        self._placer, self._ledger, self._draft, self._needed = placer, placer.ledger, draft, needed
+        self._tries_left = _MAX_BACKTRACKING_TRIES
+        self.most_placed = 0
+
+    def domains_with_room(self, tie: Tie, members: Sequence[PendingPod]) -> list[list[str]]:
+        """The tightest domain comes first, which leaves the larger ones for larger gangs."""
+        tied = [member for member in members if member.uid in tie.uids]
+        needed = self._needed - (len(members) - len(tied))
+        fitting, room = Room(self._ledger, tied).by_domain(tie.topology_key)
+        domains = nodes_by_domain(self._ledger, tie.topology_key)
+        return [domains[code] for code in sorted(domains, key=lambda code: room[code]) if fitting[code] >= needed]
+
+    def fit(self, members: Sequence[PendingPod]) -> Steps[Placements]:
+        if placements := (yield from self._greedy(members)):
+            return placements
+        packed = [_packing(member) for member in hardest_first(members)]
+        yield
+        if placements := (yield from self._greedy(packed)):
+            return _as_requested(placements, members)
+        if len(members) <= _MAX_MEMBERS_TO_BACKTRACK:
+            return _as_requested((yield from self._backtrack(packed, {})), members)
+        return {}
+
+    def _greedy(self, members: Sequence[PendingPod]) -> Steps[Placements]:
+        placements = yield from place_in_order(self._draft, members, self._needed, self._place)
+        self.most_placed = max(self.most_placed, len(placements))
+        if len(placements) >= self._needed:
+            return placements
+        yield from self._draft.discard()
+        return {}
+
+    def _place(self, member: PendingPod) -> Steps[Placement | None]:
+        allowed = feasible(self._ledger, member.constraints)
+        plan = yield from self._placer.place(member.pod_request, member.nodes, member.constraints, allowed)
+        return plan.placement
+
+    def _backtrack(self, members: Sequence[PendingPod], placements: Placements) -> Steps[Placements]:
+        """Tries the first member on each node and on each choice of cards there, and then without it."""
+        if len(placements) >= self._needed:
+            return placements
+        if len(placements) + len(members) < self._needed or self._tries_left <= 0:
+            return {}
+        member, ledger = members[0], self._ledger
+        requests = member.pod_request.requests
+        if any(request.vendor.is_remote for request in requests):  # Its cards are not on its node.
+            return {}
+        fitter = NodeFitter(ledger, member.pod_request, requests)
+        cycle = self._placer.start_cycle(member.pod_request, member.nodes, feasible(ledger, member.constraints))
+        rows = cycle.candidates_best_first(member.constraints)[:_MAX_NODES_TO_BACKTRACK]
+        for name in [ledger.by_row[row].name for row in rows.tolist()]:
+            number = 0
+            while self._tries_left > 0 and (allocations := (yield from fitter.alternative(name, number))):
+                self._tries_left, number = self._tries_left - 1, number + 1
+                placement = Placement.of(ledger, member.pod_request, name, allocations)
+                self._draft.book(member.uid, member.booking(placement))
+                yield
+                if found := (yield from self._backtrack(members[1:], placements | {member.uid: placement})):
+                    return found
+                self._draft.release(member.uid)
+        return (yield from self._backtrack(members[1:], placements))
+
+
+def _packing(member: PendingPod) -> PendingPod:
+    """Returns the member with a policy that fills one card and one node before the next."""
+    return member._replace(pod_request=replace(member.pod_request, policy=member.pod_request.policy.packing()))
+
+
+def _as_requested(placements: Placements, members: Sequence[PendingPod]) -> Placements:
+    """Undoes `_packing`, so that each placement is recognised as its member's."""
+    placed = (member for member in members if member.uid in placements)
+    return {member.uid: placements[member.uid]._replace(pod_request=member.pod_request) for member in placed}

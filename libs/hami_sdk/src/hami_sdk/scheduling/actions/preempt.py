@@ -1,14 +1,20 @@
 """The preempt action: which pods of lower priority would have to be evicted for a waiting pod."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
 
+from hami_sdk.engine.ledger.draft import Draft
+from hami_sdk.engine.node_fitter import NodeFitter
+from hami_sdk.model.constraints import Constraints
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import Steps
 from hami_sdk.scheduling.pending import PendingPod
-from hami_sdk.scheduling.queue import QueuedPod, hash_of_nodes
+from hami_sdk.scheduling.queue import QueuedPod
+from hami_sdk.scheduling.room import Room
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.victims.planner import PreemptionPlan
 from hami_sdk.scheduling.victims.running_pods import RunningPods
+
+Proposal = Mapping[str, set[str]]  # These are the UIDs of the victims on each node.
 
 
 def may_preempt(running_pods: RunningPods, pod: Pod) -> bool:
@@ -17,49 +23,77 @@ def may_preempt(running_pods: RunningPods, pod: Pod) -> bool:
 
 def is_worth_planning(state: SchedulingState, queued: QueuedPod, now: float) -> bool:
     """True if the pod may preempt now, and a search for victims could find something new."""
+    gang = state.gangs.by_member.get(queued.uid)
     return (
         queued.preemption_tried_at != state.queue.generation
         and may_preempt(state.running_pods, queued.pod)
         and queued.preemption_backoff_until <= now
+        and not state.preemptions.is_backing_off(queued.uid, now)
         and queued.uid not in state.reservations.by_uid
+        and (gang is None or (gang.assembly is None and gang.backoff_until <= now))
     )
 
 
-def shortlist_nodes(state: SchedulingState, queued: QueuedPod, unix_now: float) -> Steps[dict[str, list[str]]]:
-    """Returns the most promising nodes of each preemptor, by UID. On a large cluster this is most of the work."""
-    preemptors = _preemptors(state, queued)
-    by_request: dict[Hashable, list[str]] = {}
-    by_uid = {}
-    for preemptor in preemptors:
-        key = preemptor.pod_request, hash_of_nodes(preemptor.nodes)
-        if key not in by_request:
-            by_request[key] = yield from state.victim_planner.shortlist(
-                preemptor.pod_request, preemptor.nodes, queued.pod.spec.priority, unix_now, len(preemptors)
-            )
-        by_uid[preemptor.uid] = by_request[key]
-    return by_uid
-
-
 def plan_preemption(
-    state: SchedulingState, queued: QueuedPod, shortlists: Mapping[str, Sequence[str]], unix_now: float
-) -> PreemptionPlan | None:
+    state: SchedulingState, draft: Draft, queued: QueuedPod, now: float, unix_now: float
+) -> Steps[PreemptionPlan | None]:
     """Plans for the pod and for as much of its gang as must start with it. Returns None if no eviction would do."""
-    preemptors = []
-    for preemptor in _preemptors(state, queued):
-        preemptors.append(preemptor._replace(nodes=shortlists.get(preemptor.uid, preemptor.nodes)))
-    if not preemptors:
+    gang = state.gangs.by_member.get(queued.uid)
+    needed = state.gangs.needed(gang, queued.pod) if gang else 1
+    if gang and needed > 1:
+        members = yield from state.pending_members(gang, first=queued.uid)
+    else:
+        members = [state.pending_pod(queued.uid, queued.pod, queued.pod_request, queued.nodes)]
+    if len(members) < needed or any(member.uid in state.ledger.charges for member in members):
         return None
-    return state.victim_planner.plan(preemptors, queued.pod.spec.priority, unix_now)
+    # Where one victim never ended, the next may not either. Such a node is tried only if no other will do.
+    has_met_stuck_pods = any(state.preemptions.has_met_stuck_pods(member.uid) for member in members)
+    for with_stuck_pods in (True, False) if has_met_stuck_pods else (False,):
+        narrowed = [
+            member._replace(avoided=state.preemptions.nodes_to_avoid(member.uid, now, with_stuck_pods=with_stuck_pods))
+            for member in members
+        ]
+        yield
+        if plan := (yield from state.victim_planner.plan(draft, narrowed, needed, queued.pod.spec.priority, unix_now)):
+            return plan
+    return None
+
+
+def could_start(state: SchedulingState, pod: Pod) -> Steps[bool]:
+    """False if the pod's gang could not start whoever was evicted. kube-scheduler's preemption knows no gangs."""
+    gang = state.gangs.by_member.get(pod.metadata.uid)
+    if gang is None or (needed := state.gangs.needed(gang, pod)) == 1:
+        return True
+    members = yield from state.pending_members(gang, first=pod.metadata.uid)
+    everywhere = list(state.ledger.nodes)  # Evictions can open nodes that kube-scheduler has not offered.
+    members = [member._replace(nodes=everywhere) for member in members]
+    yield
+    return Room(state.ledger, members, as_if_empty=True).in_all() >= needed
+
+
+def nodes_with_cards_freed(
+    state: SchedulingState, pod: PendingPod, proposed: Proposal, found: list[str]
+) -> Steps[None]:
+    """Adds to `found` each node on which the pod's cards would fit once kube-scheduler's victims are gone."""
+    local = [request for request in pod.pod_request.requests if not request.vendor.is_remote]
+    fitter = NodeFitter(state.ledger, pod.pod_request, local)
+    for name, uids in proposed.items():
+        if (yield from fitter.fit(name, uids)) is not None:
+            found.append(name)
+        yield
 
 
 def extend_proposal(
-    state: SchedulingState, preemptor: PendingPod, priority: int, proposed: Mapping[str, set[str]], unix_now: float
-) -> dict[str, set[str]]:
+    state: SchedulingState, preemptor: PendingPod, priority: int, proposed: Proposal, unix_now: float
+) -> Steps[dict[str, set[str]]]:
     """Adds victims that free cards to those that kube-scheduler proposes on each node. Returns at most one node."""
     if preemptor.uid in state.ledger.charges:
         return {}
     assumed_evicted = {uid for uids in proposed.values() for uid in uids}
-    plan = state.victim_planner.plan([preemptor], priority, unix_now, assumed_evicted)
+    # kube-scheduler has checked its own rules for these victims, so only the cards are left to plan for.
+    preemptor = preemptor._replace(constraints=Constraints(node_rules=preemptor.constraints.node_rules))
+    with Draft(state.ledger) as draft:
+        plan = yield from state.victim_planner.plan(draft, [preemptor], 1, priority, unix_now, assumed_evicted)
     if plan is None:
         return {}
     node = plan.placements[preemptor.uid].node
@@ -67,16 +101,3 @@ def extend_proposal(
     if any(victim.node != node for victim in plan.victims):
         return {}
     return {node: proposed[node] | {victim.uid for victim in plan.victims}}
-
-
-def _preemptors(state: SchedulingState, queued: QueuedPod) -> list[PendingPod]:
-    """Returns the pods that must start together, or none if too few exist or one of them holds cards already."""
-    gang = state.gangs.by_member.get(queued.uid)
-    needed = state.gangs.needed(gang, queued.pod) if gang else 1
-    if gang and needed > 1:
-        members = state.pending_members(gang, first=queued.uid)
-    else:
-        members = [state.pending_pod(queued.uid, queued.pod, queued.pod_request, queued.nodes)]
-    if len(members) < needed or any(member.uid in state.ledger.charges for member in members):
-        return []
-    return members[:needed]

@@ -1,4 +1,4 @@
-"""The running pods as preemption sees them: how important each is, which go together, and which are exempt."""
+"""The running pods as preemption sees them: what evicting each would cost, which go together, and which are exempt."""
 
 import math
 from collections import Counter
@@ -8,15 +8,18 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.model.label_selectors import LabelSelector
 from hami_sdk.model.objects import Model, Object, Pod
 from hami_sdk.model.pod_group import gang_of
+from hami_sdk.scheduling.victims.kueue import KueuePods
 
 # A pod's *level* is the priority that a preemptor must exceed to evict it. These two lie beyond any priority.
 LEAVING = -math.inf
 EXEMPT = math.inf
-_KUEUE = "kueue.x-k8s.io/"
-_SECONDS_UNTIL_STUCK = 60  # A terminating pod counts as stuck this long after its deadline.
+Disruptions = Counter[tuple[str, str]]  # The key is the namespace and the name of a budget.
+_SECONDS_UNTIL_STUCK = 30  # A terminating pod counts as stuck this long after its grace period.
+_MAX_GRACE_SECONDS = 600  # Its owner chooses that period, so a preemptor waits for no more of it than this.
 
 
 class _BudgetSpec(Model):
@@ -35,21 +38,38 @@ class DisruptionBudget(Object):
 
 
 class Exemptions(NamedTuple):
-    """Which pods are never evicted."""
+    """Which pods the operator's settings protect from eviction."""
 
     scheduler_name: str = ""  # Only this scheduler's pods are evicted. If it is empty, any may be.
     namespaces: Collection[str] = ()
     priority_classes: Collection[str] = ()
 
     def cover(self, pod: Pod) -> bool:
-        meta, spec = pod.metadata, pod.spec
         return (
-            self.scheduler_name not in ("", spec.scheduler_name)
-            or meta.namespace in self.namespaces
-            or spec.priority_class_name in self.priority_classes
-            # Kueue preempts its own pods.
-            or any(key.startswith(_KUEUE) for key in (*meta.labels, *meta.annotations))
+            self.scheduler_name not in ("", pod.spec.scheduler_name)
+            or pod.metadata.namespace in self.namespaces
+            or pod.spec.priority_class_name in self.priority_classes
         )
+
+
+class Cost(NamedTuple):
+    """What is lost with some victims. Costs compare in the order of the fields."""
+
+    gpu: float = 0  # The unit is a card. A share counts as the larger of its parts of the memory and the cores.
+    pods: int = 0
+    seconds_run: float = 0
+
+    @staticmethod
+    def rounded(gpu: float) -> float:
+        """Rounding makes sums tie that differ only by floating-point error."""
+        return round(float(gpu), 6)
+
+    @classmethod
+    def total(cls, costs: Iterable["Cost"]) -> "Cost":
+        gpu, pods, seconds_run = 0.0, 0, 0.0
+        for cost in costs:
+            gpu, pods, seconds_run = gpu + cost.gpu, pods + cost.pods, seconds_run + cost.seconds_run
+        return cls(cls.rounded(gpu), pods, seconds_run)
 
 
 class RunningPod(Struct, gc=False):
@@ -64,25 +84,37 @@ class RunningPod(Struct, gc=False):
     is_exempt: bool = False
     leaves_by: float | None = None  # If it is terminating, this is its deadline in Unix seconds.
     labels: dict[str, str] = {}
+    started: float = math.inf  # This is in Unix seconds too.
+    gpu: float | None = None  # It is worked out when it is first needed, since the pod may be known before its node.
 
     @classmethod
     def of(cls, pod: Pod, exemptions: Exemptions) -> "RunningPod":
         meta, spec = pod.metadata, pod.spec
-        leaves_by = datetime.fromisoformat(meta.deletion_timestamp).timestamp() if meta.deletion_timestamp else None
+        leaves_by = None
+        if meta.deletion_timestamp:
+            not_waited_for = max((meta.deletion_grace_period_seconds or 0) - _MAX_GRACE_SECONDS, 0)
+            leaves_by = _unix_seconds(meta.deletion_timestamp) - not_waited_for
+        started = _unix_seconds(pod.status.start_time) if pod.status.start_time else math.inf
         identity = (meta.namespace, meta.name, meta.uid, spec.node_name)
-        return cls(*identity, spec.priority, gang_of(pod), exemptions.cover(pod), leaves_by, meta.labels)
+        return cls(*identity, spec.priority, gang_of(pod), exemptions.cover(pod), leaves_by, meta.labels, started)
 
     def assume_terminating(self, unix_now: float) -> None:
         """Call this after an eviction, so that no other plan counts the pod as a victim before the watch reports it."""
         self.leaves_by = self.leaves_by or unix_now
 
 
+def _unix_seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
 class RunningPods:
     """The bound pods that preemption may consider, with their gangs and disruption budgets."""
 
-    def __init__(self) -> None:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
         self.by_uid: dict[str, RunningPod] = {}
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}  # The keys are the namespace and then the name.
+        self.kueue = KueuePods()
         self._gangs: dict[str, dict[str, RunningPod]] = {}
         self._priorities: Counter[int] = Counter()
 
@@ -97,6 +129,7 @@ class RunningPods:
         pod = self.by_uid.pop(uid, None)
         if pod is None:
             return
+        self.kueue.drop_pod(pod.namespace, uid)
         self._priorities[pod.priority] -= 1
         if not self._priorities[pod.priority]:
             del self._priorities[pod.priority]
@@ -113,15 +146,30 @@ class RunningPods:
         if not self.budgets[namespace]:
             del self.budgets[namespace]
 
+    # Who may go
+
     def any_below(self, priority: int) -> bool:
         return min(self._priorities, default=priority) < priority
 
+    def priorities_below(self, priority: int) -> list[int]:
+        return sorted(each for each in self._priorities if each < priority)
+
+    def of_gang(self, gang: str) -> list[RunningPod]:
+        """Returns its members that are not terminating."""
+        return [member for member in self._gangs.get(gang, {}).values() if member.leaves_by is None]
+
     def evicted_with(self, uid: str) -> list[RunningPod]:
-        """Returns the pod, or all members of its gang that are not terminating."""
+        """Returns the pod, or its whole gang."""
         pod = self.by_uid[uid]
-        if not pod.gang:
-            return [pod]
-        return [member for member in self._gangs[pod.gang].values() if member.leaves_by is None]
+        return self.of_gang(pod.gang) if pod.gang else [pod]
+
+    def is_exempt(self, pod: RunningPod) -> bool:
+        return pod.is_exempt or pod.uid in self.kueue.exempt_in(pod.namespace)
+
+    def is_leaving(self, uid: str, unix_now: float) -> bool:
+        """True if the pod is terminating, and is not stuck."""
+        pod = self.by_uid.get(uid)
+        return pod is not None and pod.leaves_by is not None and unix_now < pod.leaves_by + _SECONDS_UNTIL_STUCK
 
     def levels(self, uids: Iterable[str], unix_now: float) -> list[float]:
         """Returns each pod's level. A gang has the level of its most important member."""
@@ -131,27 +179,66 @@ class RunningPods:
             if (pod := self.by_uid.get(uid)) is None:  # It is a reservation.
                 return EXEMPT
             if pod.leaves_by is not None:
-                return LEAVING if unix_now < pod.leaves_by + _SECONDS_UNTIL_STUCK else EXEMPT
+                return LEAVING if self.is_leaving(uid, unix_now) else EXEMPT
             if not pod.gang and pod.namespace not in self.budgets:
-                return EXEMPT if pod.is_exempt else pod.priority
+                return EXEMPT if self.is_exempt(pod) else pod.priority
             if (key := pod.gang or uid) not in group_levels:
                 together = self.evicted_with(uid)
-                can_go = not any(each.is_exempt for each in together) and self.within_budgets(together)
+                can_go = not any(map(self.is_exempt, together)) and self.within_budgets(together)
                 group_levels[key] = max(each.priority for each in together) if can_go else EXEMPT
             return group_levels[key]
 
         return list(map(level, uids))
 
-    def within_budgets(self, victims: Iterable[RunningPod]) -> bool:
-        disruptions: Counter[tuple[str, str]] = Counter()
+    def disruptions(self, victims: Iterable[RunningPod]) -> Disruptions | None:
+        """Counts the victims by budget. Returns None if one is under two budgets, which the Eviction API refuses."""
+        counts: Disruptions = Counter()
         for victim in victims:
             budgets = self.budgets.get(victim.namespace, {}).values()
             covering = [b for b in budgets if b.spec.selector is not None and b.spec.selector.matches(victim.labels)]
-            if len(covering) > 1:  # The Eviction API refuses such a pod.
-                return False
-            for budget in covering:
-                key = victim.namespace, budget.metadata.name
-                disruptions[key] += 1
-                if disruptions[key] > budget.status.disruptions_allowed:
-                    return False
-        return True
+            if len(covering) > 1:
+                return None
+            counts.update((victim.namespace, budget.metadata.name) for budget in covering)
+        return counts
+
+    def within_budgets(self, victims: Iterable[RunningPod], earlier: Disruptions | None = None) -> bool:
+        """`earlier` are the disruptions that the same plan has counted already."""
+        if not self.budgets:
+            return True
+        if (counts := self.disruptions(victims)) is None:
+            return False
+        earlier = earlier or Counter()
+        return all(
+            count + earlier[namespace, name] <= self.budgets[namespace][name].status.disruptions_allowed
+            for (namespace, name), count in counts.items()
+        )
+
+    # What it costs
+
+    def cost(self, victims: Iterable[RunningPod], unix_now: float) -> Cost:
+        return Cost.total(Cost(self._gpu(pod), 1, max(unix_now - pod.started, 0)) for pod in victims)
+
+    def gpu_lost_with(self, uids: Iterable[str]) -> list[float]:
+        """Returns the GPU that each pod holds, or that its whole gang does."""
+        of_gang: dict[str, float] = {}
+
+        def gpu(uid: str) -> float:
+            if (pod := self.by_uid.get(uid)) is None:
+                return 0
+            if not pod.gang:
+                return self._gpu(pod)
+            if pod.gang not in of_gang:
+                of_gang[pod.gang] = sum(map(self._gpu, self.of_gang(pod.gang)))
+            return of_gang[pod.gang]
+
+        return list(map(gpu, uids))
+
+    def _gpu(self, pod: RunningPod) -> float:
+        if pod.gpu is None:
+            charge = self.ledger.charges.get(pod.uid)
+            nodes = filter(None, map(self.ledger.nodes.get, charge.nodes if charge else ()))
+            cards = (card for node in nodes for pool in node.cards.values() for card in pool)
+            pod.gpu = sum(
+                card.part_held(card.usage_by_owner[pod.uid]) for card in cards if pod.uid in card.usage_by_owner
+            )
+        return pod.gpu

@@ -27,7 +27,7 @@ class VendorAdmission(VendorResources):
         if count is None:
             for resource in self.resources:
                 # Without a count the kubelet calls no plugin, so the container would start with no device.
-                if resource.managed and resource.sizes_share and resource.value(container):
+                if resource.sizes_share and resource.value(container):
                     raise resource.invalid(container, f"needs {self.count.name} beside it")
         return self.read_quantities(container, count, annotations) if count else None
 
