@@ -7,6 +7,9 @@ import aiohttp
 import pytest
 import pytest_asyncio
 
+from hami_cli.insight.commands import Target
+from hami_cli.status.checkup import examine
+from hami_lab import manifests
 from hami_lab.machine.network import NODE_IP
 from hami_sdk.kube.api import ApiError, path_of
 from tests.deploy.release import NAMESPACE, open_release, why_no_release
@@ -69,6 +72,35 @@ async def test_a_pod_runs_with_its_share_and_shows_in_hamis_metrics_services_and
     assert "hami_call_duration_seconds_count{" in await scrape(release, "hami-device-plugin-monitor")
     assert release.machine.name in json.dumps(await cluster.until("the insight API", explained))
     assert "forbidden" not in await release.logs()
+
+
+async def test_a_kube_scheduler_that_is_scaled_to_0_shows_in_status_metrics_and_events(release):
+    cluster, scale = release.cluster, ("scale", f"--namespace={NAMESPACE}", "deployment/hami-kube-scheduler")
+
+    async def status():
+        return await examine(Target(str(cluster.kubeconfig)), "")
+
+    async def is_healthy():
+        return (await status())["healthy"]
+
+    async def is_warned():
+        return any(event["reason"] == "SchedulerUnavailable" for event in await cluster.events("ignored"))
+
+    async def has_stopped():
+        return not await release.pods("kube-scheduler")
+
+    await cluster.until("the status to be healthy", is_healthy)
+    await cluster.kubectl(*scale, "--replicas=0")
+    await cluster.until("kube-scheduler to stop", has_stopped)
+    await cluster.create(manifests.pod("ignored", manifests.nvidia(1, 1000)))
+    await cluster.until("the pod's event", is_warned)
+
+    problems = [problem["message"] for problem in (await status())["problems"]]
+    assert problems == ["kube-scheduler is scaled to 0", "nobody is scheduling 1 pod"]
+    assert "\nhami_kube_scheduler_lease_held 0.0" in await scrape(release, "hami-scheduler")
+    await cluster.kubectl(*scale, "--replicas=2")
+    await cluster.until_pod("ignored", "Running")
+    await release.settled()
 
 
 async def test_an_upgrade_that_replaces_every_service_loses_no_pod(release, collector):

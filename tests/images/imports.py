@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 _SOURCE_ROOTS = ("libs/*/src", "services/*/src", "tools/cli/src")
-# The node agent's image has the `hami` command for `hami doctor`, and goes without the plots of `hami simulate`.
-_NOT_IN_IMAGES = ("hami_cli.simulate.plots",)
+# The node agent's image has the `hami` command for `hami doctor`, and goes without these modules' large libraries.
+_NOT_IN_IMAGES = ("hami_cli.simulate.plots", "hami_cli.status.certificates")
 
 
 def entry_modules(service):
