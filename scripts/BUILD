@@ -1,3 +1,3 @@
 python_sources()
 
-file(name="check_protos", source="check_protos")
+files(name="checks", sources=["check_protos", "check_upgrade", "released.sh"])

@@ -10,7 +10,26 @@ permissions: {}
 concurrency: release-${{ github.ref }}
 
 jobs:
+  upgrade:
+    runs-on: ubuntu-24.04 # It comes with containerd and runc.
+    timeout-minutes: 30
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # The last release is an earlier commit.
+          persist-credentials: false
+
+      - name: Upgrade the last release to this one, while pods are being created
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -qq --no-install-recommends busybox-static containernetworking-plugins debootstrap \
+            debian-archive-keyring
+          sudo scripts/check_upgrade
+
   publish:
+    needs: upgrade
     runs-on: ubuntu-24.04 # It comes with Docker and Helm.
     timeout-minutes: 45
     permissions:

@@ -16,7 +16,7 @@ from hami_lab.machine.pod_network import open_networked_machine, why_no_pod_netw
 from hami_lab.nodes import INVENTORY, LIB_PATH_ON_MACHINE
 from hami_sdk.kube.api import path_of
 
-NAMESPACE = "hami-system"
+NAMESPACE, CHART = "hami-system", "deploy/charts/hami"
 SERVICES = ("certifier", "webhook", "scheduler-filter", "binder", "node-agent", "device-plugin-nvidia")
 CARDS = {"cards": [{"model": "NVIDIA A10", "memory": 24576, "count": 8}]}
 # Everything else is the charts' default.
@@ -29,13 +29,13 @@ VALUES = {
 class Release:
     """The chart as it is installed on a machine. Every upgrade starts from the same values."""
 
-    def __init__(self, machine, values=VALUES):
-        self.values = values
+    def __init__(self, machine, values=VALUES, chart=CHART):
+        self.values, self.chart = values, chart
         self.machine, self.cluster, self._numbers = machine, machine.cluster, itertools.count()
 
     async def helm(self, *flags):
         values = self.cluster.write("values.json", self.values)
-        chart = ("hami", "deploy/charts/hami", f"--namespace={NAMESPACE}", f"--values={values}")
+        chart = ("hami", self.chart, f"--namespace={NAMESPACE}", f"--values={values}")
         await self.cluster.helm("upgrade", "--install", "--create-namespace", *chart, *flags)
 
     async def pods(self, service=""):
@@ -96,12 +96,13 @@ class Release:
 
     @asynccontextmanager
     async def creating_pods(self):
-        """Device pods are created all through the block. Each must be admitted, and must run with its share."""
-        done, sizes = asyncio.Event(), itertools.count(1001)
+        """Device pods are created all through the block, which gets their names. Each must run with its share."""
+        done, sizes, served = asyncio.Event(), itertools.count(1001), []
 
         async def run_pods():
             while not done.is_set():
-                await self.cluster.delete_pods(await self.run_pod(next(sizes)))
+                served.append(name := await self.run_pod(next(sizes)))
+                await self.cluster.delete_pods(name)
 
         async def try_admission():  # which goes on while those pods wait
             while not done.is_set():
@@ -112,7 +113,7 @@ class Release:
         async with asyncio.TaskGroup() as tasks:
             for work in (run_pods, run_pods, try_admission):
                 tasks.create_task(work())
-            yield
+            yield served
             done.set()
 
 
@@ -127,7 +128,7 @@ async def build_images(services=SERVICES):
         return await builder.archive(services)
 
 
-async def install_release(machine, images, *helm_flags, values=VALUES):
+async def install_release(machine, images, *helm_flags, values=VALUES, chart=CHART):
     """Imports what `build_images` returned, installs the chart, and returns the release once it has settled."""
     stand_ins = archive(
         service_images.kube_scheduler_image(f"registry.k8s.io/kube-scheduler:v{KUBERNETES}", machine.cluster.binaries),
@@ -135,7 +136,7 @@ async def install_release(machine, images, *helm_flags, values=VALUES):
     )
     await machine.import_image(stand_ins)
     await machine.import_image(images)
-    release = Release(machine, values)
+    release = Release(machine, values, chart)
     await release.helm(*helm_flags)
     await release.settled()
     return release

@@ -40,7 +40,10 @@ def test_the_workflow_may_only_read_the_code_and_write_packages():
     workflow = yaml.safe_load(WORKFLOW.read_text())
 
     assert workflow["permissions"] == {}
-    assert [job["permissions"] for job in workflow["jobs"].values()] == [{"contents": "read", "packages": "write"}]
+    assert {name: job["permissions"] for name, job in workflow["jobs"].items()} == {
+        "upgrade": {"contents": "read"},
+        "publish": {"contents": "read", "packages": "write"},
+    }
 
 
 async def test_only_the_tag_of_the_charts_version_is_accepted():

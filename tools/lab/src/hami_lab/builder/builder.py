@@ -51,9 +51,9 @@ class Builder:
             await self.buildah.run("push", name, f"oci:{self.layout.folder}:{name}")
         return name
 
-    async def archive(self, services: Iterable[str]) -> bytes:
+    async def archive(self, services: Iterable[str], tag: str = VERSION) -> bytes:
         """Returns the images for `Machine.import_image`, under the names that the charts use by default."""
-        built = {f"localhost/hami/{service}:{VERSION}": await self.build(service) for service in services}
+        built = {f"localhost/hami/{service}:{tag}": await self.build(service) for service in services}
         return self.layout.archive(built)
 
     async def run(self, service: str, *arguments: str, entrypoint: str | None = None) -> str:
