@@ -131,3 +131,14 @@ async def test_an_early_pod_does_not_start_with_the_share_of_a_pod_that_was_just
     misled = world.server.pod("rejected")["metadata"]["annotations"]
     assert misled[keys.BIND_PHASE] == "success"
     assert ["started with another's share" in each for each in world.violations] == ([] if is_checked else [True])
+
+
+@simulated
+async def test_a_pod_is_served_when_the_agent_dies_between_recording_its_success_and_answering():
+    world = Rush(0)
+    agent, world.faults["planned"] = world.node.plugin.agent, 1
+    world.rng.choice = lambda options: options[0]  # The next agent starts soon.
+    agent.link.applied = lambda method, path: method == "PATCH" and "/pods/" in path and agent.kill()
+    world.replace_pod("web", [gpu(1, 1000, 5)])
+    await asyncio.sleep(10)
+    assert (agent.alive, world.server.pod("web")["status"]["phase"], world.violations) == (False, "Running", [])

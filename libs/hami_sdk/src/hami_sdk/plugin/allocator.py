@@ -74,10 +74,10 @@ class Allocator:
             raise HamiError(f"the node agent or the driver gave no answer within {self._timeout:g} s") from None
 
     async def _serve_grant(self, vendor_name: str, count: int) -> Reply:
-        began = time.time_ns()
+        began, request = time.time_ns(), wire.GrantRequest(word=vendor_name, count=count)
         while True:
             try:
-                return await self._attempt(wire.GrantRequest(word=vendor_name, count=count), began)
+                return await self._attempt(request, began)
             except grpc.aio.AioRpcError as error:
                 if error.code() not in _RETRIED_CODES:
                     raise HamiError(error.details() or error.code().name) from error
@@ -99,6 +99,7 @@ class Allocator:
                 with suppress(grpc.aio.AioRpcError):
                     await self._record_outcome(granted.tenant, failure=failure)
                 raise HamiError(failure) from error
+            request.settled_pod_uid = pod.metadata.uid  # If the agent dies now, the next attempt tells its successor.
             await self._record_outcome(granted.tenant, annotations=allocation.annotations)
             log.info("container %r of %s has %s", name, pod.key, granted.tenant.shares)
         mark_reply(allocation.reply, tenant)

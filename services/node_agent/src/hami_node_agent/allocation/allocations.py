@@ -140,6 +140,10 @@ class Allocations:
         self._registry.inventories[vendor.word].validator.check(pod, position, pods_with_devices)
         return Tenant(pod, vendor.word, position, read_slots(pod, vendor)[position])
 
+    def note_served(self, uid: str) -> None:
+        """Lets that pod be served again although it says `success`, because the kubelet may not have had its answer."""
+        self._served_uids = self._served_uids.intersection(self._cache.pods()) | {uid}
+
     async def record(
         self, uid: str, vendor_name: str, position: int, annotations: Mapping[str, str], failure: str
     ) -> None:
@@ -152,7 +156,7 @@ class Allocations:
             await self._recorder.record_failure(pod, vendor, failure)
             return
         # This is noted before the write, because a kubelet that stops cancels this call, and the write may still land.
-        self._served_uids = self._served_uids.intersection(self._cache.pods()) | {uid}
+        self.note_served(uid)
         self._in_flight_uid = uid
         try:
             written = await self._recorder.record_success(pod, vendor, position, annotations)

@@ -54,6 +54,8 @@ class PluginService(NodeAgentServicer):
 
     async def Grant(self, request: wire.GrantRequest, context: Context) -> wire.GrantReply:
         began = time.time_ns()
+        if request.settled_pod_uid:
+            self._allocations.note_served(request.settled_pod_uid)
         async with self._handling("peek" if request.peek else "grant", context):
             tenant = await self._allocations.grant(request.word, request.count, peek=request.peek)
         if request.peek:
