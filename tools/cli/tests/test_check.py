@@ -61,6 +61,7 @@ def test_every_kind_of_workload_is_found_with_its_replicas():
     "content",
     [
         json.dumps(pod(), indent="\t").encode(),
+        json.dumps(pod(labels=None, namespace=None)).encode(),
         b"\xef\xbb\xbf" + json.dumps([pod()]).encode(),
         json.dumps({"kind": "PodList", "items": [template(name="p")]}).encode(),
         yaml.safe_dump(pod()).replace("\n", "\r\n").encode("utf-16"),
@@ -187,6 +188,7 @@ BOMB = "kind: Pod\na0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{
     ("text", "cause"),
     [
         ("", "no Kubernetes object in standard input"),
+        ("kind: deployment", "did you mean Deployment"),
         ("replicas: 3", "no `kind`"),
         ("kind: Pod\n{{- if .Values.gpu }}", "helm template"),
         ("kind: Deployment\nspec: {containers: 3}", "has no pod template"),
@@ -194,7 +196,7 @@ BOMB = "kind: Pod\na0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{
         ("&a [*a]", "contains itself"),
         ("[" * 100_000, "nested too deeply"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_unreadable_input_is_refused_with_the_cause(text, cause):
     with pytest.raises(ManifestError, match=cause):

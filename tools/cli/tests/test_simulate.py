@@ -131,6 +131,11 @@ def test_a_pod_waits_for_room_and_then_runs_its_whole_time(simulate):
     assert (result["gpu_peak_allocated_percent"], result["waiting_seconds"]["mean"]) == (100, 55)
 
 
+def test_a_non_breaking_space_in_a_model_is_a_space(simulate):
+    result = simulate(NODES + "a,8000,32768,1,Tesla\xa0T4\n", PODS + "p,1,1,1,100,Tesla T4,0,\n")
+    assert column(result, "node") == ["a"]
+
+
 def test_models_match_exactly_and_thousandths_are_not_rounded(simulate):
     fleet = NODES + "a,8000,32768,1,A100\nb,8000,32768,1,A10\n"
     result = simulate(fleet, PODS + "p,1,1,1,125,A10|T4,0,\n" * 9, "--no-departures")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import yaml
@@ -18,6 +18,7 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 _NO_KIND = "it holds something that has no `kind`, and so is no Kubernetes object"
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 
 class ManifestError(HamiError):
@@ -85,6 +86,20 @@ class LenientLoader(StrictLoader):
 
 for _tag in ("timestamp", "value"):  # A bare `=` has the second tag.
     LenientLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+
+
+def typed(content: Json, shape: type[T]) -> T:
+    """Raises msgspec's ValidationError. As in Kubernetes, a null stands for a field that is left out."""
+    try:
+        return msgspec.convert(content, shape)
+    except msgspec.ValidationError:  # Few objects have a null that matters, so the others are spared the copy.
+        return msgspec.convert(_without_nulls(content), shape)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def source_of(path: str) -> str:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from hami_cli.manifests.files import Json, Manifest, ManifestError
+from hami_cli.manifests.files import Json, Manifest, ManifestError, typed
 from hami_cli.manifests.templates import section
 from hami_sdk.engine.ledger.quota import Quotas
 from hami_sdk.explain.quota_report import quota_report
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 def convert(manifest: Manifest, shape: type[T]) -> T:
     try:
-        return msgspec.convert(manifest.content, shape)
+        return typed(manifest.content, shape)
     except msgspec.ValidationError as error:
         raise ManifestError(f"{manifest.source}: {manifest.title}: {error}") from error
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from hami_cli.manifests import argo, batch, kserve, kubeflow
-from hami_cli.manifests.files import Json, Level, Manifest, ManifestError, Remark
+from hami_cli.manifests.files import Json, Level, Manifest, ManifestError, Remark, typed
 from hami_cli.manifests.templates import NotAmongTheFiles, PodSet, Reader, entries, find_templates, section
 from hami_sdk.model.objects import Pod
 
@@ -35,6 +35,7 @@ _READERS: dict[tuple[str, str], Reader] = {
     },
 }
 _GROUP_OF = {kind: group for group, kind in reversed(_READERS)}  # This is for a manifest with no `apiVersion`.
+_SPELLINGS = {kind.lower(): kind for kind in (*_GROUP_OF, "Pod", "Node", "ResourceQuota")}
 # These kinds hold templates for other objects, and make no pod themselves.
 _MAKE_NO_PODS = ("PodTemplate", "ControllerRevision", "Workload", "LLMInferenceServiceConfig")
 _MAKE_NO_PODS_ENDINGS = ("Runtime", "WorkflowTemplate")
@@ -56,7 +57,7 @@ class Workload(NamedTuple):
     def pod(self, default_namespace: str = "default") -> Pod:
         """A fresh one. Raises ManifestError for a field of the wrong type."""
         try:
-            pod = msgspec.convert(self.template, Pod)
+            pod = typed(self.template, Pod)
         except msgspec.ValidationError as error:
             advice = "; put the value in quotes" if str(error).startswith("Expected `str`") else ""
             raise ManifestError(f"{error}{advice}".replace("`$.", "`")) from error
@@ -73,7 +74,10 @@ def find_workloads(manifests: Sequence[Manifest], resources: Collection[str], re
 
     finder, found = _MentionFinder(resources), list[Workload]()
     for manifest in manifests:
-        if manifest.kind == "Pod":
+        if (meant := _SPELLINGS.get(manifest.kind.lower(), manifest.kind)) != manifest.kind:
+            text = f"{manifest.title}: Kubernetes knows no such kind; did you mean {meant}?"
+            remarks.append(Remark(Level.UNREADABLE, manifest.source, text))
+        elif manifest.kind == "Pod":
             found.append(Workload(manifest, "", 1, manifest.content))
         elif manifest.kind not in _ASK_FOR_NOTHING:
             try:

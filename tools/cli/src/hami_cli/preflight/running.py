@@ -6,6 +6,7 @@ import msgspec
 
 from hami_cli.manifests.files import Json, Manifest
 from hami_cli.manifests.objects import convert, quota_warnings, with_current_inventory
+from hami_cli.manifests.templates import entries, section
 from hami_cli.preflight.findings import Effect, Finding
 from hami_cli.preflight.release import Release
 from hami_sdk.config.reader import convert_document, load_document, parse_device_config
@@ -90,8 +91,8 @@ def _other_writers(pod: Pod, content: Json, release: Release) -> Iterator[Findin
             yield Finding(
                 Effect.REFUSED, f"ServiceAccount {account}", problem, "Add it to admissionPolicy.presets.hami."
             )
-    for entry in content["metadata"].get("managedFields") or ():
-        written = entry.get("fieldsV1", {}).get("f:metadata", {}).get("f:annotations", {})
+    for entry in entries(section(content, "metadata"), "managedFields"):
+        written = section(entry, "fieldsV1", "f:metadata", "f:annotations")
         if entry.get("manager") not in _KNOWN_WRITERS:
             for key in sorted(release.vendors.grant_keys.intersection(name.removeprefix("f:") for name in written))[:1]:
                 problem = f"It writes {key} on pods, which our admission policy guards."
@@ -101,7 +102,8 @@ def _other_writers(pod: Pod, content: Json, release: Release) -> Iterator[Findin
 
 def _edited_by_hand(live: Json, release: Release) -> Iterator[Finding]:
     """Helm would overwrite them."""
-    name, data = (live.get("metadata") or {}).get("name"), live.get("data") or {}
+    name = section(live, "metadata").get("name")
+    data = {key: str(text) for key, text in section(live, "data").items()}
     ours: Json = next((each["data"] for each in release.of_kind("ConfigMap") if each["metadata"]["name"] == name), {})
     subject = f"ConfigMap {name}"
     try:

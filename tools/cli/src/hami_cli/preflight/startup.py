@@ -57,7 +57,7 @@ def check_startup(objects: Sequence[Manifest], release: Release) -> Iterator[Fin
 
 def _starts(rendered: Sequence[Json], live: Sequence[Json]) -> Iterator[_Start]:
     config_maps = (each for each in (*live, *rendered) if each["kind"] == "ConfigMap")
-    data = {section(each, "metadata").get("name"): section(each, "data") for each in config_maps}
+    data = {str(section(each, "metadata").get("name")): section(each, "data") for each in config_maps}
     for pod in (section(each, "spec", "template", "spec") for each in rendered):
         mounted = {each["name"]: each["configMap"]["name"] for each in entries(pod, "volumes") if "configMap" in each}
         for container in (each for each in entries(pod, "containers") if each["name"] in SERVICES):

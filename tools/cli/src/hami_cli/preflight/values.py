@@ -59,7 +59,9 @@ def read_values(files: Sequence[str]) -> Json:
 
 
 def _read_file(file: str) -> Json:
-    values = load_document(read_config_file(file), file, LenientLoader) or {}
+    if not (content := read_config_file(file)):  # For a release with no values, Helm prints `null`.
+        raise ConfigError(f"{file}: it is empty, as a failed `helm get values` leaves it; for no values, omit --values")
+    values = load_document(content, file, LenientLoader) or {}
     if not isinstance(values, dict) or "kind" in values:
         raise ConfigError(f"{file}: it is not a values file; give a dump with --filename")
     return values

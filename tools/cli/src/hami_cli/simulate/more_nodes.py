@@ -60,8 +60,11 @@ def _copy_of_node(node: Json, name: str, card_ids: Collection[str]) -> Json:
     def renamed(match: re.Match[str]) -> str:
         return f"{match[0]}-{name}" if match[0] in uuids else match[0]
 
-    annotations = {key: re.sub(r"GPU-[\w-]+", renamed, text) for key, text in section(metadata, "annotations").items()}
-    annotations.pop(CORDON, None)
+    annotations = {
+        key: re.sub(r"GPU-[\w-]+", renamed, text)
+        for key, text in section(metadata, "annotations").items()
+        if text and key != CORDON
+    }
     taints = [each for each in entries(section(node, "spec"), "taints") if not _is_about_state(each)]
     return node | {
         "metadata": {

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hami_cli.manifests.files import Json, Level, Manifest, Remark
+from hami_cli.manifests.files import Json, Level, Manifest, Remark, typed
 from hami_cli.manifests.objects import with_current_inventory
 from hami_cli.manifests.templates import entries, section
 from hami_cli.manifests.workloads import Workload, controller_of, find_workloads
@@ -50,7 +50,7 @@ def _read_all(manifests: Iterable[Manifest], shape: type[T], finish: Callable[[T
     for manifest in manifests:
         if manifest.kind == kind:
             with _reading(manifest):
-                read = msgspec.convert(manifest.content, shape)
+                read = typed(manifest.content, shape)
                 if shape not in (Node, _PriorityClass):
                     read.metadata.namespace = read.metadata.namespace or "default"
                 if shape is Node and (not read.key or read.key in found):
@@ -87,7 +87,7 @@ def _completed(manifest: Manifest) -> Manifest:
     """Gives a node the taints and the allocatable resources that Kubernetes would."""
     content = with_current_inventory(manifest.content)
     with _reading(manifest):
-        node = msgspec.convert(content, Node)
+        node = typed(content, Node)
         for quantity in (*node.status.capacity.values(), *node.status.allocatable.values()):
             parse_quantity(quantity)
     spec, status = section(content, "spec"), section(content, "status")

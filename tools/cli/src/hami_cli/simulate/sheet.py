@@ -75,7 +75,7 @@ def read_rows(path: str, required: Collection[str]) -> Iterator[Row]:
         header_line, separator, columns = _find_header(path, lines, required)
         reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), header_line + 1
         for record in reader:
-            cells = [cell.strip() for cell in record]
+            cells = [" ".join(cell.split()) for cell in record]  # This also mends non-breaking spaces.
             if any(cells[len(columns) :]):
                 raise InputError(f"{path}, line {line}, column {len(columns) + 1}: the header has no such column")
             if any(cells):
