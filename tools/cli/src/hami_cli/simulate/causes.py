@@ -70,8 +70,10 @@ def _obstacle(template: Template, cluster: Cluster) -> str:
     has_cards = [refusal is None for refusal in refusals] or [True] * len(nodes)
     if (has_cpu_and_memory & has_cards).any():
         return ""
+    if all(has_cards):
+        return "too little CPU or memory on the nodes"
     if any(has_cards):
-        return "too little CPU or memory on the nodes" + " that have the cards for it" * bool(refusals)
+        return "some nodes have no room on their cards, and the others too little CPU or memory"
     reasons = Counter(reason for refusal in refusals if refusal for reason in refusal.reasons)
     reason = max(reasons, key=lambda each: (each not in _WRONG_KIND, each is not Reason.UNREGISTERED, reasons[each]))
     return _MEANINGS.get(reason) or meaning(reason)

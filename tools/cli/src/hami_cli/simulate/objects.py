@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, TypeVar
 
-import msgspec
-
 from hami_cli.manifests.files import Json, Level, Manifest, Remark, typed
 from hami_cli.manifests.objects import with_current_inventory
 from hami_cli.manifests.templates import entries, section
