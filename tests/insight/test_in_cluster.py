@@ -154,6 +154,10 @@ async def test_a_preemption_plan_and_a_gangs_state_are_shown(cluster, lab):
     assert await cluster.until("a plan", plan) == [f"preempt team-b/{SECRET}-2, of lower priority"]
     member = await ask(lab.admin, InsightClient.explain, "default", name="member")
     assert (member.state, member.summary[:37]) == ("waiting", "It would fit alone, but gang default/")
+    assert [remedy.text for remedy in member.remedies] == [
+        "create 2 more pods like it in the gang",
+        "lower the gang's size from 3 to 1",
+    ]
     await cluster.delete_pods("member", "urgent")
 
 
@@ -228,7 +232,7 @@ async def test_check_says_whether_a_manifest_fits_now(lab):
     small, large = (manifests.pod("p", nvidia(1, memory), namespace="team-a") for memory in (7000, 30000))
     text = await hami(lab.tenant, "check", "-f", "-", stdin=yaml.safe_dump_all([small, large]), status=3)
     assert "1 would fit now, 1 would not fit now" in text
-    assert "ask for 24,000 MiB or less" in text
+    assert "ask for 7,800 MiB or less" in text  # The idle node is tainted.
 
 
 async def test_a_missing_pod_is_a_clear_error(lab):

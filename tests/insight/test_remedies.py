@@ -17,6 +17,7 @@ from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import OutOfTime, finish
+from tests.insight.edits import applied, state_of
 from tests.support.backends import BACKENDS, VENDORS
 from tests.support.builders import A100_MIG, as_node, gpu, node_json, nvidia_json, nvidia_node, pod, pod_json, quota
 from tests.support.fake_cluster import FakeCluster
@@ -41,23 +42,6 @@ def fits(cluster, written):
     except (ErrInvalidDeviceRequest, Forbidden):
         return None
     return placement is not None and (bool(placement.allocations) or None)
-
-
-def applied(written, edits):
-    written = copy.deepcopy(written)
-    containers = {
-        each["name"]: each for each in (*written["spec"]["containers"], *written["spec"].get("initContainers", ()))
-    }
-    for edit in edits:
-        if edit.place == "limit":
-            resources = containers[edit.name]["resources"]
-            resources["limits"][edit.key] = edit.after
-            resources.pop("requests", None)
-        elif edit.after:
-            written["metadata"].setdefault("annotations", {})[edit.key] = edit.after
-        else:
-            del written["metadata"]["annotations"][edit.key]
-    return written
 
 
 def random_cluster(backend, rng):
@@ -120,12 +104,6 @@ def prove_quota(cluster, written, _, remedy):
 
 
 PROOFS = {"change": prove_change, "wait": prove_wait, "quota": prove_quota}
-
-
-def state_of(cluster):
-    cards = [card for node in cluster.ledger.nodes.values() for cards in node.cards.values() for card in cards]
-    quota_usage = {name: dict(used) for name, used in cluster.ledger.quotas.used.items()}
-    return [dict(card.usage_by_owner) for card in cards], quota_usage
 
 
 @pytest.mark.parametrize("word", ONE_OF_EACH_KIND)
@@ -238,6 +216,9 @@ def test_many_equal_containers_are_lowered_alike():
     cluster = FakeCluster(nvidia_json("a", 8, 16000))
     assert texts(checked(cluster, pod(*[gpu(1, 8000)] * 32))) == [
         "ask for 4,000 MiB (nvidia.com/gpumem: 4000) in each container with a device"
+    ]
+    assert texts(checked(cluster, pod(*[gpu(1, 1000)] * 20, gpu(1, 17000)))) == [
+        "ask for 16,000 MiB (nvidia.com/gpumem: 16000) in container app20"
     ]
 
 

@@ -15,6 +15,7 @@ from hami_lab.scheduling import start_hami
 from hami_lab.simulated.vendor_node import add_vendor_node
 from hami_sdk import VERSION
 from hami_sdk.kube.api import ApiError, path_of
+from hami_sdk.model.pod_keys import POD_GROUP, POD_GROUP_SIZE
 from tests.insight.lab import change_node, create, deploy, hami, node, on, run_pod, template
 from tests.support.live import event_messages
 
@@ -102,6 +103,38 @@ async def test_a_deployment_over_its_quota_gets_remedies_and_learns_when_it_is_r
     raised = {"spec": {"hard": {"limits.nvidia.com/gpumem": "6000"}}}
     await cluster.api.call("PATCH", path_of("resourcequotas", namespace, "gpus"), raised)
     await until_said("deploy/llama", "It has 1 device pod: 1 placed.")
+
+
+async def test_a_quota_that_kubernetes_enforces_is_a_cause_with_a_remedy(cluster, namespace, until_said):
+    await set_quota(cluster, namespace, {"requests.nvidia.com/gpu": "1"})
+    await job(cluster, "pair", namespace, nvidia(2, 1000))
+    found = await until_said(
+        "job/pair", "gpus allows 1 of requests.nvidia.com/gpu, 0 are in use and this pod asks for 2"
+    )
+    assert [remedy.text for remedy in found.remedies] == ["raise requests.nvidia.com/gpu in quota gpus to 2"]
+
+
+async def test_a_gang_that_can_never_start_fails_check_and_its_pods_get_remedies(
+    cluster, address, namespace, until_said
+):
+    pods = template(nvidia(1, 20000), restartPolicy="Never")
+    pods["metadata"] = {"labels": {POD_GROUP: "ring"}, "annotations": {POD_GROUP_SIZE: "3"}}
+    metadata = {"name": "ring", "namespace": namespace}
+    ring = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"parallelism": 3, "template": pods}}
+    text = await command(address, "check", "-f", "-", stdin=json.dumps(ring), status=1)
+    assert f"Its gang {namespace}/ring can never start" in " ".join(text.split())
+
+    await cluster.create(ring)
+    found = await until_said("job/ring", "It has 3 device pods: 3 waiting")
+    assert "can never start" in found.summary
+    assert found.remedies[1].text == "lower the gang's size from 3 to 2"
+
+    async def is_in_an_event():
+        return "To fit, in each pod of the gang, ask for 12,000 MiB" in str(
+            await cluster.read(path_of("events", namespace))
+        )
+
+    await cluster.until("the gang's remedy to be in an event", is_in_an_event)
 
 
 async def test_a_refusal_by_kubernetes_is_passed_on(cluster, namespace, until_said):

@@ -314,9 +314,14 @@ async def _start_insight(
     settings, cache, queue = service.settings, replica.cache, replica.state.queue
     pace, authorizer, decisions = TimeSlicer(), Authorizer(api), DecisionLog(cache)
     context = ExplainContext(
-        cache.ledger, cache.vendors, settings.admission_config, settings.default_policy, time.thread_time
+        cache.ledger,
+        cache.vendors,
+        settings.admission_config,
+        settings.default_policy,
+        time.thread_time,
+        cache.resource_quotas,
     )
-    explainer = Explainer(api, context, cache, queue, replica.preemption, decisions, monitor, pace)
+    explainer = Explainer(api, context, cache, replica.state, replica.preemption, decisions, monitor, pace)
     remedies, refused = Remedies(explainer, cache, queue, events), RefusedWorkloads(api, context)
     service.spawn(remedies.run())
     service.spawn(refused.run())
@@ -325,10 +330,9 @@ async def _start_insight(
         pace.note_filter_call()
         if node:
             decisions.note(pod, cycle, node)
-        else:
-            remedies.enqueue(pod.metadata.uid)
 
     replica.extender.on_cycle.append(after_filter)
+    replica.extender.on_no_room.append(lambda pod: remedies.enqueue(pod.metadata.uid))
     usage = UsageReader(api, pace, settings.node_agent_namespace, settings.node_agent_selector)
     workloads = Workloads(api, explainer, pace)
     insight = InsightService(cache, explainer, workloads, refused, remedies, usage, monitor, authorizer, pace)

@@ -1,7 +1,7 @@
 """The smallest changes to a pod that make it fit now. Each suggested value is the largest that fits on some node."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from hami_sdk.engine.placement import Placement
 from hami_sdk.explain.fields import AdjustableField, FieldValues, Variant, adjustable_fields, variant
@@ -20,9 +20,9 @@ _COST_OF_AN_ANNOTATION = 0.4  # On this scale, giving up all of an amount costs 
 class PodChanges:
     """Searches for lower values of a pod's adjustable fields with which it fits."""
 
-    def __init__(self, what_if: WhatIf, pod: Pod, pod_request: PodRequest) -> None:
-        """`pod` is as its owner wrote it."""
-        self._what_if, self._pod, self._pod_request = what_if, pod, pod_request
+    def __init__(self, what_if: WhatIf, pod: Pod, pod_request: PodRequest, whom: str = "") -> None:
+        """`pod` is as its owner wrote it. `whom` names the pods that must change, if it is not that one alone."""
+        self._what_if, self._pod, self._pod_request, self._whom = what_if, pod, pod_request, whom
         self._fields = adjustable_fields(pod, pod_request, what_if.context)
         self._tried: dict[frozenset[tuple[AdjustableField, int]], Placement | None] = {}
 
@@ -61,10 +61,15 @@ class PodChanges:
             for field in field_values:
                 by_key[field.key].append(field)
             field_values, placement = yield from self._give_back(field_values, placement, by_key.values())
-            field_values, placement = yield from self._share_out(field_values, placement)
+            if len(self._pod_request.requests) > 1:
+                field_values, placement = yield from self._raise_cap(field_values, placement, by_key, _FRACTIONS)
+            is_large = len(self._fields) > _MAX_FIELDS_TRIED_ALONE
+            for key, own in by_key.items() if is_large else ():
+                steps = max(field.asked for field in own)
+                field_values, placement = yield from self._raise_cap(field_values, placement, [key], steps)
             before = None
             # Raising one value can lead to another card or slice size, which may leave room to raise the others.
-            while field_values != before:
+            while field_values != before and not is_large:
                 before = field_values
                 each_alone = [[field] for field in field_values]
                 field_values, placement = yield from self._give_back(field_values, placement, each_alone)
@@ -97,14 +102,21 @@ class PodChanges:
                 field_values, placement = rest, found
         return field_values, placement
 
-    def _share_out(self, field_values: FieldValues, placement: Placement) -> Steps[tuple[FieldValues, Placement]]:
-        """Finds a fraction of every amount that fits, so that the first container does not take all that there is."""
-        least, fits, too_much = field_values, 0, _FRACTIONS
-        while too_much - fits > 1 and len(self._pod_request.requests) > 1:
+    def _raise_cap(
+        self, field_values: FieldValues, placement: Placement, keys: Collection[str], steps: int
+    ) -> Steps[tuple[FieldValues, Placement]]:
+        """Caps those resources alike in all containers, so that the first container does not take all that there is.
+
+        The cap is the highest fraction of the largest amount that fits, in that many steps.
+        """
+        least, fits, too_much = field_values, 0, steps
+        largest = {key: max((field.asked for field in least if field.key == key), default=0) for key in keys}
+        while too_much - fits > 1 and any(largest.values()):
             middle = (fits + too_much) // 2
-            even = {field: max(value, field.asked * middle // _FRACTIONS) for field, value in least.items()}
-            if found := (yield from self._place(even)):
-                field_values, placement, fits = even, found, middle
+            capped = {field: max(value, largest.get(field.key, 0) * middle // steps) for field, value in least.items()}
+            capped = {field: value for field, value in capped.items() if value < field.asked}
+            if found := (yield from self._place(capped)):
+                field_values, placement, fits = capped, found, middle
             else:
                 too_much = middle
         return field_values, placement
@@ -165,7 +177,8 @@ class PodChanges:
         for field in self._fields:
             parts_by_key[field.key].append(_cost(field, field_values[field], placement) if field in field_values else 0)
         cost = sum(sum(parts) / len(parts) for parts in parts_by_key.values())
-        return Remedy("change", listed(phrases), placement.node, cost, tried.edits)
+        text = f"in {self._whom}, {listed(phrases)}" if self._whom else listed(phrases)
+        return Remedy("change", text, placement.node, cost, tried.edits)
 
     def _amount(self, edit: Edit, changed: PodRequest, or_less: bool) -> str:
         vendor = self._what_if.context.vendors.by_resource[edit.key]

@@ -18,9 +18,12 @@ from hami_sdk.explain import room, words
 from hami_sdk.explain.as_written import Limit, as_written
 from hami_sdk.explain.changes import PodChanges
 from hami_sdk.explain.fields import edited
-from hami_sdk.explain.findings import Explanation, Obstacle, State
+from hami_sdk.explain.findings import Explanation, Obstacle, QuotaLine, State
+from hami_sdk.explain.gang_request import GangRequest
+from hami_sdk.explain.gangs import explain_gang
 from hami_sdk.explain.nearest import near_cards, nearest_nodes, quota_memory_on
 from hami_sdk.explain.placed import describe_placed, granted
+from hami_sdk.explain.quota_report import kubernetes_quota_lines
 from hami_sdk.explain.unmatched import unmatched_selectors
 from hami_sdk.explain.what_if import ExplainContext, WhatIf
 from hami_sdk.model.errors import ErrInvalidDeviceRequest, HamiError
@@ -51,19 +54,39 @@ def review(pod: Pod, context: ExplainContext) -> tuple[Explanation, PodRequest |
     return found, pod_request
 
 
-def check(pod: Pod, context: ExplainContext) -> Steps[Explanation]:
-    """Explains what would become of the pod if it were created now."""
+def check(pod: Pod, context: ExplainContext, gang: GangRequest | None = None) -> Steps[Explanation]:
+    """Explains what would become of the pod if it were created now, with the rest of its gang."""
     written = edited(pod, [])
     found, pod_request = review(pod, context)
-    if pod_request is not None:
-        yield from _explain_fit(found, written, pod_request, context, list(context.ledger.nodes))
-        if excess := context.ledger.quotas.excess(pod_request):
-            found.state, found.summary = State.WAITING, f"It would be refused for exceeding its quota: {excess}."
+    if pod_request is None:
+        return found
+    yield from _explain_fit(found, written, pod_request, context, list(context.ledger.nodes), gang)
+    if found.state is State.INVALID:
+        return found
+    if excess := context.ledger.quotas.excess(pod_request):
+        found.state, found.summary = State.WAITING, f"It would be refused for exceeding its quota: {excess}."
+    copies = sum(member.pod_request == pod_request for member in gang.members[: gang.needed]) if gang else 1
+    if over := room.exceeded(kubernetes_quota_lines(pod, context, copies)):
+        _add_refusal_by_kubernetes(found, over, context)
     return found
 
 
+def _add_refusal_by_kubernetes(found: Explanation, over: list[QuotaLine], context: ExplainContext) -> None:
+    raise_quota = room.raise_quota(over, found.node, context.vendors)
+    found.quota += over
+    if found.state is State.FITS:
+        found.state, found.node, found.granted, found.remedies = State.WAITING, "", [], [raise_quota]
+        found.summary = f"There is room for it, but Kubernetes would refuse it for exceeding quota {over[0].quota}."
+    else:
+        found.notes.append(f"Kubernetes would also refuse it for exceeding a quota: {raise_quota.text}.")
+
+
 def explain(
-    pod: Pod, context: ExplainContext, offered: Sequence[str], written: Collection[Limit] = ()
+    pod: Pod,
+    context: ExplainContext,
+    offered: Sequence[str],
+    written: Collection[Limit] = (),
+    gang: GangRequest | None = None,
 ) -> Steps[Explanation]:
     """Explains a pod that exists.
 
@@ -100,7 +123,9 @@ def explain(
     else:
         found.state = State.WAITING
         found.notes += _missed_defaults(pod, context)
-        yield from _explain_fit(found, as_written(pod, pod_request, written, context), pod_request, context, offered)
+        yield from _explain_fit(
+            found, as_written(pod, pod_request, written, context), pod_request, context, offered, gang
+        )
     return found
 
 
@@ -133,7 +158,12 @@ def _missed_defaults(pod: Pod, context: ExplainContext) -> Iterator[str]:
 
 
 def _explain_fit(
-    found: Explanation, pod: Pod, pod_request: PodRequest, context: ExplainContext, offered: Sequence[str]
+    found: Explanation,
+    pod: Pod,
+    pod_request: PodRequest,
+    context: ExplainContext,
+    offered: Sequence[str],
+    gang: GangRequest | None,
 ) -> Steps[None]:
     """Fills in the explanation as it goes, so that it is true whenever time runs out."""
     closed = _nodes_ruled_out(pod, context, offered)
@@ -144,10 +174,20 @@ def _explain_fit(
             found.state, found.node = State.FITS, placement.node
             found.summary = f"It fits now, for example on {placement.node}."
             found.granted = list(granted(pod, placement.allocations, context.ledger))
-            found.quota = room.quota_lines(pod_request, context.ledger, placement)
-            return
-        yield from _explain_refusal(found, pod_request, what_if, closed)
-        yield from PodChanges(what_if, pod, pod_request).add_remedies(found.remedies)
+            found.quota = room.quota_lines(pod_request, context.ledger, [placement])
+        # A gang that has members to spare can start without a pod that does not fit.
+        if gang and not placement and len(gang.members) > gang.needed:
+            gang = None
+        if not placement:
+            try:
+                yield from _explain_refusal(found, pod_request, what_if, closed)
+            finally:
+                if gang:  # What lets one pod in is not enough.
+                    found.remedies.clear()
+        if gang:
+            yield from explain_gang(found, pod, gang, context)
+        elif not placement:
+            yield from PodChanges(what_if, pod, pod_request).add_remedies(found.remedies)
     except OutOfTime:
         found.partial = True
         found.notes.append(_OUT_OF_TIME)
@@ -189,7 +229,7 @@ def _explain_refusal(
         names = sorted(name for name, its_why in closed.items() if its_why == why)
         found.obstacles.append(Obstacle(why.reason, f"the node {why.failure}", len(names), names[:_EXAMPLES]))
     but_for_quota = yield from room.least_over_quota(what_if, pod_request)
-    found.quota = room.quota_lines(pod_request, ledger, but_for_quota)
+    found.quota = room.quota_lines(pod_request, ledger, [but_for_quota] if but_for_quota else [])
     if but_for_quota and room.exceeded(found.quota):
         found.summary = "There is room for it, but not in its namespace's quota."
         found.remedies.append(room.raise_quota(found.quota, but_for_quota.node, what_if.context.vendors))
@@ -223,10 +263,8 @@ def _add_nearest_cards(found: Explanation, pod_request: PodRequest, what_if: Wha
             line.asked = line.asked or quota_memory_on(fits, nodes[0], line.resource)
     over = room.exceeded(found.quota)
     for_quota = (yield from room.namespaces_largest(pod_request, ledger, by_memory=over[0].is_memory)) if over else []
-    if len(blocked) == 1 and (
-        remedy := (yield from room.BlockingPods(what_if, pod_request, requests, for_quota).remedy(nodes))
-    ):
-        found.remedies.append(remedy)
+    if len(blocked) == 1:
+        found.remedies += yield from room.BlockingPods(what_if, pod_request, requests, for_quota).remedies(nodes)
 
 
 def _obstacles(nodes: Sequence[str], refusals: Sequence[Refusal | None]) -> list[Obstacle]:

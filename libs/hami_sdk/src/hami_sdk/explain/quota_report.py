@@ -3,12 +3,17 @@
 import math
 from collections.abc import Iterator
 
-from hami_sdk.engine.ledger.quota import UNLIMITED, Quotas
+from msgspec.structs import replace
+
+from hami_sdk.engine.ledger.quota import UNLIMITED, Quotas, covers
 from hami_sdk.explain.findings import QuotaLine
-from hami_sdk.model.objects import ResourceQuota
+from hami_sdk.explain.what_if import ExplainContext
+from hami_sdk.model.constraints import read_pod_info
+from hami_sdk.model.objects import Pod, ResourceQuota
 from hami_sdk.model.quantity import Quantity, parse_quantity
 from hami_sdk.model.request import MIB, Resource
 from hami_sdk.vendors.contract.vendor import Vendor
+from hami_sdk.vendors.pod_request import QuotaScope
 from hami_sdk.vendors.registry import Vendors
 
 # The API server writes a round million as `1M`, which is a likely quota in MiB. This much is not.
@@ -32,6 +37,17 @@ def quota_report(quota: ResourceQuota, quotas: Quotas, vendors: Vendors) -> Iter
             line = QuotaLine(meta.name, name, bool(resource.unit), hard, used, key=key, enforced_by=enforced_by)
         line.warning = _unit_hint(written, resource) if line.enforced_by else _no_effect(name, vendor)
         yield line
+
+
+def kubernetes_quota_lines(pod: Pod, context: ExplainContext, copies: int) -> Iterator[QuotaLine]:
+    """Yields the lines on our resources that Kubernetes checks when that many of an admitted pod are created."""
+    scope, asked = QuotaScope.of(pod), dict(read_pod_info(pod, device_resources=()).other_resources)
+    for quota in context.resource_quotas.get(scope.namespace, {}).values():
+        lines = quota_report(quota, context.ledger.quotas, context.vendors) if covers(quota.spec, scope) else ()
+        for line in lines:
+            if line.enforced_by == "kubernetes" and line.resource in asked:
+                unit = context.vendors.by_resource[line.resource].memory.unit if line.is_memory else 1
+                yield replace(line, asked=copies * asked[line.resource] * unit)
 
 
 def _amount(written: Quantity, resource: Resource) -> int:

@@ -9,6 +9,8 @@ from hami_sdk.explain.controllers import Controller
 from hami_sdk.explain.fields import edited
 from hami_sdk.explain.findings import State
 from hami_sdk.explain.pods import review
+from hami_sdk.explain.quota_report import kubernetes_quota_lines
+from hami_sdk.explain.room import exceeded
 from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.model.objects import Object, OwnerReference, Pod
 
@@ -39,7 +41,7 @@ class CreationRefusal(NamedTuple):
     """Why a controller's pods do not exist."""
 
     cause: str
-    is_ours: bool  # If True, HAMi's admission would refuse the template now.
+    is_ours: bool  # If True, the template would be refused now for its device request, so `check` has remedies.
 
 
 def new_pod(controller: Controller, context: ExplainContext) -> Pod | None:
@@ -54,10 +56,16 @@ def new_pod(controller: Controller, context: ExplainContext) -> Pod | None:
 
 def creation_refusal(pod: Pod, last_failure: Event | None, context: ExplainContext) -> CreationRefusal | None:
     """A controller backs off for many minutes, so admission's verdict of now outranks the last event."""
-    found, pod_request = review(edited(pod, []), context)
+    admitted = edited(pod, [])
+    found, pod_request = review(admitted, context)
     if found.state is State.INVALID:
         return CreationRefusal(found.summary, is_ours=True)
     if pod_request and (excess := context.ledger.quotas.excess(pod_request)):
+        return CreationRefusal(f"{_OVER_QUOTA}{excess}", is_ours=True)
+    for line in exceeded(kubernetes_quota_lines(admitted, context, copies=1)) if pod_request else ():
+        excess = (
+            f"{line.quota} allows {line.hard} of {line.key}, {line.used} are in use and this pod asks for {line.asked}"
+        )
         return CreationRefusal(f"{_OVER_QUOTA}{excess}", is_ours=True)
     if last_failure is None:
         return None

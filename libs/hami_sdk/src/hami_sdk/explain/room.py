@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, groupby
 
 from msgspec.structs import replace
 
@@ -24,21 +24,22 @@ _MAX_PODS = 32  # A remedy waits for at most this many pods to free up a quota.
 _CHARGES_PER_STEP = 2000
 
 
-def quota_lines(pod_request: PodRequest, ledger: Ledger, placement: Placement | None) -> list[QuotaLine]:
-    """Returns the limits that cover the pod. With a placement, `asked` is what the pod would count there."""
-    lines, usages = [], usage_by_card(placement.allocations) if placement else {}
+def quota_lines(pod_request: PodRequest, ledger: Ledger, placements: Sequence[Placement]) -> list[QuotaLine]:
+    """Returns the limits that cover the pod. With placements, `asked` is what they would count together."""
+    lines = []
     for vendor in dict.fromkeys(request.vendor for request in pod_request.requests):
-        own, least = (
-            [usage for key, usage in usages.items() if key.vendor is vendor],
-            min_quota_usage(pod_request, vendor),
-        )
-        memory = sum(usage.memory for usage in own) or least.memory
-        cores = sum(usage.quota_cores for usage in own) or least.cores
-        cards = (
-            cards_counted(each for each in placement.allocations if each.vendor is vendor) if placement else least.slots
-        )
+        least = min_quota_usage(pod_request, vendor)
+        memory = cores = cards = 0
+        for _, equal in groupby(placements, id):  # A large gang has one placement, thousands of times.
+            placement, *copies = equal
+            own, times = [each for each in placement.allocations if each.vendor is vendor], 1 + len(copies)
+            usages = usage_by_card(own).values()
+            memory += times * sum(usage.memory for usage in usages)
+            cores += times * sum(usage.quota_cores for usage in usages)
+            cards += times * cards_counted(own)
         for limit in ledger.quotas.limits(pod_request.scope.namespace, vendor, pod_request.scope):
-            lines.append(QuotaLine.of(limit, asked=limit.amount_of(memory, cores, cards)))
+            asked = limit.amount_of(memory or least.memory, cores or least.cores, cards or least.slots)
+            lines.append(QuotaLine.of(limit, asked))
     return lines
 
 
@@ -60,7 +61,7 @@ def least_over_quota(what_if: WhatIf, pod_request: PodRequest) -> Steps[Placemen
     placement = (yield from what_if.place(pod_request, quotas={})) if specs else None
     settled: set[tuple[str, str]] = set()
     while placement:
-        edits = _raises(quota_lines(pod_request, ledger, placement), vendors)
+        edits = _raises(quota_lines(pod_request, ledger, what_if.placed_with(placement)), vendors)
         lowered = next((edit for edit in edits if (edit.name, edit.key) not in settled), None)
         if lowered is None:
             break
@@ -110,6 +111,12 @@ def namespaces_largest(pod_request: PodRequest, ledger: Ledger, *, by_memory: bo
     return [uid for amount, uid in sizes if amount]
 
 
+def wait_for(ledger: Ledger, uids: Iterable[str], node: str) -> list[Remedy]:
+    """Returns the remedy of waiting for those pods, unless they have all ended meanwhile."""
+    pods = [PodUsage(charge.scope.namespace, charge.name) for charge in filter(None, map(ledger.charges.get, uids))]
+    return [Remedy("wait", about_pods("wait", pods), node, _COST_OF_WAITING, pods=pods)] if pods else []
+
+
 class BlockingPods:
     """Finds a set of pods whose end would let the pod in, and in which every pod is needed."""
 
@@ -118,7 +125,7 @@ class BlockingPods:
     ) -> None:
         self._what_if, self._pod_request, self._requests, self._for_quota = what_if, pod_request, requests, for_quota
 
-    def remedy(self, nodes: Iterable[NearNode]) -> Steps[Remedy | None]:
+    def remedies(self, nodes: Iterable[NearNode]) -> Steps[list[Remedy]]:
         best: tuple[list[str], str] | None = None
         for near in nodes:
             gone = yield from self._fewest_on(near)
@@ -126,11 +133,7 @@ class BlockingPods:
                 best = gone, near.node.name
             if best and len(best[0]) == 1:
                 break
-        charges = list(filter(None, map(self._what_if.ledger.charges.get, best[0]))) if best else []
-        if not (best and charges):
-            return None
-        pods = [PodUsage(charge.scope.namespace, charge.name) for charge in charges]
-        return Remedy("wait", about_pods("wait", pods), best[1], _COST_OF_WAITING, pods=pods)
+        return wait_for(self._what_if.ledger, *best) if best else []
 
     def _fewest_on(self, near: NearNode) -> Steps[list[str] | None]:
         gone: list[str] = []

@@ -1,6 +1,6 @@
 """Questions put to the placement engine. None of them changes the ledger."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from hami_sdk.engine.ledger.transaction import Transaction
 from hami_sdk.engine.node_fitter import NodeFitter
 from hami_sdk.engine.placement import Placement, Placer
 from hami_sdk.engine.reasons import Refusal
-from hami_sdk.model.objects import QuotaSpec
+from hami_sdk.model.objects import QuotaSpec, ResourceQuota
 from hami_sdk.model.policy import SPREAD, DefaultPolicy
 from hami_sdk.model.steps import Steps, run_one, stopped_clock
 from hami_sdk.vendors.pod_request import ContainerRequest, PodRequest
@@ -30,6 +30,7 @@ class ExplainContext(NamedTuple):
     rules: AdmissionConfig = AdmissionConfig()
     policy: DefaultPolicy = DefaultPolicy()
     cpu_time: Callable[[], float] = stopped_clock
+    resource_quotas: Mapping[str, Mapping[str, ResourceQuota]] = {}  # The keys are the namespace and the name.
 
 
 class WhatIf:
@@ -55,6 +56,10 @@ class WhatIf:
                 finished = run_one(steps)
             if finished:
                 return finished.result.placement
+
+    def placed_with(self, placement: Placement) -> Sequence[Placement]:
+        """Returns everything that was placed when `place` gave that answer."""
+        return [placement]
 
     def refusals(self, pod_request: PodRequest) -> Steps[list[Refusal | None]]:
         """Each cycle words some more nodes, and finds those of the earlier ones in the cache."""

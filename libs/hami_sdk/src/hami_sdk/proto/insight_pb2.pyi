@@ -57,12 +57,23 @@ class ExplainRequest(_message.Message):
     def __init__(self, inquiry: _Optional[_Union[Inquiry, _Mapping]] = ..., name: _Optional[str] = ..., kind: _Optional[str] = ...) -> None: ...
 
 class CheckRequest(_message.Message):
-    __slots__ = ("inquiry", "pod")
+    __slots__ = ("inquiry", "pod", "replicas", "gang")
+    class Template(_message.Message):
+        __slots__ = ("pod", "replicas")
+        POD_FIELD_NUMBER: _ClassVar[int]
+        REPLICAS_FIELD_NUMBER: _ClassVar[int]
+        pod: bytes
+        replicas: int
+        def __init__(self, pod: _Optional[bytes] = ..., replicas: _Optional[int] = ...) -> None: ...
     INQUIRY_FIELD_NUMBER: _ClassVar[int]
     POD_FIELD_NUMBER: _ClassVar[int]
+    REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    GANG_FIELD_NUMBER: _ClassVar[int]
     inquiry: Inquiry
     pod: bytes
-    def __init__(self, inquiry: _Optional[_Union[Inquiry, _Mapping]] = ..., pod: _Optional[bytes] = ...) -> None: ...
+    replicas: int
+    gang: _containers.RepeatedCompositeFieldContainer[CheckRequest.Template]
+    def __init__(self, inquiry: _Optional[_Union[Inquiry, _Mapping]] = ..., pod: _Optional[bytes] = ..., replicas: _Optional[int] = ..., gang: _Optional[_Iterable[_Union[CheckRequest.Template, _Mapping]]] = ...) -> None: ...
 
 class Explanation(_message.Message):
     __slots__ = ("namespace", "name", "state", "summary", "node", "why_node", "wanted", "granted", "obstacles", "ruled_out", "nearest", "quota", "remedies", "notes", "warnings", "partial", "kind", "pods")

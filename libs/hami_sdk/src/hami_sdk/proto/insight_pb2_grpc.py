@@ -79,7 +79,7 @@ class InsightServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Check(self, request, context):
-        """Says what would become of a pod if it were created now. Only devices and their quotas are considered.
+        """Says what would become of a pod, and of its gang, if it were created now.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

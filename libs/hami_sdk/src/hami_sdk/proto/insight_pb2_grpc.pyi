@@ -36,7 +36,7 @@ class InsightStub:
     Explain: _grpc.UnaryUnaryMultiCallable[_insight_pb2.ExplainRequest, _insight_pb2.Explanation]
     """Says why a pod or a workload waits and what would fit, or what it was granted. A missing one gets NOT_FOUND."""
     Check: _grpc.UnaryUnaryMultiCallable[_insight_pb2.CheckRequest, _insight_pb2.Explanation]
-    """Says what would become of a pod if it were created now. Only devices and their quotas are considered."""
+    """Says what would become of a pod, and of its gang, if it were created now."""
     ListCards: _grpc.UnaryUnaryMultiCallable[_insight_pb2.CardsRequest, _insight_pb2.CardsPage]
     """Lists nodes and their cards, in the order in which they last changed. A namespace limits it to the nodes it uses."""
     ListQuotas: _grpc.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.QuotaList]
@@ -54,7 +54,7 @@ class InsightAsyncStub(InsightStub):
     Explain: _aio.UnaryUnaryMultiCallable[_insight_pb2.ExplainRequest, _insight_pb2.Explanation]  # type: ignore[assignment]
     """Says why a pod or a workload waits and what would fit, or what it was granted. A missing one gets NOT_FOUND."""
     Check: _aio.UnaryUnaryMultiCallable[_insight_pb2.CheckRequest, _insight_pb2.Explanation]  # type: ignore[assignment]
-    """Says what would become of a pod if it were created now. Only devices and their quotas are considered."""
+    """Says what would become of a pod, and of its gang, if it were created now."""
     ListCards: _aio.UnaryUnaryMultiCallable[_insight_pb2.CardsRequest, _insight_pb2.CardsPage]  # type: ignore[assignment]
     """Lists nodes and their cards, in the order in which they last changed. A namespace limits it to the nodes it uses."""
     ListQuotas: _aio.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.QuotaList]  # type: ignore[assignment]
@@ -81,7 +81,7 @@ class InsightServicer(metaclass=_abc_1.ABCMeta):
         request: _insight_pb2.CheckRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_insight_pb2.Explanation, _abc.Awaitable[_insight_pb2.Explanation]]:
-        """Says what would become of a pod if it were created now. Only devices and their quotas are considered."""
+        """Says what would become of a pod, and of its gang, if it were created now."""
 
     @_abc_1.abstractmethod
     def ListCards(

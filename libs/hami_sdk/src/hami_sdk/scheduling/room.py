@@ -51,6 +51,12 @@ class Room:
             fitting += int(min(limits))
         return fitting
 
+    def by_row(self) -> Floats:
+        """Returns about how many of the members each node could take."""
+        return sum(
+            (np.minimum(shape.copies, shape.members) for shape in self._shapes), np.zeros(len(self._ledger.by_row))
+        )
+
     def by_domain(self, topology_key: str) -> tuple[Floats, Floats]:
         """Returns, by domain code, how many of the members could fit, and how many pods like them."""
         domains = self._ledger.node_table.domains(topology_key)

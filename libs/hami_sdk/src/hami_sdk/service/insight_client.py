@@ -16,6 +16,7 @@ from hami_sdk.service.status_codes import NO_ANSWER, grpc_code_of, http_status_o
 GROUP, VERSION = "insight.hami.io", "v1"
 API_ROOT = f"/apis/{GROUP}/{VERSION}"
 MAX_USAGE_NODES = 64  # This is the limit for one GetUsage call.
+MAX_GANG_TEMPLATES = 32  # This is the limit for one Check call.
 _TIMEOUT = 50  # The API server gives up after 60 s.
 
 
@@ -117,8 +118,11 @@ class InsightClient:
     async def explain(self, namespace: str, name: str, kind: str = "") -> pb.Explanation:
         return await self.stub.Explain(pb.ExplainRequest(inquiry=pb.Inquiry(namespace=namespace), name=name, kind=kind))
 
-    async def check(self, namespace: str, pod: bytes) -> pb.Explanation:
-        return await self.stub.Check(pb.CheckRequest(inquiry=pb.Inquiry(namespace=namespace), pod=pod))
+    async def check(
+        self, namespace: str, pod: bytes, replicas: int = 1, gang: Sequence[pb.CheckRequest.Template] = ()
+    ) -> pb.Explanation:
+        inquiry = pb.Inquiry(namespace=namespace)
+        return await self.stub.Check(pb.CheckRequest(inquiry=inquiry, pod=pod, replicas=replicas, gang=gang))
 
     async def list_cards(self, namespace: str, cursor: pb.Cursor | None = None) -> pb.CardsPage:
         return await self.stub.ListCards(pb.CardsRequest(inquiry=pb.Inquiry(namespace=namespace), cursor=cursor))

@@ -84,6 +84,7 @@ class Extender:
         self._pod_requests = pod_requests
         # These are called after the reply to a call that searched, with the chosen node or "".
         self.on_cycle: list[Callable[[Pod, SchedulingCycle, str], None]] = []
+        self.on_no_room: list[Callable[[Pod], None]] = []  # These also hear of a pod that waits for its gang.
         self._lowest_priority = 0  # This is the lowest that a bound pod has had.
         cache.on_bound.append(self._note_priority)
 
@@ -107,6 +108,8 @@ class Extender:
             if not nodes and (refusals or cycle):
                 measure.outcome = "no_room"
                 after_reply(self._recorder.unplaced, pod, names, refusals)
+                for told in self.on_no_room:
+                    after_reply(told, pod)
                 failed = _failed_nodes(names, refusals)
                 # kube-scheduler's search for victims asks no extender, so on these nodes it would end in an error. That
                 # is worded differently each time, and each new wording in the pod's status has it tried again at once.

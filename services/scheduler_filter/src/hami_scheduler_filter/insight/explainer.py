@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.control.clock import loop_time
 from hami_scheduler_filter.control.preemption import Preemption
 from hami_scheduler_filter.insight.decision_log import DecisionLog
 from hami_scheduler_filter.insight.kube_scheduler import read_scheduling_status
@@ -13,12 +14,14 @@ from hami_scheduler_filter.telemetry.kube_scheduler_monitor import KubeScheduler
 from hami_sdk.explain import words
 from hami_sdk.explain.as_written import limits_written_in
 from hami_sdk.explain.findings import Explanation, PodUsage, Remedy, State
+from hami_sdk.explain.gang_request import GangRequest, Template, gang_in_cluster, gang_in_manifest
 from hami_sdk.explain.pods import check, explain
 from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.model import pod_keys
 from hami_sdk.model.objects import Pod
-from hami_sdk.scheduling.queue import SchedulingQueue
+from hami_sdk.model.pod_group import gang_of
+from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.victims.planner import PreemptionPlan
 
 _SECONDS_OF_WORK = 1
@@ -32,18 +35,22 @@ class Explainer:
         api: Api,
         context: ExplainContext,
         cache: ClusterCache,
-        queue: SchedulingQueue,
+        state: SchedulingState,
         preemption: Preemption,
         decisions: DecisionLog,
         monitor: KubeSchedulerMonitor,
         slicer: TimeSlicer,
     ) -> None:
-        self._api, self.context, self._cache, self._queue = api, context, cache, queue
+        self._api, self.context, self._cache, self._state = api, context, cache, state
         self._preemption, self._decisions, self._monitor, self._slicer = preemption, decisions, monitor, slicer
 
-    async def new_pod(self, pod: Pod) -> Explanation:
-        """Says what would become of a pod if it were created now."""
-        return await self._slicer.run(check(pod, self.context), max_seconds=_SECONDS_OF_WORK)
+    async def new_pod(self, pod: Pod, gang_templates: Sequence[Template] = ()) -> Explanation:
+        """Says what would become of a pod if it were created now. Its gang is judged too, if its own template leads."""
+        gang = None
+        if gang_templates:
+            size = self._state.gangs.min_members.get(gang_of(pod), 0)
+            gang = await self._slicer.run(gang_in_manifest(gang_templates, size, self.context))
+        return await self._slicer.run(check(pod, self.context, gang), max_seconds=_SECONDS_OF_WORK)
 
     async def stored_pod(self, namespace: str, name: str, *, awaited: bool = True) -> Explanation:
         """Raises ApiError."""
@@ -52,21 +59,21 @@ class Explainer:
         except ApiError as error:
             raise ApiError(404, f"there is no pod {namespace}/{name}") if error.status == 404 else error from None
         pod, status = msgspec.json.decode(stored, type=Pod), read_scheduling_status(stored)
-        ledger, queued = self.context.ledger, self._queue.by_uid.get(pod.metadata.uid)
+        ledger, queued = self.context.ledger, self._state.queue.by_uid.get(pod.metadata.uid)
         offered: Sequence[str] | None = None
         if status.left_no_node:
             offered = []
         elif queued:
             offered = queued.nodes
-        steps = explain(
-            pod, self.context, list(ledger.nodes) if offered is None else offered, limits_written_in(stored)
-        )
+        gang = await self._slicer.run(gang_in_cluster(pod, self._state), awaited=awaited)
+        nodes = list(ledger.nodes) if offered is None else offered
+        steps = explain(pod, self.context, nodes, limits_written_in(stored), gang)
         found = await self._slicer.run(steps, awaited=awaited, max_seconds=_SECONDS_OF_WORK)
         # kube-scheduler repeats our own refusal, which is left out here.
         found.ruled_out = [reason for reason in status.reasons if found.summary not in reason]
-        if status.gang and found.state is State.FITS and pod.metadata.uid not in ledger.charges:
+        if gang and found.state is State.FITS and (why_blocked := self._why_blocked(gang)):
             found.state, found.node, found.granted = State.WAITING, "", []
-            found.summary = f"It would fit alone, but {status.gang}."
+            found.summary = f"There is room for its gang, but {why_blocked}."
         elif queued and queued.preemption_plan:
             self._add_plan(found, queued.preemption_plan, pod.metadata.uid)
         if found.state is State.PLACED and found.granted:
@@ -76,6 +83,10 @@ class Explainer:
             found.notes.append("This counts all nodes: the filter has no record of which ones kube-scheduler left.")
         self._say_if_unattended(found, pod.metadata.uid)
         return found
+
+    def _why_blocked(self, request: GangRequest) -> str | None:
+        gang = self._state.gangs.by_key.get(request.key)
+        return self._state.gangs.why_blocked(gang, request.needed, loop_time()) if gang else None
 
     def _say_if_unattended(self, found: Explanation, uid: str) -> None:
         if found.state is State.FITS and (why := self._monitor.why_not_retried(uid)):

@@ -34,7 +34,6 @@ class SchedulingStatus(NamedTuple):
 
     reasons: list[str]
     left_no_node: bool
-    gang: str = ""  # This is why the filter last made the pod wait for its gang.
 
 
 def read_scheduling_status(pod_json: bytes) -> SchedulingStatus:
@@ -44,5 +43,4 @@ def read_scheduling_status(pod_json: bytes) -> SchedulingStatus:
         return SchedulingStatus([message] if message else [], "scheduling gates" in message)
     items = re.split(r", (?=\d)", counted[1])
     own = [item for item in items if not _OURS.search(item)]
-    gang = next((item.partition(f"{Reason.GANG}: ")[2] for item in items if Reason.GANG in item), "")
-    return SchedulingStatus(own, own == items, gang)
+    return SchedulingStatus(own, own == items)

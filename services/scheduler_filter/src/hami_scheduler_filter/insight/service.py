@@ -20,6 +20,7 @@ from hami_scheduler_filter.insight.workloads import Workloads
 from hami_scheduler_filter.telemetry.kube_scheduler_monitor import KubeSchedulerMonitor
 from hami_sdk.explain import words
 from hami_sdk.explain.findings import CardUse, Explanation
+from hami_sdk.explain.gang_request import Template
 from hami_sdk.explain.quota_report import quota_report
 from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.kube.api import ApiError
@@ -27,7 +28,7 @@ from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import Steps
 from hami_sdk.proto import insight_pb2 as pb
-from hami_sdk.service.insight_client import MAX_USAGE_NODES
+from hami_sdk.service.insight_client import MAX_GANG_TEMPLATES, MAX_USAGE_NODES
 
 _MAX_ENTRIES_PER_PAGE = 5000  # Nodes, cards and pods each count. A page then takes at most 2 MB of gRPC's 4.
 _MAX_WAITING = 200
@@ -75,14 +76,12 @@ class InsightService:
         return await self._for_viewer(found, request.inquiry)
 
     async def Check(self, request: pb.CheckRequest) -> pb.Explanation:
-        if len(request.pod) > _MAX_POD_BYTES:
-            raise ApiError(400, f"the pod is larger than the limit of {_MAX_POD_BYTES} bytes")
-        try:
-            pod = msgspec.json.decode(request.pod, type=Pod)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise ApiError(400, f"that is no pod: {error}") from error
-        pod.metadata.namespace = request.inquiry.namespace or "default"  # The caller may see this one's quota.
-        return await self._for_viewer(await self._explainer.new_pod(pod), request.inquiry)
+        if len(request.gang) > MAX_GANG_TEMPLATES:
+            raise ApiError(400, f"a gang may have at most {MAX_GANG_TEMPLATES} other templates")
+        namespace = request.inquiry.namespace or "default"  # The caller may see this one's quota.
+        written = [(request.pod, request.replicas), *((each.pod, each.replicas) for each in request.gang)]
+        templates = await self._slicer.map(lambda each: Template(_pod(each[0], namespace), max(each[1], 1)), written)
+        return await self._for_viewer(await self._explainer.new_pod(templates[0].pod, templates), request.inquiry)
 
     async def _for_viewer(self, found: Explanation, inquiry: pb.Inquiry) -> pb.Explanation:
         words.redact(found, await self._authorizer.visible(inquiry, (pod.namespace for pod in found.other_pods)))
@@ -217,6 +216,17 @@ class InsightService:
             request.inquiry, (each.namespace for each in readings if each.namespace)
         )
         return pb.Usage(readings=[each for each in readings if not each.namespace or each.namespace in visible])
+
+
+def _pod(pod_json: bytes, namespace: str) -> Pod:
+    if len(pod_json) > _MAX_POD_BYTES:
+        raise ApiError(400, f"the pod is larger than the limit of {_MAX_POD_BYTES} bytes")
+    try:
+        pod = msgspec.json.decode(pod_json, type=Pod)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ApiError(400, f"that is no pod: {error}") from error
+    pod.metadata.namespace = namespace
+    return pod
 
 
 def _has_all(text: str, terms: Sequence[str]) -> bool:

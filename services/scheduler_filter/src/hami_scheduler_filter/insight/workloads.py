@@ -19,11 +19,13 @@ from hami_sdk.explain.controllers import (
     is_kind,
 )
 from hami_sdk.explain.findings import Explanation, State, WorkloadPod
+from hami_sdk.explain.gang_request import Template
 from hami_sdk.explain.placed import trouble_of
 from hami_sdk.explain.refusals import FAILED_CREATE, Event, creation_refusal, new_pod
 from hami_sdk.explain.words import counted, listed
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
+from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps
 
 _MAX_PODS_LISTED = 20
@@ -129,12 +131,14 @@ class Workloads:
             failures = await self._failures(namespace, controller.metadata.name)
             own = (event for event in failures if event.involved_object.uid == controller.metadata.uid)
             if refusal := creation_refusal(pod, next(own, None), self._context):
-                found = await self._explainer.new_pod(pod)
+                # Members that exist already would be counted twice.
+                gang = [] if pods else [Template(pod, controller.missing_pods)]
+                found = await self._explainer.new_pod(pod, gang)
                 if not refusal.is_ours:  # Our remedies would not be enough.
                     found = Explanation(namespace, name, State.WAITING, "", wanted=found.wanted)
                 missing = counted(controller.missing_pods, "more pod" if pods else "pod")
                 found.summary = f"{_tally(pods)} {missing} could not be created: {refusal.cause}.".lstrip()
-                if found.remedies and controller.missing_pods > 1:
+                if found.remedies and controller.missing_pods > 1 and not (gang and gang_of(pod)):
                     found.notes.append("Each remedy lets in the next pod. The others may need more.")
                 return found
         if workload.root is None:
@@ -155,7 +159,7 @@ class Workloads:
         templates = (new_pod(controller, self._context) for controller in workload.controllers)
         if (pod := next(filter(None, templates), None)) is None:
             return Explanation(namespace, "", State.NOT_OURS, "None of its pods asks for a device of HAMi's.")
-        found = await self._explainer.new_pod(pod)
+        found = await self._explainer.new_pod(pod, [Template(pod, 1)])
         because = f", as {root.why_idle}" if root and root.why_idle else ""
         found.summary = f"It has no pod that runs or waits{because}. If one were created: {found.summary}"
         return found

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import msgspec
 from rich.console import RenderableType
@@ -14,7 +15,7 @@ from hami_cli.insight.commands import Format, Target
 from hami_cli.insight.connection import connect, kubeconfig_of, scope
 from hami_cli.insight.output import Json, console, emit, plain
 from hami_cli.manifests.files import Level, Manifest, ManifestError, Remark, raise_if_unreadable, read_manifests
-from hami_cli.manifests.gangs import gang_faults, with_gang_sizes
+from hami_cli.manifests.gangs import gang_faults, gang_mates, with_gang_sizes
 from hami_cli.manifests.objects import convert, quota_warnings, with_current_inventory
 from hami_cli.manifests.workloads import Workload, find_workloads
 from hami_sdk.engine.ledger.ledger import Ledger
@@ -25,8 +26,10 @@ from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.explain.words import counted
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Node, Pod, ResourceQuota
+from hami_sdk.model.pod_group import MAX_GANG_SIZE
 from hami_sdk.model.quantity import parse_quantity
-from hami_sdk.service.insight_client import InsightClient
+from hami_sdk.proto.insight_pb2 import CheckRequest
+from hami_sdk.service.insight_client import MAX_GANG_TEMPLATES, InsightClient
 from hami_sdk.vendors.registry import Vendors
 
 INVALID, INCOMPLETE, DOES_NOT_FIT = 1, 2, 3
@@ -94,11 +97,11 @@ class Checker:
         try:
             async with connect(target) as client:
                 answers: list[Json] = []
-                for each in found:
+                for each, gang in zip(found, gang_mates(found), strict=True):
                     async with asyncio.timeout(
                         None if any(target) or answers else _SECONDS_FOR_A_CLUSTER_NOT_ASKED_FOR
                     ):
-                        answers.append(await self._online(client, each, namespace))
+                        answers.append(await self._online(client, each, gang, namespace))
                 return answers
         except (HamiError, TimeoutError) as error:
             if any(target):
@@ -106,10 +109,18 @@ class Checker:
             print(f"hami: checking without a cluster: {str(error) or 'it did not answer'}", file=sys.stderr)
             return None
 
-    async def _online(self, client: InsightClient, workload: Workload, namespace: str) -> Json:
+    async def _online(
+        self, client: InsightClient, workload: Workload, gang: Sequence[Workload], namespace: str
+    ) -> Json:
         if isinstance(pod := self._pod(workload, namespace), Explanation):
             return _as_json(pod)
-        found: Json = plain(await client.check(pod.metadata.namespace, msgspec.json.encode(pod)))
+        others = [
+            CheckRequest.Template(pod=msgspec.json.encode(other), replicas=min(each.replicas, MAX_GANG_SIZE))
+            for each in islice((each for each in gang if each is not workload), MAX_GANG_TEMPLATES)
+            if isinstance(other := self._pod(each, namespace), Pod)
+        ]
+        replicas = min(workload.replicas, MAX_GANG_SIZE)
+        found: Json = plain(await client.check(pod.metadata.namespace, msgspec.json.encode(pod), replicas, others))
         return found
 
     def _pod(self, workload: Workload, namespace: str) -> Pod | Explanation:

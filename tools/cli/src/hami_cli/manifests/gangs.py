@@ -29,6 +29,15 @@ def with_gang_sizes(workloads: Sequence[Workload], manifests: Sequence[Manifest]
     return list(map(sized, workloads))
 
 
+def gang_mates(workloads: Sequence[Workload]) -> list[list[Workload]]:
+    """Returns, for each workload, all those of its gang. The list is empty for one in no gang."""
+    gangs: defaultdict[tuple[str, str], list[Workload]] = defaultdict(list)
+    for workload in workloads:
+        if _gang(workload)[1] and workload.replicas:
+            gangs[_gang(workload)].append(workload)
+    return [gangs[_gang(workload)] for workload in workloads]
+
+
 def gang_faults(workloads: Sequence[Workload]) -> dict[int, tuple[bool, str]]:
     """Finds the workloads, by index, whose gang has fewer pods than its size.
 

@@ -55,7 +55,7 @@ class QuotaLimit(NamedTuple):
         return bool(self.headroom.is_exceeded_by(amount, amount, amount))
 
 
-def _covers(spec: QuotaSpec, scope: QuotaScope) -> bool:
+def covers(spec: QuotaSpec, scope: QuotaScope) -> bool:
     expressions = spec.scope_selector.match_expressions if spec.scope_selector else []
     return all(_matches(rule, scope) for rule in [*map(ScopeExpression, spec.scopes), *expressions])
 
@@ -125,7 +125,7 @@ class Quotas:
     def limits(self, namespace: str, vendor: Vendor, scope: QuotaScope | None = None) -> Iterator[QuotaLimit]:
         """The namespace's limits on a vendor; with a scope, only those that cover such a pod."""
         for name, spec in sorted(self.specs.get(namespace, {}).items()):
-            if scope is not None and not _covers(spec, scope):
+            if scope is not None and not covers(spec, scope):
                 continue
             for resource in (vendor.memory, vendor.cores, vendor.count):
                 if resource.name and (quantity := spec.hard.get(f"limits.{resource.name}")) is not None:
@@ -135,7 +135,7 @@ class Quotas:
                     )
                     used = 0
                     for (its_vendor, its_scope), amounts in self.used.get(namespace, {}).items():
-                        if its_vendor is vendor and _covers(spec, its_scope):
+                        if its_vendor is vendor and covers(spec, its_scope):
                             used += limit.amount_of(*amounts)
                     yield limit._replace(used=used)
 
