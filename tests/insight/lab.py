@@ -3,14 +3,13 @@
 import asyncio
 import json
 import sys
-from contextlib import suppress
 
 from hami_cli.insight.commands import Target
 from hami_cli.insight.connection import connect
 from hami_cli.main import main
 from hami_lab import manifests
 from hami_lab.process import clean_environment
-from hami_sdk.kube.api import ApiError, path_of
+from hami_sdk.kube.api import path_of
 from hami_sdk.service.insight_client import GROUP
 from tests.support.builders import nvidia_json
 
@@ -29,27 +28,6 @@ def on(name):
 async def create(cluster, version, kind, name, namespace="", **fields):
     metadata = {"name": name, "namespace": namespace}
     return await cluster.create({"apiVersion": version, "kind": kind, **fields, "metadata": metadata})
-
-
-def insight_flags(cluster, address):
-    files = [f"--insight-cert-file={cluster.cert_file}", f"--insight-key-file={cluster.key_file}"]
-    return [f"--insight-bind={address}", *files]
-
-
-async def register_api(cluster, address):
-    await create(
-        cluster, "v1", "Service", "hami", "default", spec={"type": "ExternalName", "externalName": "localhost"}
-    )
-    service = {"namespace": "default", "name": "hami", "port": int(address.partition(":")[2])}
-    spec = {"group": GROUP, "version": "v1", "service": service, "insecureSkipTLSVerify": True}
-    spec |= {"groupPriorityMinimum": 100, "versionPriority": 100}
-    await create(cluster, "apiregistration.k8s.io/v1", "APIService", f"v1.{GROUP}", spec=spec)
-
-    async def answers():
-        with suppress(ApiError):
-            return await cluster.read(f"/apis/{GROUP}/v1")
-
-    await cluster.until("the aggregated API to answer", answers)
 
 
 async def add_tenant(cluster):

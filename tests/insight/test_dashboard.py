@@ -11,6 +11,7 @@ import pytest_asyncio
 from hami_cli.insight.commands import Target
 from hami_cli.insight.dashboard import serve_dashboard
 from hami_lab import manifests
+from hami_lab.insight_api import filter_flags, register_api
 from hami_lab.manifests import nvidia
 from hami_lab.scheduling import start_hami
 from hami_lab.services import start_service
@@ -24,10 +25,8 @@ from tests.insight.lab import (
     create,
     deploy,
     hami,
-    insight_flags,
     node,
     on,
-    register_api,
     run_pod,
 )
 from tests.support.builders import quota_json
@@ -69,7 +68,7 @@ async def lab(cluster):
     """Four full A100s. team-a has a small pod there, and a quota with 1,000 MiB left."""
     address = cluster.address()
     await cluster.start_controller_manager()
-    services = await start_hami(cluster, flags={"scheduler-filter": [*insight_flags(cluster, address), *ELECTION]})
+    services = await start_hami(cluster, flags={"scheduler-filter": [*filter_flags(cluster, address), *ELECTION]})
     await add_vendor_node(cluster, node(A100S, cards=4, memory=40960))
     for namespace in ("team-a", "team-b", "idle"):
         await cluster.add_namespace(namespace)
@@ -265,7 +264,7 @@ async def test_a_remedy_names_only_the_pods_that_its_viewer_may_see(cluster, lab
 async def test_the_page_is_not_live_while_the_leader_is_frozen_and_catches_up_after_the_failover(cluster, lab):
     """It is the module's last test, because kube-scheduler knows only the first replica."""
     address = cluster.address()
-    flags = [*ELECTION, *insight_flags(cluster, address), "--pod-name=standby", f"--grpc-bind={cluster.address()}"]
+    flags = [*ELECTION, *filter_flags(cluster, address), "--pod-name=standby", f"--grpc-bind={cluster.address()}"]
     standby = await start_service(cluster, "scheduler-filter", *flags, name="standby")
     await standby.ready()
     # A Service would send some calls to the standby, and all of them once the leader fails its probe.

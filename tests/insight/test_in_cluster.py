@@ -16,6 +16,7 @@ from hami_cli.insight.commands import Target
 from hami_cli.insight.connection import completions, connect
 from hami_cli.insight.dashboard import serve_dashboard
 from hami_lab import manifests
+from hami_lab.insight_api import filter_flags, register_api
 from hami_lab.manifests import nvidia
 from hami_lab.scheduling import start_hami
 from hami_lab.services import start_service
@@ -26,7 +27,7 @@ from hami_sdk.proto.node_usage_pb2 import ReadUsageReply, UsageSample
 from hami_sdk.proto.node_usage_pb2_grpc import NodeUsageServicer, add_NodeUsageServicer_to_server
 from hami_sdk.service.insight_client import GROUP, InsightClient, Unreachable
 from tests.insight.browser import CHROMIUM, open_page
-from tests.insight.lab import add_tenant, ask, create, hami, insight_flags, node, on, register_api
+from tests.insight.lab import add_tenant, ask, create, hami, node, on
 from tests.support.builders import quota_json
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -64,7 +65,7 @@ async def add_agent(cluster):
 async def lab(cluster):
     """Cards of 24,000 MiB: a with 7,800 free, b with 4,000, and an idle one that is tainted."""
     address = cluster.address()
-    flags = [*insight_flags(cluster, address), "--node-agent-namespace=default", "--leader-elect"]
+    flags = [*filter_flags(cluster, address), "--node-agent-namespace=default", "--leader-elect"]
     hami = await start_hami(cluster, flags={"scheduler-filter": flags})
     tainted = node("tainted", type=MARKUP) | {"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}}
     for each in (node("a"), node("b"), tainted):

@@ -362,6 +362,15 @@ def test_a_fleet_on_which_pods_never_start_does_not_win_on_waiting(simulate, tmp
     assert "The best fleet is pair.csv.\nAgainst nodes.csv: 1 fewer pod unplaced (0 against 1)." in table
 
 
+def test_a_fleet_does_not_win_by_a_wait_that_is_barely_shorter(simulate, tmp_path):
+    (tmp_path / "larger.csv").write_text(ONE_CARD + "b,1000,32768,1,P4\n")
+    workload = PODS + "long,4000,1,1,1000,,0,1000\n" * 2 + "brief,1,1,1,1000,,1999,2000\n"
+    result = simulate(ONE_CARD, workload, "--nodes=larger.csv", policies=["spread/spread"])
+    smaller, larger = (run["waiting_seconds"]["mean"] for run in result["runs"])
+    assert larger < smaller
+    assert result["verdict"][0] == "The best fleet is nodes.csv."
+
+
 def test_the_verdict_names_the_best_policy_and_its_lead(simulate):
     fleet, workload = NODES + "a,8000,32768,2,T4\n", PODS + "p,1,1,1,500,,0,\nq,1,1,1,500,,0,\nr,1,1,1,1000,,0,\n"
     result = simulate(fleet, workload, "--no-departures", policies=["binpack/spread", "binpack/binpack"])

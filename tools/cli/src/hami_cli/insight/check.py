@@ -148,7 +148,8 @@ def _exit_status(items: Sequence[Json], levels: set[Level], *, strict: bool) -> 
     has_warnings = any(item["warnings"] for item in items) or levels & {Level.WARNING, Level.NOT_CHECKED}
     if any(item["state"] == State.INVALID for item in items) or (strict and has_warnings):
         return INVALID
-    if Level.UNREADABLE in levels:
+    ran_out_of_time = any(item["partial"] and item["state"] == State.VALID for item in items)
+    if Level.UNREADABLE in levels or ran_out_of_time:
         return INCOMPLETE
     return DOES_NOT_FIT if any(item["state"] == State.WAITING for item in items) else 0
 

@@ -6,11 +6,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hami_cli.simulate.causes import Cause
 from hami_cli.simulate.model import Fleet, Job
 from hami_cli.simulate.replay import Outcome
 from hami_sdk.explain.words import counted, listed
+
+_ABOUT_EQUAL = 1.01
 
 
 class Run(NamedTuple):
@@ -95,14 +98,15 @@ class Study:
         sentences, best_on_each_fleet = [], []
         for fleet, indexes in self.by_fleet.items():
             on_fleet = f"On {fleet}: " if len(self.by_fleet) > 1 else ""
-            ranked = sorted((self.figures[i]._replace(label=self.runs[i].policy) for i in indexes), key=self._by_policy)
+            policies = _levelled([self.figures[i]._replace(label=self.runs[i].policy) for i in indexes])
+            ranked = sorted(policies, key=self._by_policy)
             best_on_each_fleet.append(ranked[0]._replace(label=fleet))
             if all(self.runs[index].nothing_fits for index in indexes):
                 sentences.append(f"{on_fleet}nothing fits.")
             elif len(ranked) > 1:
                 sentences.append(on_fleet + self._compare_policies(ranked))
         if len(best_on_each_fleet) > 1:
-            sentences[:0] = self._compare_fleets(best_on_each_fleet)
+            sentences[:0] = self._compare_fleets(_levelled(best_on_each_fleet))
         if len(self.runs) == 1:
             [run] = self.runs
             sentences.append(f"{len(run.jobs) - run.unplaced:,} of {counted(len(run.jobs), 'pod')} can be placed.")
@@ -153,6 +157,12 @@ class Study:
             yield f"a mean wait of {duration(best.mean_wait)} against {duration(other.mean_wait)}"
 
 
+def _levelled(runs: Sequence[Figures]) -> list[Figures]:
+    """Gives each run whose mean wait is about the shortest just that wait, so that chance does not pick the winner."""
+    shortest = min(each.mean_wait for each in runs)
+    return [each._replace(mean_wait=shortest) if each.mean_wait <= shortest * _ABOUT_EQUAL else each for each in runs]
+
+
 def _card_differences(best: Figures, other: Figures) -> Iterator[str]:
     for word, own, others in (
         ("allocated", best.allocated, other.allocated),
@@ -163,7 +173,7 @@ def _card_differences(best: Figures, other: Figures) -> Iterator[str]:
             yield f"{change} {word} ({own:.2f}% against {others:.2f}%)"
 
 
-def _comparable_waits(run: Run) -> np.typing.NDArray[np.float64]:
+def _comparable_waits(run: Run) -> NDArray[np.float64]:
     """Leaves out the pods of DaemonSets, so that every run has the same pods."""
     pairs = zip(run.jobs, run.outcome.waits, strict=True)
     return np.array([math.inf if wait is None else wait for job, wait in pairs if not job.template.on_every_node])
