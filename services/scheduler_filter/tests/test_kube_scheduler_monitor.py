@@ -54,6 +54,7 @@ async def test_only_our_untried_pods_count_and_each_gets_one_event():
     world.add("ungated", status=refused("SchedulingGated"))
     world.add("gated", status=refused("SchedulingGated"), schedulingGates=[{"name": "kueue"}])
     world.add("lacks-cpu", status=refused())
+    world.add("lacks-its-claim", resourceClaims=[{"name": "gpu", "resourceClaimName": "missing"}])
     world.add("volcanos", schedulerName="volcano")
     await asyncio.sleep(5)
     assert world.monitor.why_unattended(untried) == ""

@@ -70,7 +70,9 @@ class KubeSchedulerMonitor:
         if self.has_lost_lease():
             return f"no kube-scheduler holds the Lease {self._lease}"
         is_reserved = uid in self._cache.ledger.charges
-        if not (pod.was_tried or is_reserved) and self._is_quiet_since(pod.seen_at):
+        # kube-scheduler holds a pod back in silence while one of its ResourceClaims is missing.
+        has_claims = bool(self._cache.unbound[uid].spec.resource_claims)
+        if not (pod.was_tried or is_reserved or has_claims) and self._is_quiet_since(pod.seen_at):
             return f"no kube-scheduler with the profile {self._scheduler_name} has tried it"
         return ""
 
