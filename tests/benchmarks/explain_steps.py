@@ -50,7 +50,9 @@ def nearly_full_cluster():
     rng, cluster = random.Random(1), FakeCluster(quotas=[quota({"nvidia.com/gpumem": 1000}, namespace="limited")])
     for number in range(5000):
         name, memory = f"n{number}", rng.choice([24576, 40960, 81920])
-        cluster.ledger.put_node(as_node(nvidia_json(name, 8, memory, labels={"rack": f"r{number // 20}"}, status=_HOST)))
+        cluster.ledger.put_node(
+            as_node(nvidia_json(name, 8, memory, labels={"rack": f"r{number // 20}"}, status=_HOST))
+        )
         for index in range(8):
             cluster.hold(f"{name}-{index}", memory - rng.randrange(7801), rng.randrange(20, 90))
     return cluster

@@ -1,6 +1,7 @@
 """Every remedy is applied as its reader would apply it, and then judged by the filter's own Placer."""
 
 import copy
+import itertools
 import random
 import re
 from collections import Counter
@@ -245,6 +246,16 @@ def test_an_explanation_that_runs_out_of_time_at_any_step_is_true_and_says_so(cl
             assert fits(cluster, applied(written, remedy.edits))
             remedies_seen.add(remedy.text)
     assert len(remedies_seen) > 1
+
+
+def test_a_search_that_is_given_up_is_no_verdict_and_leaves_time_for_a_remedy():
+    cluster = FakeCluster(*(nvidia_json(f"n{number}", 4, 10000 + number) for number in range(20)))
+    written = pod_json(*(gpu(1, 3400 + number) for number in range(9)))
+    ticks = (number / 1000 for number in itertools.count())
+    context = ExplainContext(cluster.ledger, VENDORS, cpu_time=ticks.__next__)
+    found = finish(check(msgspec.convert(copy.deepcopy(written), Pod), context))
+    assert (found.state, found.partial) == ("valid", True)
+    assert fits(cluster, applied(written, found.remedies[0].edits))
 
 
 DOWN = {"conditions": [{"type": "Ready", "status": "Unknown"}]}

@@ -1,5 +1,6 @@
 """Questions put to the gang planner. Nobody else ever sees what it books."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -77,7 +78,10 @@ class GangWhatIf(WhatIf):
         """The number of members that a change applies to."""
         return sum(self._is_like_first)
 
-    def place(self, pod_request: PodRequest, quotas: QuotaSpecs | None = None) -> Steps[Placement | None]:
+    def place(
+        self, pod_request: PodRequest, quotas: QuotaSpecs | None = None, seconds: float = math.inf
+    ) -> Steps[Placement | None]:
+        """`seconds` is ignored, because a plan that succeeds takes the longest."""
         changed = [
             member._replace(pod_request=pod_request) if is_like_first else member
             for member, is_like_first in zip(self.members, self._is_like_first, strict=True)

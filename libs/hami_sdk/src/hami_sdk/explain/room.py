@@ -121,13 +121,19 @@ class BlockingPods:
     """Finds a set of pods whose end would let the pod in, and in which every pod is needed."""
 
     def __init__(
-        self, what_if: WhatIf, pod_request: PodRequest, requests: Sequence[ContainerRequest], for_quota: Sequence[str]
+        self,
+        what_if: WhatIf,
+        pod_request: PodRequest,
+        requests: Sequence[ContainerRequest],
+        nodes: Sequence[NearNode],
+        for_quota: Sequence[str],
     ) -> None:
-        self._what_if, self._pod_request, self._requests, self._for_quota = what_if, pod_request, requests, for_quota
+        self._what_if, self._pod_request, self._requests = what_if, pod_request, requests
+        self._nodes, self._for_quota = nodes, for_quota
 
-    def remedies(self, nodes: Iterable[NearNode]) -> Steps[list[Remedy]]:
+    def remedies(self) -> Steps[list[Remedy]]:
         best: tuple[list[str], str] | None = None
-        for near in nodes:
+        for near in self._nodes:
             gone = yield from self._fewest_on(near)
             if gone and (best is None or len(gone) < len(best[0])):
                 best = gone, near.node.name

@@ -20,6 +20,7 @@ from hami_sdk.vendors.registry import Vendors
 QuotaSpecs = dict[str, QuotaSpec]  # The key is the quota's name.
 _SECONDS_FOR_A_CYCLE = 0.003  # Filter calls wait for the step that is running.
 _MAX_CYCLES_FOR_WORDING = 20
+_SECONDS_FOR_A_QUESTION = 0.05  # To prove that dozens of containers fit nowhere can take all of an explanation's time.
 
 
 class ExplainContext(NamedTuple):
@@ -39,23 +40,30 @@ class WhatIf:
     def __init__(self, context: ExplainContext, nodes: Sequence[str]) -> None:
         self.context, self.ledger, self.nodes = context, context.ledger, nodes
         self._placer = Placer(context.ledger, cpu_time=context.cpu_time, seconds_for_a_cycle=_SECONDS_FOR_A_CYCLE)
+        self.gave_up = False  # It is True once some answer was no only for lack of time.
 
-    def place(self, pod_request: PodRequest, quotas: QuotaSpecs | None = None) -> Steps[Placement | None]:
+    def place(
+        self, pod_request: PodRequest, quotas: QuotaSpecs | None = None, seconds: float = _SECONDS_FOR_A_QUESTION
+    ) -> Steps[Placement | None]:
         """Returns a placement on any of the nodes, which need not be the one that the pod's policy prefers.
 
-        `quotas` stand in for those of the pod's namespace.
+        `quotas` stand in for those of the pod's namespace. The search is given up after that much processor time.
         """
         # The emptiest node is the likeliest to fit.
         spreading = replace(pod_request, policy=replace(pod_request.policy, node_scorer=SPREAD))
         steps = self._placer.place(spreading, self.nodes)
-        while True:
+        while seconds > 0:
             yield
+            began = self.context.cpu_time()
             with Transaction(self.ledger) as transaction:
                 if quotas is not None:
                     transaction.replace_quotas(pod_request.scope.namespace, quotas)
                 finished = run_one(steps)
             if finished:
                 return finished.result.placement
+            seconds -= self.context.cpu_time() - began
+        self.gave_up = True
+        return None
 
     def placed_with(self, placement: Placement) -> Sequence[Placement]:
         """Returns everything that was placed when `place` gave that answer."""
