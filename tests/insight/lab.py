@@ -66,11 +66,13 @@ def template(limits, **spec):
     return {"metadata": {"labels": {"app": "x"}}, "spec": manifests.pod("", limits, **spec)["spec"]}
 
 
-async def deploy(cluster, name, namespace, limits, replicas=1, **spec):
+async def deploy(cluster, name, namespace, limits, replicas=1, kind="Deployment", **spec):
     pods = template(limits, **spec)
     pods["metadata"]["labels"]["app"] = name
-    wanted = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": pods}
-    return await create(cluster, "apps/v1", "Deployment", name, namespace, spec=wanted)
+    wanted = {"selector": {"matchLabels": {"app": name}}, "template": pods}
+    if kind != "DaemonSet":
+        wanted["replicas"] = replicas
+    return await create(cluster, "apps/v1", kind, name, namespace, spec=wanted)
 
 
 async def run_pod(cluster, name, namespace, limits, node_name):

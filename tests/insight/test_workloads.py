@@ -25,7 +25,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def address(cluster):
     """The filter's. Node a has two cards of 24,000 MiB, and each test has a namespace of its own."""
-    await cluster.start_controller_manager()
+    await cluster.start_controller_manager(every_controller=True)
     services = await start_hami(cluster)
     await add_vendor_node(cluster, node("a", cards=2))
     return services.filter_address
@@ -137,11 +137,19 @@ async def test_a_gang_that_can_never_start_fails_check_and_its_pods_get_remedies
     await cluster.until("the gang's remedy to be in an event", is_in_an_event)
 
 
-async def test_a_refusal_by_kubernetes_is_passed_on(cluster, namespace, until_said):
-    await deploy(cluster, "db", namespace, nvidia(1, 1000), serviceAccountName="absent")
-    found = await until_said("deploy/db", 'serviceaccount "absent" not found')
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "DaemonSet"])
+async def test_a_refusal_by_kubernetes_is_passed_on_and_listed(cluster, address, namespace, until_said, kind):
+    await deploy(cluster, "db", namespace, nvidia(1, 1000), kind=kind, serviceAccountName="absent")
+    found = await until_said(f"{kind}/db", 'serviceaccount "absent" not found')
     assert (found.state, list(found.remedies)) == ("waiting", [])
     assert found.summary.startswith("1 pod could not be created: error looking up service account")
+    async with connect(Target(filter_address=address)) as client:
+
+        async def listed():
+            return (await client.list_waiting(namespace)).refused
+
+        (refused,) = await cluster.until("the workload to be listed", listed)
+    assert (refused.kind, refused.name, refused.wanted) == (kind, "db", "1 NVIDIA card, with 1,000 MiB")
 
 
 async def test_the_pod_that_waits_stands_for_its_deployment(cluster, namespace, until_said):

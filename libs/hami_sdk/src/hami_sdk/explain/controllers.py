@@ -1,10 +1,13 @@
 """The objects that own pods, such as Deployments and Jobs, and whether each has all the pods that it wants."""
 
+import re
 from typing import NamedTuple
 
 from msgspec import field
 
 from hami_sdk.model.objects import Condition, Model, Object, OwnedMetadata, Pod
+
+VALID_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 
 class OwnedPod(Pod):

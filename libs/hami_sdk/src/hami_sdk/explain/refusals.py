@@ -12,6 +12,7 @@ from hami_sdk.explain.pods import review
 from hami_sdk.explain.quota_report import kubernetes_quota_lines
 from hami_sdk.explain.room import exceeded
 from hami_sdk.explain.what_if import ExplainContext
+from hami_sdk.explain.words import shortened
 from hami_sdk.model.objects import Object, OwnerReference, Pod
 
 FAILED_CREATE = "FailedCreate"  # Some operators add a word, as in FailedCreatePod.
@@ -34,7 +35,7 @@ class Event(Object):
 
     @property
     def cause(self) -> str:
-        return _OUR_WEBHOOK.sub("", _PREAMBLE.sub("", self.message))
+        return _OUR_WEBHOOK.sub("", _PREAMBLE.sub("", shortened(self.message)))
 
 
 class CreationRefusal(NamedTuple):

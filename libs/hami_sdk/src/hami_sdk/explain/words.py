@@ -10,6 +10,7 @@ from hami_sdk.vendors.pod_request import ContainerRequest
 from hami_sdk.vendors.registry import Vendors
 
 _PODS_NAMED = 3
+_MAX_LINE_LENGTH = 1000
 MEANINGS = {
     Reason.NOT_HEALTHY: "unhealthy",
     Reason.UNHEALTHY: "unhealthy",
@@ -46,6 +47,11 @@ def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def shortened(text: str) -> str:
+    """A tenant chooses the length of some texts, and hundreds of them must fit in one reply."""
+    return text if len(text) <= _MAX_LINE_LENGTH else f"{text[:_MAX_LINE_LENGTH]}…"
+
+
 def missed_webhook(what_it_does: str, action: str = "Create") -> str:
     return (
         f"This pod missed HAMi's webhook, which {what_it_does}. The webhook was down when the pod was created, or the "
@@ -73,7 +79,7 @@ def wanted(pod: Pod, request: ContainerRequest) -> Wanted:
 def all_wanted(pod: Pod, vendors: Vendors) -> str:
     """Returns one line for all of a pod's containers. Raises ErrInvalidDeviceRequest."""
     texts = Counter(wanted(pod, request).text for request in vendors.read_pod_request(pod).requests)
-    return "; ".join(text if times == 1 else f"{times} times {text}" for text, times in texts.items())
+    return shortened("; ".join(text if times == 1 else f"{times} times {text}" for text, times in texts.items()))
 
 
 def about_pods(kind: str, pods: Sequence[PodUsage]) -> str:
@@ -107,9 +113,9 @@ def one_line(explanation: Explanation, visible: Collection[str]) -> str:
     if explanation.state is not State.WAITING:
         return ""
     if not explanation.remedies:
-        return " ".join([explanation.summary, *(explanation.notes or explanation.ruled_out)[:1]])
+        return shortened(" ".join([explanation.summary, *(explanation.notes or explanation.ruled_out)[:1]]))
     texts = []
     for remedy in explanation.remedies[:2]:
         pods = [pod if pod.namespace in visible else PodUsage("", "") for pod in remedy.pods]
         texts.append(about_pods(remedy.kind, pods) if pods else remedy.text)
-    return f"To fit, {', or '.join(texts)}."
+    return shortened(f"To fit, {', or '.join(texts)}.")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from time import monotonic
 
 from hami_sdk.explain import words
-from hami_sdk.explain.controllers import BUILT_IN_KINDS, Controller
+from hami_sdk.explain.controllers import BUILT_IN_KINDS, VALID_NAME, Controller
 from hami_sdk.explain.refusals import FAILED_CREATE, Event, creation_refusal, new_pod
 from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.kube.api import Api, ApiError, path_of
@@ -63,7 +63,9 @@ class RefusedWorkloads:
     def _put_event(self, event: Event) -> None:
         about = event.involved_object
         kind = BUILT_IN_KINDS.get(about.kind)
-        if kind and kind.api_version == about.api_version and event.time >= self._events.get(about.uid, event).time:
+        if not (kind and kind.api_version == about.api_version and VALID_NAME.fullmatch(about.name)):
+            return
+        if event.time >= self._events.get(about.uid, event).time:
             self._events[about.uid], self._received_at[about.uid] = event, monotonic()
 
     async def _review_forever(self, watch: Watch[Event]) -> None:
@@ -104,7 +106,7 @@ class RefusedWorkloads:
         entry = WaitingList.Refused(namespace=meta.namespace, kind=kind, name=meta.name)
         entry.cause = refusal.cause if refusal else event.cause
         for owner in meta.owner_references[:1]:  # People know a ReplicaSet by its Deployment.
-            entry.kind, entry.name = owner.kind, owner.name
+            entry.kind, entry.name = words.shortened(owner.kind), words.shortened(owner.name)
         with suppress(ErrInvalidDeviceRequest):  # The cause says what is wrong with the request.
             entry.wanted = words.all_wanted(pod, self._context.vendors)
         return entry

@@ -1,7 +1,6 @@
 """Explains a workload, such as a Job: why its pods cannot be created, or else the pod that is worst off."""
 
 import asyncio
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_sdk.explain.controllers import (
     BUILT_IN_KINDS,
     INTERMEDIATE_KINDS,
+    VALID_NAME,
     Controller,
     Kind,
     OwnedPod,
@@ -29,7 +29,6 @@ from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps
 
 _MAX_PODS_LISTED = 20
-_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _WORST_FIRST = ("waiting", "placed", "ended")
 
 
@@ -48,7 +47,7 @@ class Workloads:
 
     async def explain(self, namespace: str, kind: str, name: str) -> Explanation:
         """`kind` is spelt as kubectl takes it. Raises ApiError."""
-        if not _NAME.fullmatch(name):
+        if not VALID_NAME.fullmatch(name):
             raise ApiError(404, f"no workload can have the name {name[:80]!r}")
         workload = await self._built_in(namespace, kind, name) or await self._custom(namespace, kind, name)
         if workload is None:

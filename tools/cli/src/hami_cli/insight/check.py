@@ -203,7 +203,7 @@ def _show_item(item: Json) -> None:
     explain.rows([Text(each["container"], "dim"), Text(each["text"])] for each in item["wanted"])
     lines: list[list[RenderableType]] = explain.remedies(item)
     lines += ([Text("!", "yellow"), Text(note)] for note in item["notes"] + item["warnings"])
-    if item["state"] != State.VALID:
+    if item["state"] != State.VALID or item["partial"]:
         one = item["summary"].replace("It fits now", "One replica fits now" if copies else "It fits now")
         explain.rows([[Text(one, style)]])
     explain.rows(lines, gap=1)
