@@ -13,27 +13,28 @@ from hami_lab.simulated.vendor_node import add_vendor_node
 from hami_sdk.kube.api import path_of
 from tests.support.builders import nvidia_json
 from tests.support.live import as_manifest, event_messages
+from tests.support.scheduling import HOSTNAME, requiring
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 LOCK_FREE = {"custominfo": {"lockFree": True}}
-POD_GROUPS = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": "podgroups.scheduling.x-k8s.io", "annotations": {"api-approved.kubernetes.io": "unapproved"}},
-    "spec": {
-        "group": "scheduling.x-k8s.io",
-        "scope": "Namespaced",
-        "names": {"plural": "podgroups", "kind": "PodGroup"},
-        "versions": [
-            {
-                "name": "v1alpha1",
-                "served": True,
-                "storage": True,
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
-            }
-        ],
-    },
-}
+
+
+def custom_resource(kind, group, version):
+    plural, schema = f"{kind.lower()}s", {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"plural": plural, "kind": kind},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}],
+        },
+    }
+
+
+POD_GROUPS = custom_resource("PodGroup", "scheduling.x-k8s.io", "v1alpha1")
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -41,7 +42,9 @@ async def hami(cluster):
     for name, value, policy in ("low", 10, None), ("high", 1000, None), ("patient", 1000, "Never"):
         kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
         await cluster.create({**kind, "metadata": {"name": name}, "value": value, "preemptionPolicy": policy})
-    return await start_hami(cluster, flags={"scheduler-filter": ["--preemption=evict"]})
+    await cluster.kubectl("create", "-f-", stdin=json.dumps(custom_resource("Workload", "kueue.x-k8s.io", "v1beta2")))
+    await cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    return await start_hami(cluster, flags={"scheduler-filter": ["--preemption=evict", "--gang-recovery-timeout=3s"]})
 
 
 @pytest_asyncio.fixture(autouse=True, loop_scope="module")
@@ -223,3 +226,70 @@ async def test_kube_scheduler_does_not_look_for_victims_on_nodes_that_the_filter
 
     assert "3 1/1 CardInsufficientMemory" in why
     assert "Preemption is not helpful" in why
+
+
+async def test_a_gang_that_must_run_apart_evicts_one_pod_on_each_node_and_starts(cluster):
+    for node in "abc":
+        await add_node(cluster, node, cards=2)
+    for i in range(6):
+        await bound(cluster, f"low{i}", nvidia())
+    apart = requiring("podAntiAffinity", {"scheduling.x-k8s.io/pod-group": "apart"})
+    for i in range(3):
+        await cluster.create(pod(f"m{i}", nvidia(), priorityClassName="high", **member("apart", 3), **apart))
+
+    async def three_are_terminating():
+        return len(victims := await terminating(cluster)) >= 3 and victims
+
+    await cluster.delete_pods(*await cluster.until("three evictions", three_are_terminating))
+    nodes = {(await cluster.until_pod(f"m{i}", "Bound"))["spec"]["nodeName"] for i in range(3)}
+    assert (len(nodes), len(await placed(cluster)), await terminating(cluster)) == (3, 6, [])
+
+
+async def test_a_gang_on_one_rack_gets_the_rack_with_room_for_all_of_it(cluster):
+    for node, rack, cards in ("a", "1", 2), ("b", "2", 2), ("c", "2", 1):
+        await add_node(cluster, node, cards, labels={"rack": rack})
+    together = requiring("podAffinity", {"scheduling.x-k8s.io/pod-group": "racked"}, "rack")
+    for i in range(3):
+        await cluster.create(pod(f"m{i}", nvidia(), **member("racked", 3), **together))
+    nodes = [(await cluster.until_pod(f"m{i}", "Bound"))["spec"]["nodeName"] for i in range(3)]
+    assert sorted(nodes) == ["b", "b", "c"]
+
+
+async def test_replicas_that_ask_for_soft_spreading_are_spread_even_in_a_burst(cluster):
+    for node in "abc":
+        await add_node(cluster, node)
+    spread = {"maxSkew": 1, "topologyKey": HOSTNAME, "whenUnsatisfiable": "ScheduleAnyway"}
+    spread["labelSelector"] = {"matchLabels": {"app": "api"}}
+    replicas = [
+        pod(f"r{i}", nvidia(1, 100), labels={"app": "api"}, topologySpreadConstraints=[spread]) for i in range(9)
+    ]
+    await asyncio.gather(*map(cluster.create, replicas))
+    nodes = [(await cluster.until_pod(f"r{i}", "Bound"))["spec"]["nodeName"] for i in range(9)]
+    assert Counter(nodes) == {"a": 3, "b": 3, "c": 3}
+
+
+async def test_kueues_label_exempts_a_pod_only_while_kueue_has_admitted_it(cluster):
+    await add_node(cluster, "n1")
+    admission = {"podSetAssignments": [{"count": 1, "resourceUsage": {"nvidia.com/gpu": "1"}}]}
+    workload = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Workload", "status": {"admission": admission}}
+    await cluster.kubectl("create", "-f-", stdin=json.dumps(workload | {"metadata": {"name": "w"}}))
+    await bound(cluster, "queued", nvidia(), annotations={"kueue.x-k8s.io/workload": "w"})
+    await waiting(cluster, "urgent", nvidia(), priorityClassName="high")
+    await asyncio.sleep(2)
+    assert await terminating(cluster) == []
+    await cluster.kubectl("delete", "workload", "w")
+    await event_messages(cluster, "queued", "evicted to free its devices")
+
+
+async def test_a_gang_that_has_lost_a_member_for_good_is_ended_and_one_that_is_finishing_is_not(cluster):
+    await add_node(cluster, "n1", cards=4)
+    for gang in ("broken", "finishing"):
+        for i in range(2):
+            await cluster.create(pod(f"{gang}{i}", nvidia(), terminationGracePeriodSeconds=600, **member(gang, 2)))
+        for i in range(2):
+            await cluster.until_pod(f"{gang}{i}", "Bound")
+    for name, phase in ("finishing0", "Succeeded"), ("broken0", "Failed"):
+        await cluster.api.call("PATCH", f"{path_of('pods', 'default', name)}/status", {"status": {"phase": phase}})
+    await event_messages(cluster, "broken1", "needs 2 pods, and has had only 1", "evicted, as")
+    await asyncio.sleep(1)
+    assert await terminating(cluster) == ["broken1"]

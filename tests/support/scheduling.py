@@ -6,6 +6,7 @@ from hami_sdk.engine.grants import book_bound_pod, write_grant
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
 from hami_sdk.model import pod_keys
+from hami_sdk.model.steps import stopped_clock
 from hami_sdk.scheduling.reserve import reserve_for_bind, reserve_pod
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.victims.running_pods import Exemptions
@@ -14,10 +15,11 @@ from tests.support.backends import VENDORS
 
 CARD_MEMORY = 10_000
 RESERVATION_TIMEOUT = 60
+HOSTNAME = "kubernetes.io/hostname"
 
 
 class PodCase(NamedTuple):
-    """A pod that asks for a share of one card."""
+    """A pod that asks for a share of some cards."""
 
     memory: int = CARD_MEMORY
     priority: int = 0
@@ -25,17 +27,34 @@ class PodCase(NamedTuple):
     gang_size: int = 0
     runs_on: str = ""  # This is a node. Without one, the pod is pending.
     preemption_policy: str = "PreemptLowerPriority"
+    cards: int = 1
+    cpu: int = 0
+    labels: dict = {}
+    spec: dict = {}
+
+
+class NodeCase(NamedTuple):
+    cards: int = 1
+    cpu: int = 64
+    labels: dict = {}
+    taints: tuple = ()
+
+
+def requiring(kind, labels, key=HOSTNAME):
+    """Returns the fields of a pod with one required term of `podAffinity` or `podAntiAffinity`."""
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": key}
+    return {"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
 
 
 class Scenario:
     """A scheduling state with a clock that the test sets. A pod's UID is its name, and back-offs have no jitter."""
 
-    def __init__(self, nodes, pods):
-        """`nodes` gives each node's number of cards, and `pods` each pod's `PodCase`."""
+    def __init__(self, nodes, pods, cpu_time=stopped_clock):
+        """`nodes` gives each node's `NodeCase` or number of cards, and `pods` each pod's `PodCase`."""
         self.now, self.pods = 0, {}
         self.ledger = ledger = Ledger(VENDORS)
-        for name, cards in nodes.items():
-            ledger.put_node(builders.nvidia_node(name, cards, CARD_MEMORY))
+        for name, case in nodes.items():
+            self.put_node(name, case if isinstance(case, NodeCase) else NodeCase(case))
         self.state = SchedulingState(
             ledger,
             WorkloadStats(ledger, VENDORS),
@@ -44,18 +63,33 @@ class Scenario:
             reservation_timeout=RESERVATION_TIMEOUT,
             exemptions=Exemptions(),
             random_between=max,
+            cpu_time=cpu_time,
         )
         for name, case in pods.items():
             self.create(name, case)
 
+    def put_node(self, name, case):
+        node = builders.nvidia_node(name, case.cards, CARD_MEMORY, labels={HOSTNAME: name} | case.labels)
+        node.status.allocatable |= {"cpu": case.cpu, "pods": 1000}
+        node.spec.taints = case.taints
+        self.ledger.put_node(node)
+
+    def run_searches(self):
+        """Returns the number of slices that they took."""
+        searches, slices_before = self.state.searches, self.state.searches.slices
+        while len(searches):
+            searches.resume(self.now)
+        return searches.slices - slices_before
+
     def create(self, name, case):
         pod = self.pods[name] = builders.pod(
-            builders.gpu(memory=case.memory),
+            builders.gpu(case.cards, case.memory) | {"cpu": case.cpu},
             name=name,
             priority=case.priority,
             preemptionPolicy=case.preemption_policy,
-            labels={pod_keys.POD_GROUP: case.gang} if case.gang else {},
+            labels=case.labels | ({pod_keys.POD_GROUP: case.gang} if case.gang else {}),
             annotations={pod_keys.POD_GROUP_SIZE: str(case.gang_size)} if case.gang_size else {},
+            **case.spec,
         )
         pod.metadata.uid = name
         if case.runs_on:
@@ -63,6 +97,12 @@ class Scenario:
             self.bind(name)
         else:
             self.state.put_unbound_pod(pod, self.now)
+
+    def run_without_devices(self, name, node, cpu):
+        pod = builders.pod({"cpu": cpu}, name=name, nodeName=node)
+        pod.metadata.uid = name
+        book_bound_pod(self.ledger, pod, VENDORS)
+        self.state.put_bound_pod(pod, self.now)
 
     def filter(self, name, nodes=None):
         """Returns the pod's node, or the text of the first node's refusal."""
@@ -85,7 +125,7 @@ class Scenario:
         self.state.put_bound_pod(pod, self.now)
 
     def delete(self, name):
-        del self.pods[name]
+        self.pods.pop(name, None)
         self.ledger.release(name)
         self.state.drop_pod(name)
 

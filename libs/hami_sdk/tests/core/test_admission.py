@@ -220,3 +220,17 @@ def test_only_a_helper_without_devices_may_be_privileged_and_only_in_a_listed_na
         admitted(pod(gpu(1, 3000), init=[helper]), **allowed)
     with pytest.raises(Forbidden, match="app0 is privileged"):
         admitted(pod(with_fields(gpu(1, 3000), **PRIVILEGED), init=[helper], namespace="hub"), **allowed)
+
+
+@pytest.mark.parametrize(("written", "meant"), [("1Gi", 1024), ("512Mi", 512), ("1Mi", 1), ("1G", 954), ("500M", 477)])
+def test_memory_written_as_bytes_is_refused_however_small(written, meant):
+    with pytest.raises(ErrInvalidDeviceRequest, match=f"for {written} write {meant}$"):
+        admitted(pod(gpu(1, written)))
+
+
+@pytest.mark.parametrize("word", ["MLU", "Mthreads", "DCU", "AMD"])
+def test_memory_or_cores_without_a_count_are_refused(word):
+    vendor = VENDORS.by_word[word]
+    for resource in (vendor.memory, vendor.cores):
+        with pytest.raises(ErrInvalidDeviceRequest, match=f"needs {vendor.count.name} beside it"):
+            admitted(pod({resource.name: 4}))

@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from tests.support.backends import BACKENDS
 from tests.support.builders import gpu, nvidia_node, pod, quota, sidecar
 from tests.support.fake_cluster import FakeCluster
 
@@ -103,3 +104,25 @@ def test_a_scoped_quota_limits_and_counts_only_the_pods_that_it_covers(spec, cov
     cluster.run(gpu(1, 9000))
     cluster.run(gpu(1, 3000), **covered)
     assert cluster.why(gpu(1, 3000), **covered) == "2/2 ResourceQuotaNotFit"
+
+
+@pytest.mark.parametrize("kind", BACKENDS)
+def test_each_vendors_count_is_a_quota_of_cards(kind):
+    backend = BACKENDS[kind]
+    nodes = [backend.node(name, 8) for name in "abcd"]
+    # A remote GPU is a whole server, and an Ascend 910C a pair of chips.
+    cards = len(FakeCluster(*nodes, nvidia_node("plain")).place(pod(backend.limits())).allocations)
+    cluster = FakeCluster(*nodes, nvidia_node("plain"), quotas=[quota({backend.vendor.count.name: 2 * cards})])
+    first, _ = cluster.run(backend.limits()), cluster.run(backend.limits())
+    assert "ResourceQuotaNotFit" in cluster.why(backend.limits())
+    assert f"allows {2 * cards} of" in cluster.ledger.quotas.excess(cluster.read(pod(backend.limits()), webhook=True))
+    cluster.run(backend.limits(), namespace="other")
+    cluster.end(first)
+    cluster.run(backend.limits())
+
+
+def test_a_quota_of_cards_counts_as_kubernetes_counts_limits():
+    cluster = FakeCluster(nvidia_node(cards=4), quotas=[quota({"nvidia.com/gpu": 3})])
+    assert "ResourceQuotaNotFit" in cluster.why(gpu(2, 100), gpu(2, 100))
+    cluster.run(gpu(1, 100), gpu(1, 100), init=[gpu(3, 100)])
+    assert "ResourceQuotaNotFit" in cluster.why(gpu(1, 100))

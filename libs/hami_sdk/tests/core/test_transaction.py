@@ -79,3 +79,11 @@ def test_the_generation_grows_only_if_room_may_have_been_made(cluster, change, m
     generation = cluster.ledger.generation
     change(cluster)
     assert (cluster.ledger.generation > generation) == may_make_room
+
+
+def test_a_change_to_a_node_that_leaves_its_cards_and_labels_alone_is_no_new_room(cluster):
+    ledger, node = cluster.ledger, nvidia_node(annotations={"hami.io/mutex.lock": "2027-01-01T00:00:00Z"})
+    node.status.allocatable |= {"cpu": "8", "pods": "10"}
+    before = ledger.generation, list(ledger.nodes["n1"].cards["NVIDIA"])
+    ledger.put_node(node)
+    assert (ledger.generation, ledger.nodes["n1"].cards["NVIDIA"]) == before

@@ -1,9 +1,12 @@
+import itertools
 from typing import NamedTuple
 
+import msgspec
 import pytest
 
 from hami_sdk.model.steps import finish
-from hami_sdk.scheduling.reserve import ReservationRefused
+from hami_sdk.model.storage import PersistentVolumeClaim
+from hami_sdk.scheduling.reserve import ReservationRefused, reserve_where_volumes_are_made
 from tests.support.backends import VENDORS
 from tests.support.scheduling import RESERVATION_TIMEOUT, PodCase, Scenario
 
@@ -122,3 +125,40 @@ def test_a_bound_pod_keeps_its_cards_when_a_late_fence_ends(scenario):
     scenario.state.reservations.finish_revoking(reservation, fenced_binds=1, now=0, keep_room=False)
     assert scenario.reserved() == {}
     assert scenario.ledger.charges.keys() == {"a"}
+
+
+def claim(**fields):
+    metadata = {"name": "weights", "namespace": "default", "annotations": {"volume.kubernetes.io/selected-node": "n2"}}
+    return msgspec.convert({"metadata": metadata, "spec": fields}, PersistentVolumeClaim)
+
+
+WITH_VOLUME = PodCase(spec={"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "weights"}}]})
+
+
+@pytest.mark.parametrize(
+    ("case", "bound_at", "overdue_at"),
+    [
+        (WITH_VOLUME, 0, RESERVATION_TIMEOUT),
+        (WITH_VOLUME, 200, 199 + RESERVATION_TIMEOUT),
+        (WITH_VOLUME, None, 600 + RESERVATION_TIMEOUT),
+        (PodCase(spec={"resourceClaims": [{"name": "nic"}]}), None, 600 + RESERVATION_TIMEOUT),
+    ],
+    ids=["a bound claim", "a slow volume", "a volume that never comes", "a resource claim"],
+)
+def test_a_reservation_lasts_for_as_long_as_kube_scheduler_may_be_binding_the_pod(case, bound_at, overdue_at):
+    scenario = Scenario(TWO_NODES, {"a": case})
+    scenario.filter("a")
+    for now in itertools.count():
+        if now == bound_at:
+            scenario.ledger.volumes.put_claim(claim(volumeName="pv"))
+        scenario.state.reservations.extend_while_waiting(now)
+        if overdue(scenario, now):
+            break
+    assert now == overdue_at
+
+
+def test_a_new_leader_reserves_on_the_node_where_a_pods_volume_is_being_made():
+    scenario = Scenario(TWO_NODES, {"a": WITH_VOLUME, "plain": PodCase()})
+    scenario.ledger.volumes.put_claim(claim())
+    reserve_where_volumes_are_made(scenario.state, list(scenario.pods.values()), now=0)
+    assert scenario.reserved() == {"a": "n2"}

@@ -49,11 +49,16 @@ def watch_kueue_workloads(api: Api, state: SchedulingState) -> list[Watch[Worklo
     """Kueue serves one or both of the versions, and neither if it is not installed."""
     kueue = state.running_pods.kueue
 
+    def put(workload: Workload) -> None:
+        kueue.put_workload(workload)
+        state.queue.advance_generation()
+
     def drop(workload: Ref) -> None:
         kueue.drop_workload(workload.namespace, workload.name)
+        state.queue.advance_generation()
 
     paths = [path_of("workloads", group=f"/apis/kueue.x-k8s.io/{version}") for version in ("v1beta2", "v1beta1")]
-    watches = [Watch(api, path, Workload, kueue.put_workload, drop) for path in paths]
+    watches = [Watch(api, path, Workload, put, drop) for path in paths]
     kueue.has_read_workloads = lambda: all(watch.synced.is_set() or watch.kind_is_missing for watch in watches)
     for watch in watches:
         watch.on_listed.append(state.queue.advance_generation)
