@@ -148,7 +148,7 @@ async def test_kube_scheduler_binds_each_pod_to_one_of_the_nodes_that_the_model_
                 continue
             rows = ledger.rows(judge.offers[pod.metadata.name])
             scores = preference_scores(ledger, VENDORS.read_constraints(pod), rows)
-            best = names_of(ledger, rows[scores == scores.max()])
+            best = names_of(ledger, rows[scores == scores.max()] if len(rows) > 1 else rows)
             assert pod.spec.node_name in best, (seed, probe, scores)
             narrowed += len(best) < len(rows)
             book_bound_pod(ledger, pod, VENDORS)

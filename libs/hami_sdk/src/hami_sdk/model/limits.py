@@ -11,9 +11,9 @@ MAX_MODELS_SELECTED = 64
 MAX_TOLERATIONS = 256
 MAX_NODE_RULES = 128  # This limit and the next are for required node affinity, and again for preferred.
 MAX_NODE_VALUES = 8192
-MAX_POD_TERMS = 32  # This limit and the next two are for pod affinity, anti-affinity and topology spread together.
-MAX_POD_RULES = 128
-MAX_POD_VALUES = 512
+MAX_POD_TERMS = 16  # This limit and the next two are for pod affinity, anti-affinity and topology spread together.
+MAX_POD_RULES = 64
+MAX_POD_VALUES = 256
 MAX_HOST_PORTS = 256
 
 

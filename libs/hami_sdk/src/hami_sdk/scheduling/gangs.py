@@ -267,11 +267,12 @@ class Gangs:
         if previous is not None and previous.key != key:
             self.drop_pod(uid)
         gang = self.by_member[uid] = self.by_key.setdefault(key, Gang(key))
-        if gang is not previous:  # A new member may be what the gang was missing.
-            gang.stalls, gang.backoff_until = 0, -math.inf
-            self._queue.advance_generation()
         with suppress(HamiError):  # A bound pod has been accepted by some scheduler, whatever its annotation says.
             gang.stated_size = stated_size(pod) or gang.stated_size
+        if gang is not previous:
+            gang.stalls, gang.backoff_until = 0, -math.inf
+            if len(gang.pending) + len(gang.others) + 1 >= self.min_size(gang) or gang.has_started:
+                self._queue.advance_generation()  # The new member may be what the gang was missing.
         if uid in gang.pending and gang.pending[uid].pod_request != pod_request:
             gang.revision += 1
         if pod_request and pod_request.requests:

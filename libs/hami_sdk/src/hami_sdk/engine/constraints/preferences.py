@@ -21,6 +21,8 @@ _WEIGHT_OF_THE_OTHERS = 2
 
 def preference_scores(ledger: Ledger, pod: Constraints, rows: Rows) -> Floats | None:
     """Returns a score for each of the rows, of which the highest is best, or None if the pod prefers none."""
+    if len(rows) < 2:
+        return None
     scores = []
     if any(map(_is_soft, (taint for taints in ledger.node_table.distinct_taints for taint in taints))):
         taints = topology.untolerated_taints(ledger, pod.node_rules.tolerations, _is_soft)[rows]

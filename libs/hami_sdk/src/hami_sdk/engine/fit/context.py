@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import Enum, auto
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple, Self
 
 from hami_sdk.engine.fit.check import Check
@@ -42,10 +42,17 @@ class CardSelector(NamedTuple):
             return None
         allowed, denied = [], frozenset[str]()
         for allow_key, deny_key in keys:
-            if names := comma_list(normalize(options.get(allow_key, ""))):
-                allowed.append(frozenset(names))
-            denied = denied.union(comma_list(normalize(options.get(deny_key, ""))))
+            if names := _names(options.get(allow_key, ""), normalize):
+                allowed.append(names)
+            if names := _names(options.get(deny_key, ""), normalize):
+                denied = denied | names if denied else names
         return cls(allowed, denied) if allowed or denied else None
+
+
+@lru_cache(maxsize=32)
+def _names(listed: str, normalize: Callable[[str], str]) -> frozenset[str]:
+    """The list may have thousands of names, and is read for every container on every node that is tried."""
+    return frozenset(comma_list(normalize(listed)))
 
 
 class NodeProgress:

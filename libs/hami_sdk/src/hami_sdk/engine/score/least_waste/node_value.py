@@ -28,6 +28,7 @@ HOST_DEMAND_FACTOR = 0.7
 UNUSABLE_HOST_FRACTION = 0.15
 _NO_CARD = 100.0  # This is the loss where no card passes, so that such a node is tried last.
 _MAX_CHANGES = 64  # The prices are worked out again after at most this many changes to the distribution.
+_MAX_NODES_READ = 1500  # Further changed nodes are left to the next pod. Until then only their rank is off.
 _MAX_DRIFT = 0.04  # The fill tables are made anew once the weights of the sizes have moved by this much.
 
 
@@ -49,7 +50,7 @@ class NodeValueModel:
         if self._kind.shape != (shape := self._table.listed.shape):
             self._kind, self._cell, self._idle = (np.zeros(shape, np.intp) for _ in range(3))
             self._node_generations, self._priced_kinds = np.full(shape[1], -1), 0
-        changed = np.flatnonzero(self._node_generations != self._ledger.node_generations).tolist()
+        changed = np.flatnonzero(self._node_generations != self._ledger.node_generations)[:_MAX_NODES_READ].tolist()
         for row in changed:
             self._read_node(row)
         due = self._distribution.changes - self._priced_at > min(len(self._distribution) // 16, _MAX_CHANGES)
