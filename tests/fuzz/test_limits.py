@@ -22,6 +22,14 @@ def preferring(terms, values=1):
     return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term] * terms}}
 
 
+def avoiding(terms=1, rules=1, values=1):
+    selector = {
+        "matchExpressions": [{"key": f"k{i}", "operator": "In", "values": ["b"] * values} for i in range(rules)]
+    }
+    required = [{"topologyKey": "zone", "labelSelector": selector}] * terms
+    return pod(gpu(), affinity={"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}})
+
+
 def denying(key, names):
     return pod(gpu(), annotations={f"nvidia.com/{key}": ",".join(["other"] * names)})
 
@@ -35,6 +43,11 @@ PODS = {
     "tolerations": (256, lambda n: pod(gpu(), tolerations=[{"key": "a"}] * n)),
     "rules": (128, lambda n: pod(gpu(), affinity=preferring(n))),
     "values": (8192, lambda n: pod(gpu(), affinity=preferring(1, n))),
+    "rules of required": (128, lambda n: pod(gpu(), nodeSelector={f"k{i}": "v" for i in range(n)})),
+    "terms of pod affinity": (16, lambda n: avoiding(terms=n)),
+    "rules in its pod affinity": (64, lambda n: avoiding(rules=n)),
+    "values in its pod affinity": (256, lambda n: avoiding(values=n - 1)),  # Its namespace is one too.
+    "host ports": (256, lambda n: pod(gpu() | {"+": {"ports": [{"hostPort": 1 + i} for i in range(n)]}})),
 }
 
 

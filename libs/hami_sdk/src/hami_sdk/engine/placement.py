@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -104,13 +103,14 @@ class Placer:
     ) -> None:
         """What a cycle has not finished within that much processor time, `place` does in steps."""
         self.ledger, self.workload = ledger, workload
-        self._start_timer = partial(time_limit, cpu_time, seconds_for_a_cycle)
+        self._cpu_time, self._seconds_for_a_cycle = cpu_time, seconds_for_a_cycle
         self._cache = OutcomeCache()
 
     def start_cycle(
         self, pod_request: PodRequest, nodes: Sequence[str], allowed: Mask | None = None
     ) -> "SchedulingCycle":
-        return SchedulingCycle(self.ledger, pod_request, nodes, self._cache, self.workload, allowed, self._start_timer)
+        is_out_of_time = time_limit(self._cpu_time, self._seconds_for_a_cycle)
+        return SchedulingCycle(self.ledger, pod_request, nodes, self._cache, self.workload, allowed, is_out_of_time)
 
     def place(
         self,
@@ -154,7 +154,7 @@ class SchedulingCycle:
         cache: OutcomeCache,
         workload: WorkloadStats | None,
         allowed: Mask | None,
-        start_timer: Callable[[], Callable[[], bool]],
+        is_out_of_time: Callable[[], bool],
     ) -> None:
         self._ledger, self._pod_request, self._allowed = ledger, pod_request, allowed
         self.rows = ledger.rows(nodes)
@@ -168,7 +168,7 @@ class SchedulingCycle:
         self._remote_refusals: dict[int, Refusal] = {}  # The key is the row.
         if remote:
             remote_prefilter = PodPreFilter(ledger, pod_request, remote)
-            self._allocate_remote_cards(remote_prefilter, cache, start_timer())
+            self._allocate_remote_cards(remote_prefilter, cache, is_out_of_time)
 
         if not len(self.candidates):
             workload = None  # There is nothing to rank, so its models need no refresh.
@@ -176,7 +176,7 @@ class SchedulingCycle:
         # Each candidate has a score, as events show it, and a rank, of which the highest is best.
         self.scores = scorers.for_nodes.node_scores()[self.candidates]
         self.ranks = -self.scores if scorers.for_nodes.prefers_low_scores else self.scores
-        self._search = NodeSearch(self._prefilter, scorers.card_key, cache, start_timer())
+        self._search = NodeSearch(self._prefilter, scorers.card_key, cache, is_out_of_time)
 
     @property
     def ran_out_of_time(self) -> bool:

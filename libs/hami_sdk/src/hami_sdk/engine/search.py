@@ -133,7 +133,8 @@ class NodeSearch:
         if self._runs > _MAX_RUNS_FOR_WORDING and fits is self._fits and self._pod.too_tight[row]:
             return _TOO_TIGHT
         node = self._pod.ledger.by_row[row]
-        is_late = self._runs > 1 and self._is_out_of_time()
+        # The first two runs are always begun, so that every cycle gets somewhere however long it took to set up.
+        is_late = self._runs > 2 and self._is_out_of_time()
         if is_late or not (finished := run_until(self._is_out_of_time, allocate_pod(fits, node, self._card_key))):
             self.ran_out_of_time = True
             return _NOT_TRIED

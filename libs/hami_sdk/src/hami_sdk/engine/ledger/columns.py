@@ -17,6 +17,7 @@ Column = Any  # This is one card's value, or the values of all the cards in a ta
 Rows = NDArray[np.intp]  # A row is a node's place in every column.
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+_NOTHING_ASKED: tuple[object, Mask] = None, np.zeros(0, bool)
 
 
 class InternedColumn:
@@ -27,6 +28,7 @@ class InternedColumn:
         self.values: list[Any] = []
         self._code_of: dict[Hashable, int] = {}
         self._crowded_at = 16
+        self._last_among = _NOTHING_ASKED
 
     def __setitem__(self, cell: tuple[int, int], value: Hashable) -> None:
         if (code := self._code_of.get(value)) is None:
@@ -34,6 +36,7 @@ class InternedColumn:
                 self._forget_unused()
             code = self._code_of[value] = len(self.values)
             self.values.append(value)
+            self._last_among = _NOTHING_ASKED
         self.codes[cell] = code
 
     def map(self, function: Callable[[Any], Any]) -> Column:
@@ -43,8 +46,12 @@ class InternedColumn:
         return np.array(results or [False]).take(self.codes)
 
     def among(self, values: Collection[Hashable]) -> Column:
-        wanted = np.zeros(len(self.values), bool)
-        wanted[[self._code_of[value] for value in values if value in self._code_of]] = True
+        # Each container of a pod asks about the same set, which may have thousands of values.
+        asked, wanted = self._last_among
+        if asked is not values or not isinstance(values, frozenset):
+            wanted = np.zeros(len(self.values), bool)
+            wanted[[self._code_of[value] for value in values if value in self._code_of]] = True
+            self._last_among = values, wanted
         return wanted.take(self.codes)
 
     def _forget_unused(self) -> None:
