@@ -249,6 +249,22 @@ async def test_a_new_leader_waits_out_the_binding_of_a_pod_that_takes_no_write()
 
 
 @simulated
+async def test_a_reservation_whose_fence_hangs_delays_no_other_and_is_tried_less_and_less():
+    world = await started(reservation_timeout=5)
+    stuck, other = world.add_pod(gpu(1, 1000, 10), namespace="team"), world.add_pod(gpu(1, 1000, 10))
+    world.binders[0].link.fate = lambda *_: NO_ANSWER
+    world.leader.link.fate = lambda method, path: (None, 30) if method == "PATCH" and "/team/pods" in path else SOUND
+    for pod in stuck, other:
+        asyncio.create_task(place(world, pod))  # noqa: RUF006
+        await asyncio.sleep(2)
+    world.binders[0].kill()
+    await asyncio.sleep(5)
+    assert list(world.leader.replica.state.reservations.by_uid) == [stuck["metadata"]["uid"]]
+    await asyncio.sleep(300)
+    assert writes_to(world.leader, stuck) < 10
+
+
+@simulated
 async def test_pods_that_cannot_be_woken_keep_no_other_waiting_and_are_woken_once_they_can_be():
     world = await started()
     world.set_quota("team", 0), world.set_quota("default", 0)

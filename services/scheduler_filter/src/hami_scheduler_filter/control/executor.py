@@ -17,6 +17,7 @@ from hami_sdk.wire import keys
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_SWEEPS = 1
+_MAX_BACKOFF = 30
 
 
 class Executor:
@@ -24,6 +25,7 @@ class Executor:
 
     def __init__(self, api: Api, reservations: Reservations) -> None:
         self._api, self._reservations = api, reservations
+        self._being_fenced: set[str] = set()
 
     async def revoke(self, reservation: Reservation, *, keep_room: bool = False) -> str:
         """Ends a reservation and returns "", or returns the pod's node if its Binding has landed. Raises ApiError.
@@ -38,20 +40,39 @@ class Executor:
         self._reservations.finish_revoking(reservation, fenced_binds, loop_time(), keep_room=keep_room)
         return ""
 
-    async def try_to_revoke(self, reservation: Reservation) -> None:
-        """Like `revoke`, but a failure is left to the next sweep."""
+    async def try_to_revoke(self, reservation: Reservation) -> bool:
+        """Like `revoke`, but it returns False after a failure."""
         try:
             if await self.revoke(reservation):
                 self._reservations.extend(reservation, loop_time())
         except ApiError as error:
             log.warning("fencing %s/%s: %s", reservation.namespace, reservation.name, error)
+            return False
+        return True
 
     async def revoke_overdue_forever(self) -> None:
-        while True:
-            await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS)
-            now = loop_time()
-            self._reservations.extend_while_waiting(now)
-            await asyncio.gather(*map(self.try_to_revoke, self._reservations.overdue(now)))
+        """Each fence runs by itself, so a pod that takes no write keeps only its own reservation."""
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS)
+                now = loop_time()
+                self._reservations.extend_while_waiting(now)
+                for reservation in self._reservations.overdue(now):
+                    if not reservation.prepared_binds:
+                        self._reservations.release(reservation.uid)
+                    elif reservation.uid not in self._being_fenced:
+                        self._being_fenced.add(reservation.uid)
+                        tasks.create_task(self._revoke_with_backoff(reservation))
+
+    async def _revoke_with_backoff(self, reservation: Reservation) -> None:
+        backoff = _SECONDS_BETWEEN_SWEEPS
+        while self._is_overdue(reservation) and not await self.try_to_revoke(reservation):
+            await asyncio.sleep(backoff)
+            backoff = min(2 * backoff, _MAX_BACKOFF)
+        self._being_fenced.remove(reservation.uid)
+
+    def _is_overdue(self, reservation: Reservation) -> bool:
+        return self._reservations.by_uid.get(reservation.uid) is reservation and reservation.deadline <= loop_time()
 
     async def mark_for_fencing(self, pod: Ref) -> Pod:
         """Makes later leaders fence another scheduler's pod too, and returns the changed pod. Raises ApiError."""
