@@ -112,6 +112,7 @@ class Replica:
             cpu_time=cpu_time,
             reservation_timeout=settings.reservation_timeout,
             exemptions=_exemptions(settings),
+            unix_now=now,
         )
         # The cache calls its listeners in the order in which they are added. This one must be first, so that no other
         # sees a reservation of a pod that is bound already.

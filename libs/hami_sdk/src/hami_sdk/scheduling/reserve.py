@@ -50,6 +50,7 @@ def reserve_pod(
         state.gangs.note_filtered(uid, now, placed=bool(result.nodes))
     if result.nodes:
         state.queue.remove(uid)
+        state.preemptions.note_node_not_at_fault(uid, result.nodes[0])  # kube-scheduler has accepted it.
     else:
         state.queue.add(uid, pod, pod_request, nodes)
         state.workload.note_unschedulable(uid, pod, pod_request)

@@ -41,8 +41,13 @@ class SchedulingState:
         exemptions: Exemptions | None,
         random_between: Callable[[float, float], float] = random.uniform,
         cpu_time: Callable[[], float] = stopped_clock,
+        unix_now: Callable[[], float] | None = None,
     ) -> None:
-        """`exemptions` is None if preemption is off. Running pods are then not tracked, which saves memory."""
+        """`exemptions` is None if preemption is off. Running pods are then not tracked, which saves memory.
+
+        `unix_now` is the clock that plans are given, if it is not the API server's.
+        """
+        self._unix_now = unix_now
         self.ledger, self.workload = ledger, workload
         self.read_pod_request, self.read_constraints, self._exemptions = read_pod_request, read_constraints, exemptions
         self.placer = Placer(ledger, workload, cpu_time)
@@ -64,7 +69,10 @@ class SchedulingState:
         self._forget_unbound(uid)
         self.gangs.put_pod(pod, now)
         if self._exemptions is not None and (uid in self.ledger.charges or gang_of(pod)):
-            self.running_pods.put(RunningPod.of(pod, self._exemptions))
+            running = RunningPod.of(pod, self._exemptions)
+            if self._unix_now and (earlier := self.running_pods.by_uid.get(uid)):
+                running.time_by_own_clock(earlier, self._unix_now())
+            self.running_pods.put(running)
             self.running_pods.kueue.put_pod(pod)
 
     def drop_pod(self, uid: str) -> None:

@@ -18,7 +18,7 @@ from hami_sdk.model.steps import Steps, only_while
 from hami_sdk.scheduling import preemptors
 from hami_sdk.scheduling.actions import preempt
 from hami_sdk.scheduling.assemble import lane_of
-from hami_sdk.scheduling.queue import QueuedPod
+from hami_sdk.scheduling.queue import NEVER, QueuedPod
 from hami_sdk.scheduling.reservations import Reservation
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.victims.planner import PreemptionPlan
@@ -30,8 +30,9 @@ log = logging.getLogger(__name__)
 _MAX_PLANS_PER_ROUND = {"report": 1, "evict": 4}
 _MAX_PLANS_AT_ONCE = 8  # This many are being made or carried out, and one namespace may have half of them.
 _SECONDS_BETWEEN_PLANS = {"report": 30, "evict": 1}  # These are for one pod.
+_SECONDS_WHILE_AVOIDING = 30
 _SECONDS_BETWEEN_REVIEWS = 1
-_SECONDS_FOR_A_PROPOSAL = 2
+_SECONDS_FOR_A_PROPOSAL = 1  # The chart's kube-scheduler waits 1.5 s for an answer.
 _MAX_NODES_NAMED = 10
 _REVIEW = "review of preemption plans"
 
@@ -107,7 +108,10 @@ class Preemption:
         together = gang.pending if gang and state.gangs.needed(gang, queued.pod) > 1 else [queued.uid]
         # A plan's own draft may have advanced the generation. Only a search that failed can have missed a change.
         tried_at = state.queue.generation if plan else generation
-        state.queue.note_preemption_plan(together, plan, tried_at, loop_time() + _SECONDS_BETWEEN_PLANS[self.mode])
+        now, pause = loop_time(), _SECONDS_BETWEEN_PLANS[self.mode]
+        if not plan and any(state.preemptions.nodes_to_avoid(uid, now, with_stuck_pods=False) for uid in together):
+            tried_at, pause = NEVER, _SECONDS_WHILE_AVOIDING  # Those nodes open again with no change in the cluster.
+        state.queue.note_preemption_plan(together, plan, tried_at, now + pause)
         return plan
 
     async def _finish(self, key: str, queued: QueuedPod, planning: asyncio.Future[PreemptionPlan | None]) -> None:
@@ -156,11 +160,34 @@ class Preemption:
         self, pod: Pod, pod_request: PodRequest, proposed: preempt.Proposal
     ) -> dict[str, set[str]]:
         """kube-scheduler proposes victims on each node for its own reasons. Returns the sets that free cards too."""
+        state, uid = self._state, pod.metadata.uid
+        gang = state.gangs.by_member.get(uid)
+        needs_others = gang is not None and uid in gang.pending and state.gangs.needed(gang, pod) > 1
+        if needs_others and self._takes_over_for_gang(pod, pod_request, proposed):
+            return {}
+        if needs_others and state.preemptions.is_backing_off(uid, loop_time()):
+            return {}
         deadline, fitting = loop_time() + _SECONDS_FOR_A_PROPOSAL, list[str]()
         steps = only_while(lambda: loop_time() < deadline, self._amend(pod, pod_request, proposed, fitting))
         key = self._new_key()
-        extended = await self._searcher.start(key, key, steps)
-        return extended or {node: proposed[node] for node in fitting}
+        agreed = await self._searcher.start(key, key, steps) or {node: proposed[node] for node in fitting}
+        if agreed and needs_others and uid in state.gangs.by_member:  # Nothing holds the room of the other members.
+            state.preemptions.note_plan(uid, None, loop_time())
+        return agreed
+
+    def _takes_over_for_gang(self, pod: Pod, pod_request: PodRequest, proposed: preempt.Proposal) -> bool:
+        """kube-scheduler evicts for one member at a time, and others take the room before the last has it.
+
+        So where we can, we queue the member for a plan of our own, which holds the room of the whole gang.
+        """
+        state, uid = self._state, pod.metadata.uid
+        member = state.pending_pod(uid, pod, pod_request, list(proposed))
+        if not (self.mode == "evict" and preempt.planner_could_do_the_same(state, member, proposed)):
+            return False
+        offered = state.queue.by_uid[uid].nodes if uid in state.queue.by_uid else ()
+        state.gangs.queue_member(uid, pod, pod_request, sorted({*offered, *proposed}))
+        state.queue.by_uid[uid].preemption_tried_at = NEVER
+        return True
 
     def _amend(
         self, pod: Pod, pod_request: PodRequest, proposed: preempt.Proposal, fitting: list[str]
@@ -168,6 +195,8 @@ class Preemption:
         state = self._state
         preemptor = state.pending_pod(pod.metadata.uid, pod, pod_request, list(proposed))
         if not (yield from preempt.could_start(state, pod)):
+            return {}
+        if not (yield from preempt.gang_has_plan(state, pod, proposed, self._unix_now())):
             return {}
         yield from preempt.nodes_with_cards_freed(state, preemptor, proposed, fitting)
         may_evict = self.mode == "evict" and self._budgets_are_synced() and preempt.may_preempt(state.running_pods, pod)

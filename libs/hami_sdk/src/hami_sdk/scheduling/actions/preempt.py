@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from hami_sdk.engine.constraints.rules import POD_RULES, feasible
 from hami_sdk.engine.ledger.draft import Draft
 from hami_sdk.engine.node_fitter import NodeFitter
 from hami_sdk.model.constraints import Constraints
@@ -69,6 +70,31 @@ def could_start(state: SchedulingState, pod: Pod) -> Steps[bool]:
     members = [member._replace(nodes=everywhere) for member in members]
     yield
     return Room(state.ledger, members, as_if_empty=True).in_all() >= needed
+
+
+def planner_could_do_the_same(state: SchedulingState, pod: PendingPod, proposed: Proposal) -> bool:
+    """Unlike kube-scheduler, our planner evicts only pods with cards, and never for the rules between pods."""
+    allowed = feasible(state.ledger, pod.constraints, POD_RULES)[state.ledger.rows(list(proposed))]
+    return bool(allowed.all()) and all(uid in state.ledger.charges for uids in proposed.values() for uid in uids)
+
+
+def gang_has_plan(state: SchedulingState, pod: Pod, proposed: Proposal, unix_now: float) -> Steps[bool]:
+    """False if the rest of the pod's gang would find no room, even in place of other pods of lower priority."""
+    gang = state.gangs.by_member.get(pod.metadata.uid)
+    if gang is None or (needed := state.gangs.needed(gang, pod)) == 1:
+        return True
+    members = yield from state.pending_members(gang, first=pod.metadata.uid)
+    if any(member.uid in state.ledger.charges for member in members):  # The gang has its room already.
+        return True
+    victims, everywhere = {uid for uids in proposed.values() for uid in uids}, list(state.ledger.nodes)
+    if not planner_could_do_the_same(state, members[0], proposed):  # Then only the cards are ours to judge.
+        members = [each._replace(constraints=Constraints(node_rules=each.constraints.node_rules)) for each in members]
+    members = [member._replace(nodes=everywhere) for member in members]
+    slices_before = state.searches.slices
+    with Draft(state.ledger) as draft:
+        plan = yield from state.victim_planner.plan(draft, members, needed, pod.spec.priority, unix_now, victims)
+        yield from state.discard(draft, slices_before)
+    return plan is not None
 
 
 def nodes_with_cards_freed(

@@ -86,6 +86,7 @@ class RunningPod(Struct, gc=False):
     labels: dict[str, str] = {}
     started: float = math.inf  # This is in Unix seconds too.
     gpu: float | None = None  # It is worked out when it is first needed, since the pod may be known before its node.
+    grace_period: int | None = None  # It is set once the API server has shown the pod as terminating.
 
     @classmethod
     def of(cls, pod: Pod, exemptions: Exemptions) -> "RunningPod":
@@ -96,7 +97,16 @@ class RunningPod(Struct, gc=False):
             leaves_by = _unix_seconds(meta.deletion_timestamp) - not_waited_for
         started = _unix_seconds(pod.status.start_time) if pod.status.start_time else math.inf
         identity = (meta.namespace, meta.name, meta.uid, spec.node_name)
-        return cls(*identity, spec.priority, gang_of(pod), exemptions.cover(pod), leaves_by, meta.labels, started)
+        running = cls(*identity, spec.priority, gang_of(pod), exemptions.cover(pod), leaves_by, meta.labels, started)
+        running.grace_period = meta.deletion_grace_period_seconds
+        return running
+
+    def time_by_own_clock(self, earlier: "RunningPod", unix_now: float) -> None:
+        """Counts the grace period from the moment that we saw it begin, since the API server's clock may differ."""
+        if self.grace_period == earlier.grace_period and self.grace_period is not None:
+            self.leaves_by = earlier.leaves_by
+        elif self.grace_period is not None:
+            self.leaves_by = unix_now + min(self.grace_period, _MAX_GRACE_SECONDS)
 
     def assume_terminating(self, unix_now: float) -> None:
         """Call this after an eviction, so that no other plan counts the pod as a victim before the watch reports it."""

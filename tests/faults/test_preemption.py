@@ -1,0 +1,74 @@
+"""Evictions that would be in vain, one kind at a time, beside the model of kube-scheduler."""
+
+import asyncio
+
+import pytest
+
+from tests.faults.hard_rules import HOST
+from tests.faults.kube_scheduler import KubeScheduler
+from tests.faults.world import World, key_of
+from tests.support import checker
+from tests.support.builders import gpu, with_fields
+from tests.support.virtual_time import simulated
+
+
+class Busy(World):
+    """Each node has one card and two CPUs, and a pod that takes all of them. An evicted pod is replaced."""
+
+    has_hard_rules = True
+
+    def __init__(self, priorities, **flags):
+        super().__init__(**flags)
+        self.evicted = []
+        for name, priority in priorities.items():
+            self.add_node(name)
+            self.server.patch("nodes", ("", name), {"metadata": {"labels": {HOST: name}}})
+            self.server.patch("nodes", ("", name), {"status": {"allocatable": {"cpu": "2"}}})
+            grant = {"hami.io/vgpu-devices-allocated": f"{name}-0,NVIDIA,6000,10:;"}
+            self.add_large_pod(priority=priority, nodeName=name, annotations=grant)
+        self.server.observers.append(self._replace_evicted)
+        self.start_filter(), self.start_binder()
+        KubeScheduler(self)
+
+    def add_large_pod(self, cpu="2", **fields):
+        limits = {name: str(amount) for name, amount in gpu(1, 6000, 10).items()}
+        return self.add_pod(with_fields({}, resources={"limits": limits, "requests": {"cpu": cpu}}), **fields)
+
+    def add_gang(self):
+        member = {"priority": 5, "labels": {checker.GANG: "train"}, "annotations": {checker.GANG_SIZE: "2"}}
+        return [self.add_large_pod(**member) for _ in range(2)]
+
+    def _replace_evicted(self, kind, old, new):
+        if kind == "pods" and new and "deletionTimestamp" in new["metadata"] and key_of(new) not in self.evicted:
+            self.evicted.append(key_of(new))
+            asyncio.get_running_loop().call_soon(self.add_large_pod)
+
+
+@pytest.mark.parametrize("mode", ["report", "evict"])
+@simulated
+async def test_kube_scheduler_evicts_nobody_for_a_gang_that_equals_keep_from_starting(mode):
+    world = Busy({"n1": 0, "n2": 5}, preemption=mode)
+    world.add_gang()
+    await asyncio.sleep(60)
+    assert world.evicted == []
+
+
+@simulated
+async def test_a_gang_that_lacks_cpu_and_cards_starts_after_one_eviction_for_each_member():
+    world = Busy({"n1": 0, "n2": 0}, preemption="evict")
+    members = world.add_gang()
+    await asyncio.sleep(10)
+    assert (sorted(map(world.node_of, members)), len(world.evicted)) == (["n1", "n2"], 2)
+
+
+@pytest.mark.parametrize("offset", [-3600, 3600])
+@simulated
+async def test_whether_a_victim_is_stuck_does_not_depend_on_the_filters_clock(offset):
+    world = Busy({"n1": 0, "n2": 1}, preemption="evict")
+    world.server.dead_nodes.add("n1")
+    world.filters[0].clock_offset = offset
+    urgent = world.add_large_pod(cpu="0", priority=5)
+    await asyncio.sleep(30)
+    assert len(world.evicted) == 1
+    await asyncio.sleep(30)
+    assert (world.node_of(urgent), len(world.evicted)) == ("n2", 2)
