@@ -56,7 +56,7 @@ class FilterActor(Actor):
         super().__init__(world, name)
         settings = _settings(**flags).model_copy(update={"pod_name": name, "advertise_address": name})
         parts = {"api": self.link, "outbox": self.outbox, "events": self.events, "times": _TIMES, "now": self.now}
-        self.replica = Replica(settings, VENDORS, connect=partial(Peer, world), **parts)
+        self.replica = Replica(settings, world.vendors, connect=partial(Peer, world), **parts)
         self.stopping = False
         for work in self.replica.background_tasks():
             self.keep_running(work)
@@ -75,7 +75,8 @@ class BinderActor(Actor):
     def __init__(self, world, name):
         super().__init__(world, name)
         locks = NodeLocks(self.link, self.now, expiry=300, timeout=28)
-        self.binder = Binder(self.link, FilterClient(world), locks, self.outbox, self.events)
+        client = FilterClient(world, keeps_connection=world.keeps_connections)
+        self.binder = Binder(self.link, client, locks, self.outbox, self.events)
 
 
 def _serve(world, actor, work):

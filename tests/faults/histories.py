@@ -26,20 +26,34 @@ class Outcome(NamedTuple):
     last_version: int
 
 
+class _Errors(logging.Handler):
+    """Our services log an exception of their own and go on, but in a history it is a violation."""
+
+    def __init__(self):
+        super().__init__(logging.ERROR)
+        self.violations = []
+
+    def emit(self, record):
+        if record.exc_info:
+            self.violations.append(f"a service failed: {self.format(record)}")
+
+
 def play(seed, kind=Storm):
     async def history():
         world = kind(seed)
-        violations = await world.play()
+        violations = await world.play() + errors.violations
         bound = {pod["metadata"]["uid"] for _, _, pod in world.server.history["pods"] if pod["spec"].get("nodeName")}
         return Outcome(violations, len(bound), world.faults, world.server.version)
 
-    logging.disable(logging.CRITICAL)
+    logging.disable(logging.WARNING)
+    logging.getLogger().addHandler(errors := _Errors())
     try:
         return virtual_time.run(history())
     except Exception as error:
         error.add_note(f"in the history of seed {seed}")
         raise
     finally:
+        logging.getLogger().removeHandler(errors)
         logging.disable(logging.NOTSET)
 
 

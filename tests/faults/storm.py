@@ -1,18 +1,24 @@
 """One history: pods come and go on a few cards, while everything that can fail does."""
 
 import asyncio
+import math
+import random
 from collections import Counter
 from typing import NamedTuple
 
-from hami_sdk.kube.api import ApiError
+from hami_scheduler_filter.control.clock import loop_time
+from tests.faults.actors import FilterClient
+from tests.faults.faulty_link import FaultyLink
 from tests.faults.kube_scheduler import KubeScheduler
+from tests.faults.lasting import BrokenWebhook, DeadKubelet, NoFault, Partition, RefusingPlugin
 from tests.faults.node import Node
+from tests.faults.progress import Progress
+from tests.faults.workload import OTHER_VENDORS, Workload
 from tests.faults.world import World, key_of
-from tests.support import checker, virtual_time
-from tests.support.api_server import Link
-from tests.support.builders import gpu, sidecar
+from tests.support import backends, checker, virtual_time
 
-_SECONDS_TO_SETTLE = 480  # a node lock left by a killed binder lasts five minutes, and so may a gang's time out
+# A node lock left by a killed binder lasts five minutes. A preemptor leaves out a node that failed it for ten.
+_SECONDS_TO_SETTLE = 700
 
 
 class Plan(NamedTuple):
@@ -30,60 +36,35 @@ LONG = Plan(90, 3, 2, 120, (0,), {"leader_elect_lease_duration": 12})
 ONE_LONG_IN = 100
 
 
-class FaultyLink(Link):
-    def __init__(self, world, actor):
-        super().__init__(world.server)
-        self._world, self._actor, self._cut_off_until, self._cut_off_from = world, actor, 0, ""
+class Scene(NamedTuple):
+    """What a history has besides the faults that pass. It follows from the seed, so a test can pick its seeds."""
 
-    def cut_off(self, seconds, paths):
-        """Its watches stall, and its calls to those paths are lost. Its callers still reach it."""
-        self._cut_off_until, self._cut_off_from = asyncio.get_running_loop().time() + seconds, paths
+    replicas: int
+    preemption: str
+    vendor: str
+    has_hard_rules: bool
+    has_restore: bool
+    lasting: type
 
-    def fate(self, method, path):
-        world, rng, writes = self._world, self._world.rng, method != "GET" and "/events" not in path
-        if not world.faulty:
-            return 0.001, 0.002
-        if self._is_cut_off() and self._cut_off_from in path:
-            return None, None
-        delay = rng.choice([0.001, 0.002, 0.02, 0.3])
-        if writes and world.fault("crash before a write", 0.01):
-            world.replace(self._actor)
-            return rng.choice([None, delay, world.long_delay()]), None
-        if world.fault("lost request", 0.02):
-            return None, None
-        if world.fault("lost reply", 0.03):
-            return delay, None
-        if writes and world.fault("late write", 0.25 if "/binding" in path else 0.02):
-            if "/binding" in path and rng.random() < 0.5:  # the worst moment
-                virtual_time.outside(rng.uniform(0, 1), world.upset_leader)
-            return world.long_delay(), None
-        return delay, delay + rng.choice([0.001, 0.001, 0.1])
-
-    def applied(self, method, path):
-        if method != "GET" and "/events" not in path and self._world.fault("crash after a write", 0.01):
-            self._world.replace(self._actor)
-
-    async def hiccup(self):
-        if self._is_cut_off():
-            await virtual_time.news_after(self._cut_off_until - asyncio.get_running_loop().time())
-        if self._world.fault("stale watch", 0.03):
-            await virtual_time.news_after(self._world.rng.choice([0.5, self._world.long_delay()]))
-        if self._world.fault("dropped watch", 0.03):
-            raise ApiError(0, "connection reset")
-
-    def repeats(self):
-        return self._world.fault("replayed watch event", 0.03)
-
-    def _is_cut_off(self):
-        return asyncio.get_running_loop().time() < self._cut_off_until
+    @classmethod
+    def of(cls, seed):
+        rng, replicas, preemption = random.Random(f"scene {seed}"), 1 + seed % 3, "evict" if seed % 4 > 1 else "report"
+        vendor = rng.choice(OTHER_VENDORS) if rng.random() < 0.25 else "NVIDIA"
+        kinds = [BrokenWebhook, RefusingPlugin, Partition if replicas > 1 else NoFault]
+        kinds.append(DeadKubelet if preemption == "evict" else NoFault)
+        lasting = rng.choice(kinds) if rng.random() < 0.3 else NoFault
+        return cls(replicas, preemption, vendor, rng.random() < 0.3, rng.random() < 0.12, lasting)
 
 
 class Storm(World):
     def __init__(self, seed):
-        self.plan, self.replicas = LONG if seed % ONE_LONG_IN == 0 else SHORT, 1 + seed % 3
-        preemption = "evict" if seed % 4 > 1 else "report"
-        super().__init__(seed, leader_elect=self.replicas > 1, preemption=preemption, **self.plan.flags)
+        self.plan, self.scene = LONG if seed % ONE_LONG_IN == 0 else SHORT, Scene.of(seed)
+        super().__init__(
+            seed, leader_elect=self.scene.replicas > 1, preemption=self.scene.preemption, **self.plan.flags
+        )
         self.faulty, self.faults, self.nodes, self._last_echo = True, Counter(), [], 0
+        self.progress = Progress(self)
+        self.webhook_hangs = self.delays_next_binding = False
         self.intensity, self.tick = self.rng.choice([0.2, 1, 1, 2]), self.rng.choice(self.plan.ticks)
 
     def link_for(self, actor):
@@ -100,7 +81,7 @@ class Storm(World):
 
     def _echo(self, delay):
         """The history does not end before it has passed."""
-        self._last_echo = max(self._last_echo, asyncio.get_running_loop().time() + delay)
+        self._last_echo = max(self._last_echo, loop_time() + delay)
         return delay
 
     def replace(self, actor):
@@ -111,68 +92,131 @@ class Storm(World):
                     virtual_time.outside(self.rng.uniform(0, 3), start)
 
     def serve(self, pod):
-        """The nodes do."""
+        self.progress.note_start(pod)
+        if not self.nodes:  # Otherwise their agents and kubelets do.
+            super().serve(pod)
+
+    def start_filter(self):
+        actor = super().start_filter()
+        proxy = actor.replica.leader_proxy
+        answer = proxy._answer_proposal
+
+        def answer_if_leading(proposal):
+            if not actor.replica.leadership.is_placing():
+                self.violations.append(f"{actor.name} judged victims without the leader's reservations")
+            return answer(proposal)
+
+        proxy._answer_proposal = answer_if_leading
+        return actor
+
+    async def filter(self, pod, nodes=None):
+        self.progress.note_filter_call(pod)
+        return await super().filter(pod, nodes)
 
     async def play(self):
         """The violations."""
-        rng, plan, clock = self.rng, self.plan, asyncio.get_running_loop().time
-        for number in range(rng.randint(plan.nodes - 1, plan.nodes)):
-            self.add_node(f"n{number}", cards=rng.randint(1, plan.most_cards), locked=rng.random() < 0.3)
-            self.nodes.append(Node(self, f"n{number}"))
-        self.set_quota("team", 9000)
-        for _ in range(self.replicas):
-            self.start_filter()
-        self.start_binder(), self.start_binder()
-        self.kube_scheduler = KubeScheduler(self)
+        lasting = self._set_the_scene()
+        rng, plan, workload = self.rng, self.plan, self.workload
         # A full cluster hides bugs, since even a stale ledger then refuses all. So some begin empty and stay roomy.
         submits = rng.choice([1, 3, 5])
         for _ in range(submits // 2):
-            self._submit()
+            workload.submit()
+        virtual_time.outside(rng.uniform(0, plan.seconds), lasting.begin)
+        restore = asyncio.create_task(self._back_up_and_restore() if self.scene.has_restore else asyncio.sleep(0))
         upsets = [self.upset_leader, self.upset_leader, self._upset_anyone, self._upset_a_node, self._upset_the_cluster]
-        moves = [self._submit] * submits + [self._end_pod] * 5 + [self._submit_gang] + upsets
-        while clock() < plan.seconds:
+        moves = [workload.submit] * submits + [workload.end_pod] * 5 + [workload.submit_gang] + upsets
+        while loop_time() < plan.seconds or not restore.done():
             await asyncio.sleep(rng.expovariate(1))
             rng.choice(moves)()
+        restore.result()
         self.faulty = False
-        await asyncio.sleep(max(self._last_echo - clock(), 3) + 0.5)
-        deadline = clock() + _SECONDS_TO_SETTLE
-        while (found := self._unsettled()) and clock() < deadline and not self.violations:  # noqa: ASYNC110
+        await asyncio.sleep(max(self._last_echo - loop_time(), 3) + 0.5)
+        self.progress.start_counting()
+        if self.has_hard_rules and self.scene.preemption == "evict":
+            rng.choice([workload.submit, workload.submit_gang])(priority=5)
+            await asyncio.sleep(2)
+        await lasting.provoke()
+        found = await self._settle(lasting)
+        if found or not lasting.name:
+            return [f"with {lasting.name}: {each}" for each in found] if lasting.name else found
+        lasting.mend()
+        return await self._settle(lasting)
+
+    def _set_the_scene(self):
+        """Returns the fault that will last."""
+        rng, plan, scene = self.rng, self.plan, self.scene
+        self.workload, self.has_hard_rules = Workload(self, scene.vendor), scene.has_hard_rules
+        lasting = scene.lasting(self)
+        self.faults.update([lasting.name] if lasting.name else [])
+        if scene.vendor != "NVIDIA":
+            self.vendors = backends.VENDORS
+        # The model of the kubelet knows only NVIDIA's cards, and neither of these faults.
+        has_agents = scene.vendor == "NVIDIA" and not scene.has_restore and scene.lasting is not BrokenWebhook
+        for number in range(plan.nodes if lasting.name else rng.randint(plan.nodes - 1, plan.nodes)):
+            self.workload.add_node(f"n{number}", cards=rng.randint(1, plan.most_cards))
+            self.nodes += [Node(self, f"n{number}")] if has_agents else []
+        if scene.vendor == "NVIDIA":
+            self.set_quota("team", 9000)
+        self.server.on_eviction.append(self._note_eviction)
+        # Real callers keep their connections. A replica that is picked anew for each call brings more races.
+        self.keeps_connections = bool(lasting.name) or rng.random() < 0.5
+        self.scheduler = FilterClient(self, keeps_connection=self.keeps_connections)
+        for _ in range(scene.replicas):
+            self.start_filter()
+        self.start_binder(), self.start_binder()
+        self.kube_scheduler = KubeScheduler(self)
+        return lasting
+
+    def preempt(self, victim, preemptor):
+        self._note_eviction(victim, preemptor)
+        super().preempt(victim, preemptor)
+
+    def _note_eviction(self, victim, preemptor=None):
+        if not victim["metadata"].get("deletionTimestamp"):
+            self.progress.note_eviction(victim, preemptor)
+            if self.has_hard_rules:
+                virtual_time.outside(0.1, self.workload.replace, victim)
+
+    async def _settle(self, lasting):
+        deadline = loop_time() + _SECONDS_TO_SETTLE
+        while (found := self._unsettled(lasting)) and loop_time() < deadline and not self.violations:  # noqa: ASYNC110
             await asyncio.sleep(4)
         return found
 
-    def _unsettled(self):
-        fitting = checker.waiting_though_they_fit(self.cards, self.server.pods, self.memory_quotas)
-        stuck = [each for node in self.nodes for each in node.waiting()]
-        return self.violations_once_quiet() + [f"{name} fits but waits" for name in fitting] + stuck
+    def _unsettled(self, lasting):
+        connected = [actor for actor in self.filters if actor.link.cut_off_until < math.inf]
+        return [
+            *self.violations_once_quiet(connected),
+            *lasting.violations(),
+            *self.progress.waiting_though_they_fit(lasting.excuses),
+            *self.progress.evictions_in_vain(),
+            *(each for node in self.nodes for each in node.waiting()),
+        ]
 
-    def _share(self):
-        count = self.rng.choice([1, 1, 1, self.plan.most_cards])
-        return gpu(count, self.rng.choice([3000, 4000, 6000, 6000, 10000]), self.rng.choice([10, 30]))
+    async def _back_up_and_restore(self):
+        rng, server = self.rng, self.server
+        await asyncio.sleep(rng.uniform(1, self.plan.seconds / 2))
+        snapshot = server.snapshot()
+        if rng.random() < 0.5:  # The restore will revive them.
+            self.workload.delete(checker.holding(server.pods))
+        await asyncio.sleep(rng.uniform(1, self.plan.seconds / 3))
+        self.faults["restore"] += 1
+        if self.scene.replicas == 1:  # Without a Lease, only its connections tell a running filter of a restore.
+            for actor in self.filters:
+                actor.resume()
+                actor.link.end_stalls()
+        self.kube_scheduler.kill()
+        await self.restore(snapshot, later_writes=rng.choice([0, 0, 5, 1000]))
+        self._restart_kube_scheduler()
+        for pod in checker.holding(server.pods):  # The kubelets find their work undone.
+            World.serve(self, pod)
+            if pod["metadata"].get("deletionTimestamp"):
+                server.terminate(key_of(pod), 3)
+        self._submit_two()
 
-    def _submit(self, **fields):
-        rng = self.rng
-        init = rng.choice([[]] * 4 + [[self._share()], [sidecar(gpu(1, 1000, 10))]])
-        fields = {"namespace": rng.choice(["default", "default", "team"]), "priority": rng.choice([0, 0, 5]), **fields}
-        self.add_pod(self._share(), init=init, **fields)
-
-    def _submit_gang(self):
-        gang = {checker.GANG: f"gang{self.server.version}"}
-        for _ in range(2):
-            self._submit(namespace="default", labels=gang, annotations={checker.GANG_SIZE: "2"})
-
-    def _end_pod(self):
-        if not (pods := self.server.pods):
-            return
-        pods += checker.holding(pods) * 2
-        pod, how = self.rng.choice(pods), self.rng.choice(["delete", "recreate", "finish", "terminate"])
-        if how in ("delete", "recreate") or not pod["spec"].get("nodeName"):
-            self.server.delete("pods", key_of(pod))
-            if how == "recreate":
-                self._submit(name=pod["metadata"]["name"], namespace=pod["metadata"]["namespace"])
-        elif how == "finish":
-            self.server.patch("pods", key_of(pod), {"status": {"phase": "Succeeded"}})
-        else:
-            self.server.terminate(key_of(pod), self.long_delay())
+    def _restart_kube_scheduler(self):
+        self.kube_scheduler.kill()
+        self.kube_scheduler, self.scheduler.connected_to = KubeScheduler(self), None
 
     def upset_leader(self):
         for actor in self.filters:
@@ -183,24 +227,24 @@ class Storm(World):
                     virtual_time.outside(self._echo(lease + self.rng.uniform(0, 3)), self._submit_two)
 
     def _submit_two(self):
-        self._submit(), self._submit()
+        self.workload.submit(), self.workload.submit()
 
     def _upset_anyone(self):
         if actors := [actor for actor in self.filters + self.binders if actor.running]:
             self._upset_actor(self.rng.choice(actors))
 
     def _upset_a_node(self):
-        self.rng.choice(self.nodes).upset()
+        if self.nodes:
+            self.rng.choice(self.nodes).upset()
 
     def _upset_the_cluster(self):
         self.faults[what := self.rng.choice(["compaction", "scheduler restart", "quota raise"])] += 1
         if what == "compaction":
             self.server.compact()
-        elif what == "quota raise":
+        elif what == "quota raise" and "team" in self.memory_quotas:
             self.set_quota("team", self.memory_quotas["team"] + 3000)
-        else:
-            self.kube_scheduler.kill()
-            self.kube_scheduler = KubeScheduler(self)
+        elif not self.server.is_down:
+            self._restart_kube_scheduler()
 
     def _upset_actor(self, actor):
         self.faults[

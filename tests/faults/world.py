@@ -15,6 +15,7 @@ from hami_sdk.kube.watch import Ref
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from tests.faults.actors import VENDORS, BinderActor, FilterActor, FilterClient, remote_call
+from tests.soak.fleet import ASKED, asked_by
 from tests.support import checker
 from tests.support.api_server import ApiServer, Link
 from tests.support.builders import nvidia_json, pod_json, quota_json
@@ -29,6 +30,10 @@ def key_of(item):
     return item["metadata"].get("namespace", ""), item["metadata"]["name"]
 
 
+def _shares_asked(pod):
+    return asked_by(pod)[1] if ASKED in pod["metadata"]["annotations"] else None
+
+
 class _VersionedApiServer(ApiServer):
     release = "v1.34.0"
 
@@ -39,6 +44,7 @@ class _VersionedApiServer(ApiServer):
 class World:
     now = staticmethod(wall_clock)
     tick = 0  # of the services' timers
+    vendors, has_hard_rules, keeps_connections = VENDORS, False, False
 
     def __init__(self, seed=0, **filter_flags):
         self.rng, self.filter_flags = random.Random(seed), filter_flags
@@ -59,6 +65,9 @@ class World:
         return False
 
     # Setting the scene
+
+    def next_number(self):
+        return next(self._numbers)
 
     def add_node(self, name, cards=1, memory=10000, locked=False, **more):
         node = nvidia_json(name, cards, memory, custominfo={"lockFree": not locked}, **more)
@@ -99,7 +108,7 @@ class World:
         self.server.is_down = False
         self.server.version += later_writes
 
-    # kube-scheduler's two calls
+    # What kube-scheduler does
 
     async def filter(self, pod, nodes=None):
         return await self.scheduler.post_filter(
@@ -117,6 +126,13 @@ class World:
             return str(error)
         return ""
 
+    def preempt(self, victim, preemptor):
+        """Deletes a pod as kube-scheduler's own preemption does."""
+        if victim["spec"].get("nodeName"):
+            self.server.terminate(key_of(victim), 3)
+        else:
+            self.server.delete("pods", key_of(victim))
+
     # Judging
 
     def note_crash(self, task):
@@ -131,16 +147,16 @@ class World:
         (leader,) = [f for f in self.filters if f.alive and f.replica.leadership.is_placing()]
         return leader
 
-    def violations_once_quiet(self):
+    def violations_once_quiet(self, filters=None):
         """Checks that every replica's ledger equals a rebuild from the API server, and holds nothing else."""
-        charges = {p["metadata"]["uid"]: charge_of(msgspec.convert(p, Pod), VENDORS) for p in self.server.pods}
+        charges = {p["metadata"]["uid"]: charge_of(msgspec.convert(p, Pod), self.vendors) for p in self.server.pods}
         peaks = [(card, peak) for pod in checker.holding(self.server.pods) for card, peak in checker.peaks(pod).items()]
         found = list(self.violations)
-        for actor in (f for f in self.filters if f.alive):
+        for actor in (f for f in (self.filters if filters is None else filters) if f.alive):
             ledger = actor.replica.cache.ledger
             if ledger.charges != {uid: charge for uid, charge in charges.items() if charge}:
                 found.append(f"{actor.name} has other charges than the API server's pods")
-            for card in (card for node in ledger.nodes.values() for card in node.cards["NVIDIA"]):
+            for card in (card for node in ledger.nodes.values() for pool in node.cards.values() for card in pool):
                 if card.used_memory != sum(peak.memory for card_id, peak in peaks if card_id == card.id):
                     found.append(f"{actor.name} has drifted on {card.id}")
             if strays := actor.replica.state.queue.by_uid.keys() - charges.keys():
@@ -151,7 +167,7 @@ class World:
         if kind != "pods" or not (old and new and new["spec"].get("nodeName") and not old["spec"].get("nodeName")):
             return
         (namespace, name), node, pods = key_of(new), new["spec"]["nodeName"], self.server.pods
-        found = checker.card_violations(self.cards, pods) + checker.wrong_grants(new)
+        found = checker.card_violations(self.cards, pods) + checker.wrong_grants(new, _shares_asked(new))
         if checker.memory_in_use(pods, namespace) > self.memory_quotas.get(namespace, float("inf")):
             found.append(f"namespace {namespace} is over its quota")
         lock = self.server.node(node)["metadata"]["annotations"].get(LOCK, "")

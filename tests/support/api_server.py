@@ -7,6 +7,7 @@ It has what the ledger relies on: versions, preconditions, paged lists, watches,
 import asyncio
 import copy
 import itertools
+import math
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -54,6 +55,8 @@ class ApiServer:
         self.restores, self.is_down = 0, False
         # A webhook of each namespace here is down. It covers writes to these parts of a pod: "" and perhaps "status".
         self.broken_webhooks = {}
+        self.dead_nodes = set()  # Their pods never finish terminating.
+        self.on_eviction = []  # These are called with the pod, before it is changed.
 
     @property
     def pods(self):
@@ -86,15 +89,18 @@ class ApiServer:
 
     def terminate(self, key, seconds):
         """A graceful deletion."""
-        uid = self.patch("pods", key, {"metadata": {"deletionTimestamp": rfc3339(wall_clock() + seconds)}})["metadata"][
-            "uid"
-        ]
-        outside(
-            seconds,
-            lambda: (
-                self.objects["pods"].get(key, {}).get("metadata", {}).get("uid") == uid and self.delete("pods", key)
-            ),
-        )
+        if not self._get("pods", key)["metadata"].get("deletionTimestamp"):
+            ends = {
+                "deletionTimestamp": rfc3339(wall_clock() + seconds),
+                "deletionGracePeriodSeconds": math.ceil(seconds),
+            }
+            self.patch("pods", key, {"metadata": ends})
+        outside(seconds, self._end, key, self._get("pods", key)["metadata"]["uid"])
+
+    def _end(self, key, uid):
+        pod = self.objects["pods"].get(key)
+        if pod and pod["metadata"]["uid"] == uid and pod["spec"].get("nodeName") not in self.dead_nodes:
+            self.delete("pods", key)
 
     def compact(self):
         self.oldest_watchable = self.version
@@ -185,6 +191,8 @@ class ApiServer:
     def _evict(self, key, eviction):
         self._check(self._get("pods", key), eviction["deleteOptions"]["preconditions"])
         if not eviction["deleteOptions"].get("dryRun"):
+            for listener in self.on_eviction:
+                listener(self._get("pods", key))
             self.terminate(key, 3)
         return {}
 

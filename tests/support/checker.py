@@ -119,11 +119,14 @@ def _asked(container):
     return tuple(int(limits.get(f"nvidia.com/{name}", 0)) for name in ("gpu", "gpumem", "gpucores"))
 
 
-def wrong_grants(pod):
-    """For a bound NVIDIA pod that states its amounts: the containers that did not get exactly those, on its node."""
+def wrong_grants(pod, shares=None):
+    """For a bound pod: the containers that did not get exactly their (count, memory, cores), on its node.
+
+    Without `shares`, it is an NVIDIA pod that states its amounts.
+    """
     found, containers = [], pod["spec"].get("initContainers", []) + pod["spec"]["containers"]
-    for container, (_, _, uses) in zip(containers, _uses(pod), strict=True):
-        count, memory, cores = _asked(container)
+    for container, asked, (_, _, uses) in zip(containers, shares or map(_asked, containers), _uses(pod), strict=True):
+        count, memory, cores = asked
         own = {
             u.card
             for u in uses
@@ -134,25 +137,12 @@ def wrong_grants(pod):
     return found
 
 
-def waiting_though_they_fit(cards, pods, memory_quotas):
-    """The names of NVIDIA pods and whole gangs that fit whatever order they are tried in: one node has enough cards
-    that each have room for all their containers at once. Card ids are `<node>-<index>`."""
+def have_room(cards, pods, shares):
+    """True if these shares fit in whatever order they are tried: enough of the cards have room for all at once."""
     used = defaultdict(lambda: Limit(0, 0, 0))
     for card, peak in (entry for pod in holding(pods) for entry in peaks(pod).items()):
         used[card] = Limit(*map(sum, zip(used[card], peak, strict=True)))
-    groups, found = defaultdict(list), []
-    for pod in (pod for pod in pods if not pod["spec"].get("nodeName")):
-        meta = pod["metadata"]
-        groups[meta["namespace"], meta.get("labels", {}).get(GANG) or meta["name"]].append(pod)
-    for (namespace, name), members in groups.items():
-        if len(members) < int(members[0]["metadata"].get("annotations", {}).get(GANG_SIZE, 1)):
-            continue
-        asks = [_asked(c) for pod in members for c in pod["spec"].get("initContainers", []) + pod["spec"]["containers"]]
-        counts, memories, cores = zip(*asks, strict=True)
-        need = Limit(len(asks), sum(memories), sum(cores))
-        roomy = [c for c in cards if all(u + n <= x for u, n, x in zip(used[c], need, cards[c], strict=True))]
-        room = memory_quotas.get(namespace, float("inf")) - memory_in_use(pods, namespace)
-        most_on_a_node = max(Counter(card.rpartition("-")[0] for card in roomy).values(), default=0)
-        if sum(count * memory for count, memory, _ in asks) <= room and most_on_a_node >= max(counts):
-            found.append(name)
-    return found
+    counts, memories, cores = zip(*shares, strict=True)
+    need = Limit(len(shares), sum(memories), sum(cores))
+    roomy = [c for c in cards if all(u + n <= x for u, n, x in zip(used[c], need, cards[c], strict=True))]
+    return len(roomy) >= max(counts)
