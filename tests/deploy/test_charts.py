@@ -41,7 +41,7 @@ def settings_of(workload, monkeypatch):
     container = container_of(workload)
     main = importlib.import_module(f"hami_{container['name'].replace('-', '_')}.main")
     monkeypatch.setattr(
-        main, "run", lambda name, shape, _: found.append(parse_settings(shape, name, container["args"]))
+        main, "run", lambda name, shape, *_, **__: found.append(parse_settings(shape, name, container["args"]))
     )
     found = []
     main.main()

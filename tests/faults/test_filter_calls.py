@@ -123,3 +123,11 @@ async def test_unreadable_link_scores_are_reported_and_their_node_still_takes_po
     assert (await world.filter(first)).node_names == ["n1"]
     (warning,) = await warnings(world, "LinkScoresUnavailable")
     assert "hami.io/node-nvidia-score is unreadable" in warning
+
+
+@simulated
+async def test_a_cordon_that_names_no_card_is_reported():
+    world, first, _ = one_card(annotations={"hami.io/device-cordon": "0"})
+    assert (await world.filter(first)).node_names == ["n1"]
+    (warning,) = await warnings(world, "CordonIneffective")
+    assert "cordons nothing" in warning

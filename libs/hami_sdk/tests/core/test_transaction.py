@@ -87,3 +87,10 @@ def test_a_change_to_a_node_that_leaves_its_cards_and_labels_alone_is_no_new_roo
     before = ledger.generation, list(ledger.nodes["n1"].cards["NVIDIA"])
     ledger.put_node(node)
     assert (ledger.generation, ledger.nodes["n1"].cards["NVIDIA"]) == before
+
+
+def test_the_columns_narrow_again_after_a_very_large_node_has_gone(cluster):
+    cluster.ledger.put_node(nvidia_node("huge", 128))
+    cluster.ledger.drop_node("huge")
+    assert len(cluster.ledger.tables["NVIDIA"].listed) == 8
+    assert cluster.run(gpu(1, 1000)).spec.node_name == "n1"

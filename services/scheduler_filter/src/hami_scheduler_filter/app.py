@@ -167,7 +167,7 @@ class Replica:
         takeover.on_not_woken.append(self.requeuer.requeue)
         leadership.on_started_leading.append(self._resume_binds)
 
-        self.extender = Extender(scheduler, pod_requests, cache, EventRecorder(events, cache), times)
+        self.extender = Extender(scheduler, pod_requests, cache, EventRecorder(events, cache), times, self._searcher)
         preempt = partial(answer_proposal, pod_requests, self.preemption)
         self.leader_proxy = LeaderProxy(scheduler, self.extender, preempt, leadership, settings.leader_wait)
         self.filter_verb = FilterVerb(cache, self.extender, self.leader_proxy)
@@ -293,7 +293,8 @@ def _start_kube_scheduler_monitor(
     monitor = KubeSchedulerMonitor(
         api, replica.cache, events, scheduler_name=name, lease=lease, is_placing=replica.leadership.is_placing
     )
-    replica.extender.on_cycle.append(lambda pod, *_: monitor.note_attempt(pod.metadata.uid))
+    for listeners in (replica.extender.on_cycle, replica.extender.on_no_room):
+        listeners.append(lambda pod, *_: monitor.note_attempt(pod.metadata.uid))
     service.spawn(monitor.run())
     gauge = partial(Gauge, registry=service.loop_metrics)
     gauge("hami_unattended_pods", "Pods that nobody is scheduling.").set_function(lambda: monitor.unattended_pods)

@@ -14,7 +14,7 @@ class Searches:
     """Each search has a key, and waits in a *lane*. The lanes take turns, and each runs its searches in order."""
 
     def __init__(self, cpu_time: Callable[[], float]) -> None:
-        self._cpu_time = cpu_time
+        self.cpu_time = cpu_time
         self._lanes: dict[str, deque[tuple[str, Steps[None]]]] = {}
         self._keys: Counter[str] = Counter()
         self.now = 0.0  # Steps read the time here, because theirs may come long after the call that started them.
@@ -29,7 +29,7 @@ class Searches:
 
     def run_briefly(self, steps: Steps[T]) -> Finished[T] | None:
         """Runs the steps for as long as a call may take. Returns None if some are left."""
-        return run_until(time_limit(self._cpu_time, _SECONDS_IN_A_CALL), steps)
+        return run_until(time_limit(self.cpu_time, _SECONDS_IN_A_CALL), steps)
 
     def start(self, key: str, lane: str, steps: Steps[None], now: float) -> None:
         """Begins at once if the lane is free."""
@@ -52,7 +52,7 @@ class Searches:
         key, steps = searches[0]
         is_over = True  # A search that raises is over too.
         try:
-            is_over = run_until(time_limit(self._cpu_time, _SECONDS_IN_A_SLICE), steps) is not None
+            is_over = run_until(time_limit(self.cpu_time, _SECONDS_IN_A_SLICE), steps) is not None
         finally:
             if is_over:
                 self._keys[key] -= 1

@@ -11,15 +11,18 @@ import msgspec
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.pod_requests import PodRequestReader
 from hami_scheduler_filter.control.scheduler import Scheduler
+from hami_scheduler_filter.control.searcher import Searcher
 from hami_scheduler_filter.telemetry.events import EventRecorder
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.placement import Placer, SchedulingCycle
 from hami_sdk.engine.reasons import Refusal
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Node, Pod
+from hami_sdk.model.steps import Steps
 from hami_sdk.service import tracing
 from hami_sdk.service.http import decode_pod, extender_fields
 from hami_sdk.service.measures import CallLatency
+from hami_sdk.vendors.pod_request import PodRequest
 from hami_sdk.wire import keys
 
 log = logging.getLogger(__name__)
@@ -79,9 +82,10 @@ class Extender:
         cache: ClusterCache,
         recorder: EventRecorder,
         times: CallLatency,
+        searcher: Searcher,
     ) -> None:
         self._scheduler, self._cache, self._recorder, self._times = scheduler, cache, recorder, times
-        self._pod_requests = pod_requests
+        self._pod_requests, self._searcher = pod_requests, searcher
         # These are called after the reply to a call that searched, with the chosen node or "".
         self.on_cycle: list[Callable[[Pod, SchedulingCycle, str], None]] = []
         self.on_no_room: list[Callable[[Pod], None]] = []  # These also hear of a pod that waits for its gang.
@@ -119,15 +123,27 @@ class Extender:
                 after_reply(self._recorder.placed, pod, nodes[0], len(names), cycle)
             return Result(node_names=nodes)
 
-    def simulate(self, pod: Pod, nodes: list[tuple[Node, msgspec.Raw]]) -> Result:
+    async def simulate(self, pod: Pod, nodes: list[tuple[Node, msgspec.Raw]]) -> Result:
         """Answers which of these nodes would take the pod if they were empty. Only the quotas are the cluster's."""
         with self._times.measure("simulate"):
             try:
                 pod_request = self._pod_requests.read(pod)
             except HamiError as error:
                 return Result(error=str(error))
-            ledger = Ledger(self._cache.vendors, self._cache.ledger.quotas)
-            names = [ledger.put_node(node, trust_inventory=True).name for node, _ in nodes]
-            failed = _failed_nodes(names, Placer(ledger).start_cycle(pod_request, names).refusals())
+            failed = await self._searcher.run_alone(self._refuse_empty_nodes(pod_request, [node for node, _ in nodes]))
+            if failed is None:
+                return Result(error="the simulation failed; see the filter's log")
             fitting = [raw for node, raw in nodes if node.metadata.name not in failed]
             return Result(nodes=NodeList(fitting), failed_nodes=failed)
+
+    def _refuse_empty_nodes(self, pod_request: PodRequest, nodes: Sequence[Node]) -> Steps[dict[str, str]]:
+        ledger = Ledger(self._cache.vendors, self._cache.ledger.quotas)
+        for node in nodes:
+            ledger.put_node(node, trust_inventory=True)
+            yield
+        placer, failed = Placer(ledger, cpu_time=self._searcher.cpu_time), dict[str, str]()
+        for name in ledger.nodes:
+            plan = yield from placer.place(pod_request, [name], with_refusals=True)
+            failed |= _failed_nodes([name], plan.refusals) if plan.placement is None else {}
+            yield
+        return failed

@@ -31,6 +31,6 @@ class FilterVerb:
         arguments = call.arguments
         if arguments.nodes is not None:
             await self._cache.synced.wait()
-            return self._extender.simulate(arguments.pod, arguments.nodes)
+            return await self._extender.simulate(arguments.pod, arguments.nodes)
         CALLERS.require(RESERVE)
         return await self._leader_proxy.filter(arguments.pod, arguments.names, call.body)

@@ -1,7 +1,6 @@
 """Preemption by device. kube-scheduler never starts it for a pod that only an extender rejects, so the filter does."""
 
 import asyncio
-import itertools
 import logging
 from collections.abc import Callable
 from typing import Literal
@@ -34,7 +33,6 @@ _SECONDS_WHILE_AVOIDING = 30
 _SECONDS_BETWEEN_REVIEWS = 1
 _SECONDS_FOR_A_PROPOSAL = 1  # The chart's kube-scheduler waits 1.5 s for an answer.
 _MAX_NODES_NAMED = 10
-_REVIEW = "review of preemption plans"
 
 
 class Preemption:
@@ -64,7 +62,6 @@ class Preemption:
         self._budgets_are_synced, self._is_placing, self._unix_now = budgets_are_synced, is_placing, unix_now
         self._under_way: dict[str, str] = {}  # The key of each plan's search maps to its namespace.
         self._started: asyncio.Queue[tuple[str, QueuedPod, asyncio.Future[PreemptionPlan | None]]] = asyncio.Queue()
-        self._numbers = itertools.count()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -136,7 +133,7 @@ class Preemption:
         except ApiError as error:
             log.warning("evicting for %s: %s", pod.key, error)
             self._events.warning(pod.metadata, "PreemptionFailed", f"an eviction was refused (HTTP {error.status})")
-            await self._searcher.start(self._new_key(), _REVIEW, preemptors.call_off(self._state, awaited))
+            await self._searcher.run_alone(preemptors.call_off(self._state, awaited))
             return
         for victim in plan.victims:
             victim.assume_terminating(self._unix_now())
@@ -150,7 +147,7 @@ class Preemption:
             await asyncio.sleep(_SECONDS_BETWEEN_REVIEWS)
             if self._state.reservations.planned:
                 steps = preemptors.review_plans(self._state, self._unix_now(), self._report_given_up)
-                await self._searcher.start(_REVIEW, _REVIEW, steps)
+                await self._searcher.run_alone(steps)
 
     def _report_given_up(self, reservation: Reservation, cause: str) -> None:
         pod = Ref(reservation.namespace, reservation.name, reservation.uid)
@@ -169,8 +166,7 @@ class Preemption:
             return {}
         deadline, fitting = loop_time() + _SECONDS_FOR_A_PROPOSAL, list[str]()
         steps = only_while(lambda: loop_time() < deadline, self._amend(pod, pod_request, proposed, fitting))
-        key = self._new_key()
-        agreed = await self._searcher.start(key, key, steps) or {node: proposed[node] for node in fitting}
+        agreed = await self._searcher.run_alone(steps) or {node: proposed[node] for node in fitting}
         if agreed and needs_others and uid in state.gangs.by_member:  # Nothing holds the room of the other members.
             state.preemptions.note_plan(uid, None, loop_time())
         return agreed
@@ -203,9 +199,6 @@ class Preemption:
         if fitting or not may_evict:
             return {}
         return (yield from preempt.extend_proposal(state, preemptor, pod.spec.priority, proposed, self._unix_now()))
-
-    def _new_key(self) -> str:
-        return f"preemption {next(self._numbers)}"
 
 
 def _describe(plan: PreemptionPlan) -> str:

@@ -1,6 +1,7 @@
 """Carries on with long searches between filter calls."""
 
 import asyncio
+import itertools
 import logging
 
 from hami_scheduler_filter.control.clock import loop_time
@@ -16,6 +17,7 @@ class Searcher:
 
     def __init__(self, searches: Searches) -> None:
         self._searches, self._has_work = searches, asyncio.Event()
+        self.cpu_time, self._numbers = searches.cpu_time, itertools.count()
         searches.on_unfinished.append(self._has_work.set)
 
     async def run(self) -> None:
@@ -42,3 +44,8 @@ class Searcher:
 
         self._searches.add(key, lane, reporting())
         return future
+
+    def run_alone(self, steps: Steps[T]) -> asyncio.Future[T | None]:
+        """Like `start`, in a lane of its own."""
+        key = f"search {next(self._numbers)}"
+        return self.start(key, key, steps)

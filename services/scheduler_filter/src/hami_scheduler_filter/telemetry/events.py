@@ -10,11 +10,13 @@ from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_sdk.engine.placement import SchedulingCycle
 from hami_sdk.engine.reasons import Reason, Refusal, nodes_by_refusal
 from hami_sdk.explain.quota_report import quota_report
+from hami_sdk.explain.unmatched import unmatched_cordon
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.errors import WireError
 from hami_sdk.model.objects import Node, Pod, ResourceQuota
 from hami_sdk.vendors.nvidia.links import LINK_SCORES, decode_links
+from hami_sdk.wire import keys
 
 _MAX_NODES_NAMED = 10  # This limit is for one event.
 
@@ -25,7 +27,7 @@ class EventRecorder:
     def __init__(self, events: Events, cache: ClusterCache) -> None:
         self._events, self._ledger, self._vendors = events, cache.ledger, cache.vendors
         cache.on_quota_spec.append(self._ineffective_quota)
-        cache.on_node += self._unreadable_inventory, self._unreadable_link_scores
+        cache.on_node += self._unreadable_inventory, self._unreadable_link_scores, self._unmatched_cordon
         cache.on_bound.append(self._unreadable_grant)
 
     def placed(self, pod: Pod, node: str, offered: int, cycle: SchedulingCycle) -> None:
@@ -58,6 +60,10 @@ class EventRecorder:
     def _unreadable_inventory(self, node: Node) -> None:
         for fault in self._ledger.nodes[node.metadata.name].faults.values():
             self._events.warning(node.metadata, "DevicesUnusable", f"no pods are placed there, as {fault}")
+
+    def _unmatched_cordon(self, node: Node) -> None:
+        if keys.CORDON in node.metadata.annotations and (warning := unmatched_cordon(node, self._ledger)):
+            self._events.warning(node.metadata, "CordonIneffective", warning)
 
     def _unreadable_link_scores(self, node: Node) -> None:
         try:

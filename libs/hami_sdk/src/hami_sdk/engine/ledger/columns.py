@@ -61,6 +61,7 @@ class InternedColumn:
         self._crowded_at = 2 * len(self.values) + 16
 
 
+_MIN_WIDTH = 8
 _FLAGS = ("listed", "healthy", "cordoned", "exclusive")
 _NUMBERS = ("index", "numa", "chunk", "slots", "memory", "cores", "used_slots", "used_memory", "used_cores")
 _SYMBOLS = ("id", "model", "mode", "state")
@@ -97,12 +98,14 @@ class CardTable:
         self.grow(0, nodes)
 
     def grow(self, cards: int, nodes: int) -> None:
-        shape = max(cards, self.listed.shape[0]), max(nodes, self.listed.shape[1])
+        self._reshape((max(cards, self.listed.shape[0]), max(nodes, self.listed.shape[1])))
+
+    def _reshape(self, shape: tuple[int, int]) -> None:
         if shape != self.listed.shape:
             for name in _FLAGS + _NUMBERS:
-                setattr(self, name, _grown(getattr(self, name), shape, name == "chunk"))
+                setattr(self, name, _reshaped(getattr(self, name), shape, name == "chunk"))
             for name in _SYMBOLS:
-                getattr(self, name).codes = _grown(getattr(self, name).codes, shape, 0)
+                getattr(self, name).codes = _reshaped(getattr(self, name).codes, shape, 0)
 
     def with_less_usage(self, slots: Column, memory: Column, cores: Column) -> "CardTable":
         """Returns a table for reading only, in which those amounts are free again. It shares the other columns."""
@@ -133,6 +136,9 @@ class CardTable:
         for position, card in enumerate(cards):
             self.store_usage(position, row, card)
             self.chunked |= card.chunk > 1
+        # Every prefilter reads every cell, so the table narrows again once its largest nodes are gone.
+        if len(self.listed) > _MIN_WIDTH and not self.listed[len(self.listed) // 2].any():
+            self._reshape((max(int(self.listed.any(axis=1).sum()), _MIN_WIDTH), self.listed.shape[1]))
 
     def store_usage(self, position: int, row: int, card: Card) -> None:
         cell = (position, row)
@@ -140,10 +146,10 @@ class CardTable:
         self.used_cores[cell], self.exclusive[cell], self.state[cell] = card.used_cores, card.exclusive, card.state
 
 
-def _grown(column: NDArray[Any], shape: tuple[int, int], filler: int) -> NDArray[Any]:
-    grown = np.full(shape, filler, column.dtype)
-    grown[: column.shape[0], : column.shape[1]] = column
-    return grown
+def _reshaped(column: NDArray[Any], shape: tuple[int, int], filler: int) -> NDArray[Any]:
+    reshaped, kept = np.full(shape, filler, column.dtype), column[: shape[0]]
+    reshaped[: kept.shape[0], : kept.shape[1]] = kept
+    return reshaped
 
 
 Cards = Card | CardTable
