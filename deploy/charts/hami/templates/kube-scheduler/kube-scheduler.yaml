@@ -22,7 +22,7 @@ extenders:
     preemptVerb: preempt
     nodeCacheCapable: true
     # Filter calls run one at a time, and for a minute after a node is lost, half of the new connections go there.
-    httpTimeout: 1500ms
+    httpTimeout: 1s
     enableHTTPS: true
     tlsConfig: {{ $tls }}
   {{- if eq .Values.scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy "least-waste" }}

@@ -22,7 +22,7 @@ flags:
   shutdown-delay: {{ quote $scheduler.shutdownDelay }}
   leader-elect: {{ $scheduler.leaderElect }}
   {{- if $scheduler.kubeScheduler.enabled }}
-  leader-wait: 1s # below the extender's httpTimeout, so that kube-scheduler keeps a connection that works
+  leader-wait: 700ms # below the extender's httpTimeout, so that kube-scheduler keeps a connection that works
   {{- end }}
   leader-elect-resource-name: {{ $name }}
   leader-elect-resource-namespace: {{ include "hami.namespace" . | quote }}

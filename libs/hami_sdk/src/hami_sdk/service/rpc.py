@@ -37,10 +37,14 @@ _NETWORK_OPTIONS = [
     ("grpc.keepalive_time_ms", 2000),
     ("grpc.keepalive_timeout_ms", 3000),
     ("grpc.http2.ping_timeout_ms", 3000),
+    # An idle connection is probed too, so that the first calls after a failover do not go to a dead machine.
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
 ]
 _SERVER_OPTIONS = [
     ("grpc.so_reuseport", 0),  # Otherwise a second copy would share the port unnoticed.
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+    ("grpc.keepalive_permit_without_calls", 1),
 ]
 
 

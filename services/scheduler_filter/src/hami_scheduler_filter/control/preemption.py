@@ -31,7 +31,7 @@ _MAX_PLANS_AT_ONCE = 8  # This many are being made or carried out, and one names
 _SECONDS_BETWEEN_PLANS = {"report": 30, "evict": 1}  # These are for one pod.
 _SECONDS_WHILE_AVOIDING = 30
 _SECONDS_BETWEEN_REVIEWS = 1
-_SECONDS_FOR_A_PROPOSAL = 1  # The chart's kube-scheduler waits 1.5 s for an answer.
+_SECONDS_FOR_A_PROPOSAL = 0.7  # The chart's kube-scheduler waits 1 s for an answer.
 _MAX_NODES_NAMED = 10
 
 
