@@ -8,9 +8,9 @@ from time import monotonic
 import grpc
 import msgspec
 
-from hami_scheduler_filter.insight.paging import list_all
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_sdk.kube.api import Api, path_of
+from hami_sdk.kube.paging import list_all
 from hami_sdk.model.objects import Model
 from hami_sdk.model.request import MIB
 from hami_sdk.model.steps import Steps

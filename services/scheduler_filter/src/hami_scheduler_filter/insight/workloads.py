@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from hami_scheduler_filter.insight.explainer import Explainer
-from hami_scheduler_filter.insight.paging import list_all
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_sdk.explain.controllers import (
     BUILT_IN_KINDS,
@@ -24,6 +23,7 @@ from hami_sdk.explain.placed import trouble_of
 from hami_sdk.explain.refusals import FAILED_CREATE, Event, creation_refusal, new_pod
 from hami_sdk.explain.words import counted, listed
 from hami_sdk.kube.api import Api, ApiError, path_of
+from hami_sdk.kube.paging import list_all
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps

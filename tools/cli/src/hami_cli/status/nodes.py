@@ -8,9 +8,10 @@ from msgspec import field
 from hami_cli.insight.fleet_cache import FleetCache
 from hami_cli.insight.output import Json
 from hami_cli.status.findings import Findings
-from hami_cli.status.workloads import ComponentPod, Release, list_all
+from hami_cli.status.workloads import ComponentPod, Release
 from hami_sdk.explain.words import counted
 from hami_sdk.kube.api import Api, path_of
+from hami_sdk.kube.paging import list_all
 from hami_sdk.model.objects import Model, Named, Node
 from hami_sdk.proto.insight_pb2 import NodeUse
 from hami_sdk.service.insight_client import InsightClient

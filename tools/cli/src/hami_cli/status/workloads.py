@@ -1,21 +1,17 @@
 """Finds the chart's Deployments and DaemonSets, and their pods."""
 
 from collections.abc import Iterable
-from typing import Generic, TypeVar
-from urllib.parse import urlencode
 
-import msgspec
 from msgspec import field
 
 from hami_cli.serve import SERVICES
 from hami_sdk.kube.api import Api, ApiError, path_of
+from hami_sdk.kube.paging import list_all
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Condition, Model, Object
 
-T = TypeVar("T")
 _COMPONENT_LABEL = "app.kubernetes.io/component"
 _COMPONENTS = (*SERVICES, "kube-scheduler")
-_PAGE_SIZE = 500
 
 
 class _Container(Model):
@@ -161,23 +157,3 @@ async def find_release(api: Api, namespace: str) -> Release:
 
 def _selector(components: Iterable[str]) -> str:
     return f"{_COMPONENT_LABEL} in ({','.join(f'hami-{name}' for name in components)})"
-
-
-class _PageMetadata(Model):
-    next_page: str = field(name="continue", default="")
-
-
-class _Page(Model, Generic[T]):
-    metadata: _PageMetadata
-    items: list[T] | None = None
-
-
-async def list_all(api: Api, path: str, shape: type[T], **query: str) -> list[T]:
-    items: list[T] = []
-    while True:
-        reply = await api.call("GET", f"{path}?{urlencode({'limit': _PAGE_SIZE, **query})}")
-        page = msgspec.json.decode(reply, type=_Page[shape])  # type: ignore[valid-type]
-        items += page.items or ()
-        if not page.metadata.next_page:
-            return items
-        query["continue"] = page.metadata.next_page
