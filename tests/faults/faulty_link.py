@@ -25,9 +25,6 @@ class FaultyLink(Link):
 
     def reconnect(self):
         self.cut_off_until = 0
-        self.end_stalls()
-
-    def end_stalls(self):
         for stall in self._stalls:
             virtual_time.settle(stall)
 
@@ -82,7 +79,7 @@ class FaultyLink(Link):
             raise ApiError(0, "connection reset")
 
     async def before_reset(self):
-        if self._world.scene.replicas > 1 and self._world.fault("watch outlives its server", 0.3):
+        if self._world.fault("watch outlives its server", 0.3):
             await self._stall(self._world.long_delay())
 
     def repeats(self):

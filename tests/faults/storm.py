@@ -201,10 +201,6 @@ class Storm(World):
             self.workload.delete(checker.holding(server.pods))
         await asyncio.sleep(rng.uniform(1, self.plan.seconds / 3))
         self.faults["restore"] += 1
-        if self.scene.replicas == 1:  # Without a Lease, only its connections tell a running filter of a restore.
-            for actor in self.filters:
-                actor.resume()
-                actor.link.end_stalls()
         self.kube_scheduler.kill()
         await self.restore(snapshot, later_writes=rng.choice([0, 0, 5, 1000]))
         self._restart_kube_scheduler()

@@ -50,7 +50,7 @@ def writes_to(actor, pod):
 
 
 @pytest.mark.parametrize("later_writes", [0, 1000])
-@pytest.mark.parametrize(("replicas", "reset_after"), [(1, 0), (2, 0), (2, 130)])
+@pytest.mark.parametrize(("replicas", "reset_after"), [(1, 0), (1, 130), (2, 0), (2, 130)])
 @simulated
 async def test_a_pod_that_a_restore_brings_back_is_charged(replicas, reset_after, later_writes):
     world = await started(replicas)
@@ -158,6 +158,18 @@ async def test_a_leader_that_is_cut_off_stops_leading_and_sends_kube_scheduler_a
     cut_off.link.fate = lambda *_: SOUND
     await asyncio.sleep(5)
     assert cut_off.ready and world.leader is successor
+
+
+@simulated
+async def test_a_filter_without_an_election_that_is_cut_off_says_so_until_it_is_back():
+    world = await started()
+    alone = world.leader
+    alone.link.fate = lambda *_: NO_ANSWER
+    await asyncio.sleep(10)
+    assert (alone.replica.leadership.is_leader, alone.ready) == (False, False)
+    alone.link.fate = lambda *_: SOUND
+    await asyncio.sleep(8)
+    assert alone.ready and await place(world, world.add_pod(gpu(1, 1000, 10)))
 
 
 @simulated

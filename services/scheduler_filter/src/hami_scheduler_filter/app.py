@@ -39,6 +39,7 @@ from hami_scheduler_filter.control.requeuer import Requeuer
 from hami_scheduler_filter.control.scheduler import Scheduler
 from hami_scheduler_filter.control.searcher import Searcher
 from hami_scheduler_filter.gc_tuning import collect_forever
+from hami_scheduler_filter.ha.heartbeat import Heartbeat
 from hami_scheduler_filter.ha.leadership import Leadership
 from hami_scheduler_filter.ha.lease import Lease
 from hami_scheduler_filter.ha.peer import Peer
@@ -219,9 +220,9 @@ def _exemptions(settings: FilterSettings) -> Exemptions | None:
     )
 
 
-def _lease(api: Api, settings: FilterSettings, now: Callable[[], float]) -> Lease | None:
+def _lease(api: Api, settings: FilterSettings, now: Callable[[], float]) -> Lease | Heartbeat:
     if not settings.leader_elect:
-        return None
+        return Heartbeat(api)
     return Lease(
         api,
         settings.leader_elect_resource_namespace,

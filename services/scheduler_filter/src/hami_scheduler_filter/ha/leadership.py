@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.ha.heartbeat import Heartbeat
 from hami_scheduler_filter.ha.lease import Lease
 from hami_scheduler_filter.ha.peer import Peer
 from hami_scheduler_filter.ha.takeover import Takeover
@@ -21,10 +22,10 @@ _MAX_SECONDS_OF_FAILED_LISTS = 10
 
 
 class Leadership:
-    """Competes for the Lease, and runs the takeover after each win. With no Lease, this replica always leads."""
+    """Competes for the Lease, and takes over after each win. With only a heartbeat, this replica always leads."""
 
     def __init__(
-        self, cache: ClusterCache, takeover: Takeover, lease: Lease | None, connect: Callable[[str], Peer]
+        self, cache: ClusterCache, takeover: Takeover, lease: Lease | Heartbeat, connect: Callable[[str], Peer]
     ) -> None:
         self._cache, self._takeover, self._lease, self._connect = cache, takeover, lease, connect
         self.leader: Peer | None = None  # This is set while another replica holds the Lease.
@@ -35,18 +36,19 @@ class Leadership:
         self.on_started_leading: list[Callable[[], None]] = []  # These run before the first placement of each term.
         self._resigning, self._resigned = asyncio.Event(), asyncio.Event()
         cache.on_current.append(self.changes.notify)
-        if lease is not None:
-            lease.on_gap.append(self._distrust_watches)
+        lease.on_gap.append(self._distrust_watches)
 
     @property
     def is_leader(self) -> bool:
         """True if this replica is elected, has finished the takeover, and has renewed the Lease in time."""
-        return self._has_taken_over and (self._lease is None or self._lease.is_held)
+        if not self._has_taken_over:
+            return False
+        return self._lease.is_held if isinstance(self._lease, Lease) else self._lease.is_reachable
 
     @property
     def is_cut_off(self) -> bool:
         """True if the API server has been out of reach for so long that callers should go to another replica."""
-        return self._cannot_list() if self._lease is None else not self._lease.is_reachable
+        return not self._lease.is_reachable or (isinstance(self._lease, Heartbeat) and self._cannot_list())
 
     def is_placing(self) -> bool:
         """True if this replica may place pods and prepare binds at this moment."""
@@ -69,10 +71,16 @@ class Leadership:
         self.changes.notify()
 
     async def run(self) -> None:
-        if (lease := self._lease) is None:
-            await self._takeover.after_start()
-            self._start_leading()
-            return
+        if isinstance(self._lease, Lease):
+            await self._compete(self._lease)
+        else:
+            await asyncio.gather(self._lease.run(), self._lead_alone())
+
+    async def _lead_alone(self) -> None:
+        await self._takeover.after_start()
+        self._start_leading()
+
+    async def _compete(self, lease: Lease) -> None:
         while True:  # The loop goes on after resigning, to learn where to forward calls until the process exits.
             # A replica that could not lead at once must not take the Lease from one that could.
             observe_only = self._resigning.is_set() or not self._cache.synced.is_set() or self._cannot_list()
@@ -90,7 +98,7 @@ class Leadership:
 
     async def resign(self) -> None:
         """Hands over to a standby, which can then start without fencing."""
-        if self._lease is not None:
+        if isinstance(self._lease, Lease):
             self._resigning.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._resigned.wait(), self._lease.duration / 2)
