@@ -72,3 +72,16 @@ async def test_whether_a_victim_is_stuck_does_not_depend_on_the_filters_clock(of
     assert len(world.evicted) == 1
     await asyncio.sleep(30)
     assert (world.node_of(urgent), len(world.evicted)) == ("n2", 2)
+
+
+@simulated
+async def test_a_pod_whose_room_was_only_reserved_preempts_once_the_other_is_bound():
+    world = Busy({"n1": 0}, preemption="evict")
+    world.server.patch("nodes", ("", "n1"), {"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}})
+    world.add_node("n2")
+    world.binders[0].link.fate = lambda *_: (3, 3.1)
+    slow = world.add_large_pod(cpu="0")
+    await asyncio.sleep(1)
+    urgent = world.add_large_pod(cpu="0", priority=5)
+    await asyncio.sleep(15)
+    assert (world.node_of(urgent), world.evicted) == ("n2", [key_of(slow)])

@@ -83,7 +83,7 @@ def test_a_preemptor_keeps_its_victims_room_until_they_have_ended():
 def test_a_search_is_repeated_only_after_a_change_and_its_backoff(has_changed, now, is_worth_it):
     scenario = Scenario({"n1": 1}, {"victim": ON_N1, "p": URGENT})
     plan, queue = plan_for(scenario, "p"), scenario.state.queue
-    queue.note_preemption_plan(["p"], plan, queue.generation, backoff_until=30)
+    queue.note_preemption_plan(["p"], plan, scenario.state.preemption_generation, backoff_until=30)
     if has_changed:
         queue.advance_generation()
     assert preempt.is_worth_planning(scenario.state, queue.by_uid["p"], now) == is_worth_it

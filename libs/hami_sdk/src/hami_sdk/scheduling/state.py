@@ -58,6 +58,12 @@ class SchedulingState:
         self.running_pods = RunningPods(ledger)
         self.victim_planner = VictimPlanner(self.running_pods)
         self.preemptions = PreemptionHistory()
+        self._running_pods_added = 0
+
+    @property
+    def preemption_generation(self) -> int:
+        """It also grows when a pod is bound. Unlike its reservation, that pod can be a victim."""
+        return self.queue.generation + self._running_pods_added
 
     def put_unbound_pod(self, pod: Pod, now: float) -> None:
         self.gangs.put_pod(pod, now)
@@ -70,7 +76,10 @@ class SchedulingState:
         self.gangs.put_pod(pod, now)
         if self._exemptions is not None and (uid in self.ledger.charges or gang_of(pod)):
             running = RunningPod.of(pod, self._exemptions)
-            if self._unix_now and (earlier := self.running_pods.by_uid.get(uid)):
+            earlier = self.running_pods.by_uid.get(uid)
+            if earlier is None:
+                self._running_pods_added += 1
+            elif self._unix_now:
                 running.time_by_own_clock(earlier, self._unix_now())
             self.running_pods.put(running)
             self.running_pods.kueue.put_pod(pod)

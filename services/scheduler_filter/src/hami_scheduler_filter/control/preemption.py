@@ -99,12 +99,12 @@ class Preemption:
     def _plan(self, queued: QueuedPod) -> Steps[PreemptionPlan | None]:
         if not (self._is_placing() and self._is_due(queued)):  # Either may have changed while it waited in its lane.
             return None
-        state, generation = self._state, self._state.queue.generation
+        state, generation = self._state, self._state.preemption_generation
         plan = yield from preemptors.preempt_for(state, queued, self._unix_now(), reserve=self.mode == "evict")
         gang = state.gangs.by_member.get(queued.uid)
         together = gang.pending if gang and state.gangs.needed(gang, queued.pod) > 1 else [queued.uid]
         # A plan's own draft may have advanced the generation. Only a search that failed can have missed a change.
-        tried_at = state.queue.generation if plan else generation
+        tried_at = state.preemption_generation if plan else generation
         now, pause = loop_time(), _SECONDS_BETWEEN_PLANS[self.mode]
         if not plan and any(state.preemptions.nodes_to_avoid(uid, now, with_stuck_pods=False) for uid in together):
             tried_at, pause = NEVER, _SECONDS_WHILE_AVOIDING  # Those nodes open again with no change in the cluster.

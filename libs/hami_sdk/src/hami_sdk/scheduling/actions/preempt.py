@@ -26,7 +26,7 @@ def is_worth_planning(state: SchedulingState, queued: QueuedPod, now: float) -> 
     """True if the pod may preempt now, and a search for victims could find something new."""
     gang = state.gangs.by_member.get(queued.uid)
     return (
-        queued.preemption_tried_at != state.queue.generation
+        queued.preemption_tried_at != state.preemption_generation
         and may_preempt(state.running_pods, queued.pod)
         and queued.preemption_backoff_until <= now
         and not state.preemptions.is_backing_off(queued.uid, now)
