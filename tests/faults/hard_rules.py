@@ -27,7 +27,7 @@ def allows(node, pod, neighbours):
     tolerated = {toleration["key"] for toleration in pod["spec"].get("tolerations", ())}
     if any(taint["key"] not in tolerated for taint in node.get("spec", {}).get("taints", ())):
         return False
-    if _cpu(pod) and sum(map(_cpu, [pod, *neighbours])) > int(node["status"]["allocatable"]["cpu"]):
+    if _cpu(pod) and sum(map(_cpu, [pod, *neighbours])) > int(node["status"]["allocatable"].get("cpu", 0)):
         return False
     return not any(_shuns(pod, other) or _shuns(other, pod) for other in neighbours)
 
