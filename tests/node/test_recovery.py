@@ -96,6 +96,24 @@ async def test_allocate_waits_for_an_agent_that_was_killed(cluster, rig):
     await cluster.until_pod("p", "Running")
 
 
+async def test_a_stopping_plugin_waits_for_an_agent_that_was_killed_but_not_for_one_that_drained(cluster, rig):
+    card, *_ = await rig.cards()
+    await rig.agent.process.kill()
+    stopped = asyncio.create_task(rig.plugin.process.stop())
+    await cluster.until("the plugin to wait", lambda: "waiting for the node agent" in rig.plugin.process.log())
+    await rig.bind("p", nvidia(1, 700), f"{share(card, 700)};")  # The inventory is still on the node.
+    await rig.agent.restart()
+    await cluster.until_pod("p", "Running")
+    assert await stopped == 0
+    assert INVENTORY not in await rig.annotations()
+
+    await rig.plugin.restart()
+    await rig.agent.process.stop()
+    await rig.plugin.process.stop()
+    assert rig.plugin.process.log().count("waiting for the node agent") == 1
+    await asyncio.gather(rig.agent.restart(), rig.plugin.restart())
+
+
 async def test_what_old_replies_name_is_back_before_the_plugin_registers(cluster, rig):
     (reply,) = rig.kubelet.replies(await serves(rig))
     await rig.plugin.process.kill()

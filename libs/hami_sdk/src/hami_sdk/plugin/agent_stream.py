@@ -28,6 +28,8 @@ class AgentStream:
     ) -> None:
         self._agent, self._allocator, self._make_report = agent, allocator, make_report
         self.is_connected = False
+        # It is True while the agent is away and did not drain first, so that our inventory may still be on the node.
+        self.has_lost_agent = False
         self.view = NodeView("")
         self.has_view = asyncio.Event()
         self.view_generation = 0  # This was the allocator's generation when the view was asked for.
@@ -48,8 +50,11 @@ class AgentStream:
             call.add_done_callback(lambda _: self.send_report())  # This wakes the exchange, which then ends.
             with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
                 await self._exchange(call)
+            code = await call.code()
+            if self.is_connected:
+                self.has_lost_agent = code not in (grpc.StatusCode.OK, grpc.StatusCode.FAILED_PRECONDITION)
             self.is_connected = False
-            if await call.code() == grpc.StatusCode.FAILED_PRECONDITION:
+            if code == grpc.StatusCode.FAILED_PRECONDITION:
                 raise ConfigError(await call.details())
             await asyncio.sleep(_RECONNECT_INTERVAL)
 
@@ -64,6 +69,6 @@ class AgentStream:
             if not isinstance(answer, wire.View):
                 return  # The agent has ended the stream.
             self.view, self.view_generation = unpack_view(answer), generation
-            self.is_connected, self._unanswered_since = True, None
+            self.is_connected, self.has_lost_agent, self._unanswered_since = True, False, None
             self.has_view.set()
             await self._report_due.wait()

@@ -27,6 +27,7 @@ from hami_sdk.wire.inventory import encode_json
 log = logging.getLogger(__name__)
 _DRAIN_TIMEOUT = 25  # This fits within a pod's default grace period.
 _CLOSE_TIMEOUT = 2
+_AGENT_POLL_INTERVAL = 0.1
 _SCANS_BETWEEN_RESTORES = 30  # Restoring is repeated, because /tmp is also cleaned while a node runs.
 
 
@@ -87,11 +88,24 @@ class Plugin:
     async def drain(self) -> None:
         self._stopping = True
         self._stream.send_report()
-        request = wire.DrainRequest(words=[offer.word for offer in self._scan.offers if offer.word])
-        with suppress(grpc.aio.AioRpcError):  # Without the agent, no pod could be served anyway.
-            await self._agent.Drain(request, timeout=_DRAIN_TIMEOUT)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._have_agent_drain(), _DRAIN_TIMEOUT)
         async with self._allocator.lock:
             await asyncio.sleep(0.05)  # This gives the last reply time to reach the kubelet.
+
+    async def _have_agent_drain(self) -> None:
+        """An agent that was killed has left the node open, so its successor is waited for. One that drained is not."""
+        request = wire.DrainRequest(words=[offer.word for offer in self._scan.offers if offer.word])
+        while True:
+            with suppress(grpc.aio.AioRpcError):
+                await self._agent.Drain(request)
+                return
+            await asyncio.sleep(_AGENT_POLL_INTERVAL)  # The stream needs a moment to see that the agent is gone.
+            if not self._stream.has_lost_agent:
+                return
+            log.warning("waiting for the node agent, which must withdraw our cards before we stop")
+            while not self._stream.is_connected:  # noqa: ASYNC110
+                await asyncio.sleep(_AGENT_POLL_INTERVAL)
 
     # The hardware and the kubelet
 
