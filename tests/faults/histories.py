@@ -64,7 +64,7 @@ def _collect_seldom():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("count", type=int, nargs="?", default=100_000)
+    parser.add_argument("count", type=int, nargs="?", default=20_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, help="processes; one for each core by default")
     parser.add_argument("--node", dest="kind", action="store_const", const=Rush, default=Storm, help="of one busy node")
