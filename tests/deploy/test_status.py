@@ -14,6 +14,7 @@ import pytest
 import pytest_asyncio
 
 from hami_certifier.certificates import issue, new_authority, write_authorities
+from hami_cli.main import main
 from hami_lab import manifests
 from hami_lab.process import clean_environment
 from hami_lab.services import start_service
@@ -62,7 +63,7 @@ class Installation:
 
     async def hami(self, *arguments, kubeconfig=None):
         """Returns the exit status and what was printed."""
-        command = [sys.executable, "-c", "from hami_cli.main import main; main()", *arguments]
+        command = [sys.executable, "-c", f"from {main.__module__} import main; main()", *arguments]
         env = {"KUBECONFIG": str(kubeconfig or self.cluster.kubeconfig), "HAMI_FILTER_ADDRESS": self.filter_address}
         pipe = asyncio.subprocess.PIPE
         child = await asyncio.create_subprocess_exec(*command, stdout=pipe, stderr=pipe, env=clean_environment() | env)
