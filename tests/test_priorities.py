@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections import Counter
 
+import grpc
 import pytest
 import pytest_asyncio
 
@@ -11,6 +12,8 @@ from hami_lab.manifests import nvidia, pod, why_waiting
 from hami_lab.scheduling import start_hami
 from hami_lab.simulated.vendor_node import add_vendor_node
 from hami_sdk.kube.api import path_of
+from hami_sdk.proto.insight_pb2 import ExplainRequest, Inquiry
+from hami_sdk.proto.insight_pb2_grpc import InsightStub
 from tests.support.builders import nvidia_json
 from tests.support.live import as_manifest, event_messages
 from tests.support.scheduling import HOSTNAME, requiring
@@ -293,3 +296,39 @@ async def test_a_gang_that_has_lost_a_member_for_good_is_ended_and_one_that_is_f
     await event_messages(cluster, "broken1", "needs 2 pods, and has had only 1", "evicted, as")
     await asyncio.sleep(1)
     assert await terminating(cluster) == ["broken1"]
+
+
+async def test_a_freed_card_goes_to_the_team_that_holds_least_and_not_to_the_older_sweep(cluster):
+    await add_node(cluster, "n1", cards=2)
+    await cluster.add_namespace("notebooks")
+    for i in range(2):
+        await bound(cluster, f"running{i}", nvidia())
+    for i in range(6):
+        await waiting(cluster, f"sweep{i}", nvidia())
+    await cluster.create(pod("notebook", nvidia(), namespace="notebooks"))
+    await cluster.until_pod("notebook", "Unschedulable", namespace="notebooks")
+    await cluster.delete_pods("running0")
+    await cluster.until_pod("notebook", "Bound", namespace="notebooks")
+    await cluster.api.call("DELETE", path_of("pods", "notebooks"))
+
+
+async def test_a_card_is_held_for_a_large_pod_while_small_jobs_end_and_explain_says_so(cluster, hami):
+    await add_node(cluster, "n1")
+    for i in range(2):
+        await bound(cluster, f"job{i}", nvidia(1, 4000), restartPolicy="Never")
+    await waiting(cluster, "large", nvidia(1, 9000), priorityClassName="patient")
+
+    insight = InsightStub(await cluster.resources.enter_async_context(grpc.aio.insecure_channel(hami.filter_address)))
+
+    async def explained(name):
+        request = ExplainRequest(inquiry=Inquiry(namespace="default"), name=name)
+        return " ".join((await insight.Explain(request)).notes)
+
+    async def is_held():
+        return "1 card is held for it on n1" in await explained("large")
+
+    await cluster.until("a hold", is_held)
+    assert "CardHeld" in await waiting(cluster, "small", nvidia(1, 2000))
+    assert "number 2 of 2 in line" in await explained("small")
+    await cluster.delete_pods("job0", "job1")
+    await cluster.until_pod("large", "Bound")

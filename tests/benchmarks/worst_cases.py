@@ -108,6 +108,7 @@ def cluster(nodes):
         read_constraints=VENDORS.read_constraints,
         reservation_timeout=60,
         exemptions=Exemptions(),
+        hold_after=120,
         cpu_time=thread_time,
     )
     for number in range(nodes):

@@ -1,5 +1,6 @@
 """Runs `hami_sdk.scheduling` on a case that is stated as data: these nodes, these pods, this result."""
 
+import itertools
 from typing import NamedTuple
 
 from hami_sdk.engine.grants import book_bound_pod, write_grant
@@ -15,6 +16,7 @@ from tests.support.backends import VENDORS
 
 CARD_MEMORY = 10_000
 RESERVATION_TIMEOUT = 60
+HOLD_AFTER = 120
 HOSTNAME = "kubernetes.io/hostname"
 
 
@@ -27,6 +29,7 @@ class PodCase(NamedTuple):
     gang_size: int = 0
     runs_on: str = ""  # This is a node. Without one, the pod is pending.
     preemption_policy: str = "PreemptLowerPriority"
+    namespace: str = "default"
     cards: int = 1
     cpu: int = 0
     labels: dict = {}
@@ -51,7 +54,7 @@ class Scenario:
 
     def __init__(self, nodes, pods, cpu_time=stopped_clock):
         """`nodes` gives each node's `NodeCase` or number of cards, and `pods` each pod's `PodCase`."""
-        self.now, self.pods = 0, {}
+        self.now, self.pods, self._ages = 0, {}, itertools.count()
         self.ledger = ledger = Ledger(VENDORS)
         for name, case in nodes.items():
             self.put_node(name, case if isinstance(case, NodeCase) else NodeCase(case))
@@ -62,6 +65,7 @@ class Scenario:
             read_pod_request=VENDORS.read_pod_request,
             reservation_timeout=RESERVATION_TIMEOUT,
             exemptions=Exemptions(),
+            hold_after=HOLD_AFTER,
             random_between=max,
             cpu_time=cpu_time,
         )
@@ -85,13 +89,14 @@ class Scenario:
         pod = self.pods[name] = builders.pod(
             builders.gpu(case.cards, case.memory) | {"cpu": case.cpu},
             name=name,
+            namespace=case.namespace,
             priority=case.priority,
             preemptionPolicy=case.preemption_policy,
             labels=case.labels | ({pod_keys.POD_GROUP: case.gang} if case.gang else {}),
             annotations={pod_keys.POD_GROUP_SIZE: str(case.gang_size)} if case.gang_size else {},
             **case.spec,
         )
-        pod.metadata.uid = name
+        pod.metadata.uid, pod.metadata.creation_timestamp = name, f"{next(self._ages):06}"
         if case.runs_on:
             self.prepare_bind(name, case.runs_on)
             self.bind(name)
@@ -137,4 +142,4 @@ class Scenario:
         return reserved
 
     def queued(self):
-        return [queued.uid for queued in self.state.queue.in_order()]
+        return [queued.uid for queued in self.state.queue.in_retry_order()]

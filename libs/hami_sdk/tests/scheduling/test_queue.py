@@ -40,7 +40,7 @@ def test_refused_pods_wait_in_order(case):
         scenario.delete(name)
     state = scenario.state
     assert scenario.queued() == case.order
-    assert tuple(queued.uid for queued in state.queue.in_order() if has_room(state, queued, {})) == case.would_fit
+    assert tuple(queued.uid for queued in state.queue.in_retry_order() if has_room(state, queued, {})) == case.would_fit
     assert scenario.reserved() == {}
 
 
@@ -72,8 +72,8 @@ def test_pods_that_were_offered_the_same_nodes_share_one_list():
     ],
 )
 def test_a_group_gets_turns_until_one_of_its_pods_does_not_fit(placeable, tried):
-    scenario = Scenario({}, dict.fromkeys(["b1", "b2", "a1", "a2"], PodCase()))
-    queue = SchedulingQueue(scenario.ledger, sort=lambda queued: (["a1", "b1", "a2", "b2"].index(queued.uid),))
+    scenario = Scenario({}, dict.fromkeys(["a1", "b1", "a2", "b2"], PodCase()))
+    queue = SchedulingQueue(scenario.ledger)
     for name, pod in scenario.pods.items():
         queue.add(name, pod, VENDORS.read_pod_request(pod), [], group=name[0])
     turns = []
@@ -84,6 +84,6 @@ def test_a_group_gets_turns_until_one_of_its_pods_does_not_fit(placeable, tried)
             queue.remove(queued.uid)
         return queued.uid in placeable
 
-    queue.retry_groups(try_to_place)
+    queue.retry_groups(try_to_place, lambda queued: queued.uid)
     assert turns == tried
     assert queue.by_uid.keys() == scenario.pods.keys() - placeable

@@ -33,6 +33,7 @@ from hami_scheduler_filter.control.event_handlers import (
 from hami_scheduler_filter.control.executor import Executor
 from hami_scheduler_filter.control.gang_permit import GangPermit
 from hami_scheduler_filter.control.gang_recovery import GangRecovery
+from hami_scheduler_filter.control.hold_keeper import keep_holds
 from hami_scheduler_filter.control.pod_requests import PodRequestReader
 from hami_scheduler_filter.control.preemption import Preemption
 from hami_scheduler_filter.control.requeuer import Requeuer
@@ -101,7 +102,7 @@ class Replica:
         now: Callable[[], float],
         cpu_time: Callable[[], float] = stopped_clock,
     ) -> None:
-        self._settings, self._api = settings, api
+        self._settings, self._api, self._now = settings, api, now
         admission = settings.admission_config
         self.cache = cache = ClusterCache(api, vendors, settings.node_label_selector)
         self.pod_requests = pod_requests = PodRequestReader(vendors, settings.default_policy, admission)
@@ -113,6 +114,7 @@ class Replica:
             cpu_time=cpu_time,
             reservation_timeout=settings.reservation_timeout,
             exemptions=_exemptions(settings),
+            hold_after=settings.hold_after,
             unix_now=now,
         )
         # The cache calls its listeners in the order in which they are added. This one must be first, so that no other
@@ -190,6 +192,7 @@ class Replica:
             self._searcher.run(),
             self._gang_recovery.run(),
         ]
+        tasks.append(keep_holds(self.state, self._searcher, self.leadership.is_placing, self._now))
         tasks += (watch.run() for watch in watch_volumes_and_namespaces(self._api, self.cache.ledger))
         if self.preemption.mode != "off":
             tasks += [self._budgets.run(), *(watch.run() for watch in self._kueue_workloads), self.preemption.run()]
@@ -274,6 +277,9 @@ def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
     gauge = partial(Gauge, registry=service.loop_metrics)
     gauge("hami_reservations", "Pods placed and not yet bound.").set_function(lambda: len(reserved))
     gauge("hami_waiting_pods", "Pods refused for lack of room.").set_function(lambda: len(waiting))
+    holds = replica.state.holds.by_key
+    held = gauge("hami_held_cards", "Cards that are held for large pods that wait.")
+    held.set_function(lambda: sum(len(hold.cards) for hold in holds.values()))
     gauge("hami_leader", "1 while this replica leads.").set_function(lambda: leadership.is_leader)
     ledger_metrics = LedgerMetrics(replica.cache, leadership.is_placing, legacy=service.settings.legacy_metrics)
     service.bulk_metrics.append(ledger_metrics.render)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from hami_sdk.model.policy import CARD_POLICIES, NODE_POLICIES, DefaultPolicy, unknown_words
+from hami_sdk.scheduling.holds import DEFAULT_HOLD_AFTER
 from hami_sdk.service.settings import Address, AdmissionSettings, ApiClientSettings, CommaList, Duration
 
 
@@ -46,6 +47,8 @@ class FilterSettings(AdmissionSettings, ApiClientSettings):
     """Namespaces, comma separated, whose pods are never evicted."""
     preemption_exempt_priority_classes: CommaList = []
     """PriorityClasses, comma separated, whose pods are never evicted."""
+    hold_after: Annotated[Duration, Field(ge=0)] = DEFAULT_HOLD_AFTER
+    """How long a large pod waits before pods of its own priority are refused the cards that are held for it."""
     gang_recovery_timeout: Annotated[Duration, Field(gt=0)] = 60
     """How long a running gang may stay below its minimum. It is then reported, and --preemption=evict ends it."""
     leader_elect: bool = False

@@ -37,6 +37,7 @@ flags:
   node-scheduler-policy: {{ quote $scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy }}
   gpu-scheduler-policy: {{ quote $scheduler.defaultSchedulerPolicy.gpuSchedulerPolicy }}
   preemption: {{ $scheduler.preemption.mode | default "off" | quote }} # YAML reads a bare `off` as false
+  hold-after: {{ $scheduler.holdAfter | quote }}
   gang-recovery-timeout: {{ $scheduler.gangRecoveryTimeout | quote }}
   preemption-exempt-namespaces: {{ join "," $scheduler.preemption.exemptNamespaces | quote }}
   preemption-exempt-priority-classes: {{ join "," $scheduler.preemption.exemptPriorityClasses | quote }}

@@ -12,6 +12,7 @@ class Reason(StrEnum):
     NOT_HEALTHY = "CardNotHealth"
     UNHEALTHY = "CardUnhealthy"  # MetaX sGPU's spelling
     CORDONED = "CardCordoned"
+    HELD = "CardHeld"
     TYPE_MISMATCH = "CardTypeMismatch"
     ID_MISMATCH = "CardUuidMismatch"
     NUMA = "NumaNotFit"

@@ -153,7 +153,7 @@ def _add_nearest_cards(
     if not (blocked and what_if.nodes):
         return None
     ledger, requests = what_if.ledger, blocked[0]
-    fits = fit_contexts(what_if.ledger, pod_request, requests)
+    fits = fit_contexts(what_if.ledger, what_if.off_held_cards(pod_request), requests)
     nodes = yield from nearest_nodes(fits, list(ledger.nodes) if requests is remote else what_if.nodes, ledger)
     found.nearest = near_cards(fits, nodes, ledger) if show else []
     if nodes:

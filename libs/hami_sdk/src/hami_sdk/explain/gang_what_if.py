@@ -103,6 +103,8 @@ class GangWhatIf(WhatIf):
     ) -> Steps[Outcome]:
         """Tries the gang under those quotas, once the pods with those UIDs have ended."""
         ledger, draft = self.ledger, _HiddenDraft(self.ledger)
+        if self.context.held_cards:
+            members = [member._replace(pod_request=self.off_held_cards(member.pod_request)) for member in members]
         steps = self._estimate(members, needed) if self.is_estimate else self._plan(draft, members, needed)
         while True:
             yield

@@ -32,6 +32,7 @@ class ExplainContext(NamedTuple):
     policy: DefaultPolicy = DefaultPolicy()
     cpu_time: Callable[[], float] = stopped_clock
     resource_quotas: Mapping[str, Mapping[str, ResourceQuota]] = {}  # The keys are the namespace and the name.
+    held_cards: frozenset[int] = frozenset()  # The pod in question is refused these, because they are held for others.
 
 
 class WhatIf:
@@ -50,7 +51,7 @@ class WhatIf:
         `quotas` stand in for those of the pod's namespace. The search is given up after that much processor time.
         """
         # The emptiest node is the likeliest to fit.
-        spreading = replace(pod_request, policy=replace(pod_request.policy, node_scorer=SPREAD))
+        spreading = replace(self.off_held_cards(pod_request), policy=replace(pod_request.policy, node_scorer=SPREAD))
         steps = self._placer.place(spreading, self.nodes)
         while seconds > 0:
             yield
@@ -73,7 +74,7 @@ class WhatIf:
         """Each cycle words some more nodes, and finds those of the earlier ones in the cache."""
         for _ in range(_MAX_CYCLES_FOR_WORDING):
             yield
-            cycle = self._placer.start_cycle(pod_request, self.nodes)
+            cycle = self._placer.start_cycle(self.off_held_cards(pod_request), self.nodes)
             refusals = cycle.refusals()
             if not cycle.ran_out_of_time:
                 break
@@ -96,4 +97,8 @@ class WhatIf:
         self, pod_request: PodRequest, requests: Sequence[ContainerRequest], node: NodeInfo, gone: Collection[str]
     ) -> Steps[bool]:
         """True if those requests would fit the node once the pods with those UIDs have ended."""
-        return (yield from NodeFitter(self.ledger, pod_request, requests).fit(node.name, gone)) is not None
+        fitter = NodeFitter(self.ledger, self.off_held_cards(pod_request), requests)
+        return (yield from fitter.fit(node.name, gone)) is not None
+
+    def off_held_cards(self, pod_request: PodRequest) -> PodRequest:
+        return replace(pod_request, held_cards=self.context.held_cards)

@@ -14,6 +14,7 @@ _MAX_LINE_LENGTH = 1000
 MEANINGS = {
     Reason.NOT_HEALTHY: "unhealthy",
     Reason.UNHEALTHY: "unhealthy",
+    Reason.HELD: "held for a larger pod that has waited longer, or is more important",
     Reason.CORDONED: "cordoned by the operator",
     Reason.TYPE_MISMATCH: "not the model or mode that the pod asks for",
     Reason.ID_MISMATCH: "ruled out by the pod's list of card ids",

@@ -173,7 +173,7 @@ class Gangs:
     def queue_member(self, uid: str, pod: Pod, pod_request: PodRequest, nodes: Sequence[str]) -> None:
         """A member's first offer is no news, because until then it was planned on all nodes."""
         before = self._queue.by_uid[uid].nodes if uid in self._queue.by_uid else None
-        self._queue.add(uid, pod, pod_request, nodes)
+        self._queue.add(uid, pod, pod_request, nodes, gang_of(pod))
         if before is not None and before is not self._queue.by_uid[uid].nodes and uid in self.by_member:
             self.by_member[uid].changed_offers += 1
 

@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 from weakref import WeakValueDictionary
 
 from hami_sdk.engine.ledger.ledger import Ledger
@@ -27,6 +28,10 @@ class QueuedPod:
     nodes: Sequence[str]  # kube-scheduler last offered these. Pods with the same offer share one list.
     group: Hashable | None = None
     tried_at: int = NEVER  # This is the queue's generation when the pod was last tried.
+    no_room_at: int = NEVER  # This is the generation at which it was last found not to fit.
+    has_had_turn: bool = False  # Room was reserved for it, and kube-scheduler has not asked about it since.
+    waiting_since: float = math.inf
+    hold_retry_at: int = 0  # A hold is not tried for it again before the review with this number.
     preemption_tried_at: int = NEVER  # This is the generation of its last search for victims.
     preemption_backoff_until: float = -math.inf
     preemption_plan: PreemptionPlan | None = None
@@ -39,13 +44,7 @@ class QueuedPod:
         self.wake_backoff_until = now + self.wake_backoff
 
 
-# Like kube-scheduler's QueueSort plugin, this orders the queue. The pod with the lowest key goes first.
-QueueSort = Callable[[QueuedPod], tuple[float, ...]]
-
-
-def priority_sort(queued: QueuedPod) -> tuple[float, ...]:
-    """The highest priority goes first, and then the pod that has gone longest without a try."""
-    return -queued.pod.spec.priority, queued.tried_at
+Rank = tuple[int, float, str]  # The pod with the lowest goes first.
 
 
 class _SharedNodeNames(list[str]):
@@ -60,12 +59,12 @@ def hash_of_nodes(nodes: Sequence[str]) -> int:
 class SchedulingQueue:
     """Keeps the pods that found no room, until they are placed or gone.
 
-    Pods may be added in a *group*, such as the replicas of one template. `retry_groups` then tries only the first of
-    each group, so its cost does not grow with the number of replicas.
+    Pods are added in a *group*, such as the replicas of one template or the members of a gang. Turns are offered only
+    to the first of each group, so their cost does not grow with the number of replicas.
     """
 
-    def __init__(self, ledger: Ledger, sort: QueueSort = priority_sort) -> None:
-        self._ledger, self._sort = ledger, sort
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
         self.by_uid: dict[str, QueuedPod] = {}
         self.groups: dict[Hashable, deque[QueuedPod]] = {}  # Each group is in the order in which its pods were added.
         self._node_lists: WeakValueDictionary[int, _SharedNodeNames] = WeakValueDictionary()
@@ -91,7 +90,8 @@ class SchedulingQueue:
             if group is not None:
                 self.groups.setdefault(group, deque()).append(queued)
         queued.pod, queued.pod_request, queued.nodes = pod, pod_request, nodes
-        queued.tried_at = self.generation
+        queued.tried_at = queued.no_room_at = self.generation
+        queued.has_had_turn = False
         queued.wake_backoff, queued.wake_backoff_until = 0, -math.inf
 
     def remove(self, uid: str) -> None:
@@ -111,23 +111,37 @@ class SchedulingQueue:
             queued.preemption_plan, queued.preemption_tried_at = plan, generation
             queued.preemption_backoff_until = backoff_until
 
-    def in_order(self) -> list[QueuedPod]:
-        return sorted(self.by_uid.values(), key=self._sort)
+    def rank(self, pod: Pod) -> Rank:
+        """The highest priority goes first, then the namespace that holds the fewest cards, and then the oldest pod."""
+        meta = pod.metadata
+        return -pod.spec.priority, self._ledger.holdings.of(meta.namespace), meta.creation_timestamp or ""
 
-    def retry_groups(self, try_to_place: Callable[[QueuedPod], bool]) -> None:
+    def in_retry_order(self) -> list[QueuedPod]:
+        """Of one priority, the pod that has gone longest without a try comes first, so that every pod gets one."""
+        return sorted(self.by_uid.values(), key=lambda queued: (-queued.pod.spec.priority, queued.tried_at))
+
+    def place_in_line(self, queued: QueuedPod) -> int:
+        """The first has place 1. Pods of the same rank share a place."""
+        rank = self.rank(queued.pod)
+        return 1 + sum(self.rank(other.pod) < rank for other in self.by_uid.values())
+
+    def retry_groups(self, try_to_place: Callable[[QueuedPod], bool], age: Callable[[QueuedPod], Hashable]) -> None:
         """Offers the first pod of each group in order. A group gets further turns until one of them fails.
 
-        `try_to_place` removes the pods that it places, and returns whether there were any.
+        `try_to_place` removes the pods that it places, and returns whether there were any. `age` breaks ties of rank.
         """
-        turns = [self._turn_of(members[0]) for members in self.groups.values()]
-        heapq.heapify(turns)
-        while turns:
-            _, _, first = heapq.heappop(turns)
-            if try_to_place(first) and first.group in self.groups:
-                heapq.heappush(turns, self._turn_of(self.groups[first.group][0]))
 
-    def _turn_of(self, queued: QueuedPod) -> tuple[tuple[float, ...], str, QueuedPod]:
-        return self._sort(queued), queued.uid, queued  # The UID breaks ties, because pods cannot be compared.
+        def turns_of(groups: Iterable[Hashable]) -> list[tuple[Rank, Any, QueuedPod]]:
+            firsts = (self.groups[group][0] for group in groups if group in self.groups)
+            turns = [(self.rank(first.pod), age(first), first) for first in firsts]
+            heapq.heapify(turns)
+            return turns
+
+        turns = turns_of(self.groups)
+        while turns:
+            *_, first = heapq.heappop(turns)
+            if try_to_place(first):  # Its namespace now holds more, which may change the order.
+                turns = turns_of([first.group, *(queued.group for *_, queued in turns)])
 
     def _shared(self, nodes: Sequence[str]) -> Sequence[str]:
         key = hash_of_nodes(nodes)

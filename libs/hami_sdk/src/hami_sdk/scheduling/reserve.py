@@ -4,19 +4,22 @@ from collections.abc import Hashable, Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from hami_sdk.engine.constraints.rules import POD_RULES, RESOURCES, feasible
 from hami_sdk.engine.ledger.transaction import Transaction
 from hami_sdk.engine.placement import PodPlan, SchedulingCycle
 from hami_sdk.engine.reasons import Reason, Refusal, node_refusal
+from hami_sdk.model.constraints import Constraints
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps, only_while
-from hami_sdk.scheduling.assemble import reserve_gang
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.queue import NEVER, QueuedPod
 from hami_sdk.scheduling.reservations import Reservation
 from hami_sdk.scheduling.state import SchedulingState
+from hami_sdk.scheduling.turns import reserve_gang_in_turn, serve_pods_ahead_of
 from hami_sdk.vendors.pod_request import PodRequest
 
 _STILL_SEARCHING = node_refusal(Reason.SEARCHING, "the search for its cards goes on, and the pod will be tried again")
@@ -43,18 +46,30 @@ def reserve_pod(
     state.workload.expect(uid, pod_request)
     if gang_of(pod):  # A gang is planned on the nodes that each member was offered, which the queue keeps.
         state.gangs.queue_member(uid, pod, pod_request, nodes)
-    if reason := reserve_gang(state, pod, now):
+    group = None
+    if reason := reserve_gang_in_turn(state, pod, now):
         result = ScheduleResult([], [node_refusal(Reason.GANG, reason)] * len(nodes))
     else:
-        result = _reserve_best_node(state, state.pending_pod(uid, pod, pod_request, nodes), now)
+        pending_pod = state.pending_pod(uid, pod, pod_request, nodes)
+        result, group = (
+            _reserve_best_node(state, pod, pending_pod, now),
+            _group_of(pod, pod_request, pending_pod.constraints),
+        )
         state.gangs.note_filtered(uid, now, placed=bool(result.nodes))
     if result.nodes:
         state.queue.remove(uid)
         state.preemptions.note_node_not_at_fault(uid, result.nodes[0])  # kube-scheduler has accepted it.
     else:
-        state.queue.add(uid, pod, pod_request, nodes)
+        state.queue.add(uid, pod, pod_request, nodes, group)
+        queued = state.queue.by_uid[uid]
+        queued.waiting_since = min(queued.waiting_since, now)
         state.workload.note_unschedulable(uid, pod, pod_request)
     return result
+
+
+def _group_of(pod: Pod, pod_request: PodRequest, constraints: Constraints) -> Hashable:
+    """Pods of one group would fit in the same places. Their labels are left out, since each may have its own."""
+    return pod_request, pod.spec.priority, constraints._replace(info=replace(constraints.info, labels=()))
 
 
 def _repeat_reservation(reservation: Reservation, nodes: Sequence[str]) -> ScheduleResult:
@@ -66,16 +81,19 @@ def _repeat_reservation(reservation: Reservation, nodes: Sequence[str]) -> Sched
     raise ReservationRefused(f"an earlier bind to {node} is being called off; try again")
 
 
-def _reserve_best_node(state: SchedulingState, pod: PendingPod, now: float) -> ScheduleResult:
+def _reserve_best_node(state: SchedulingState, written: Pod, pod: PendingPod, now: float) -> ScheduleResult:
     reservations = state.reservations
     planned, awaits_victims = reservations.planned.get(pod.uid), reservations.awaits_victims(pod.uid)
-    if planned and not awaits_victims and planned.placement.node in pod.nodes and _still_holds(state, planned, pod):
+    if planned and not awaits_victims and planned.placement.node in pod.nodes and _is_still_good(state, planned, pod):
         return _confirm(state, planned, pod, now)
     if pod.uid in state.searches:
         return ScheduleResult([], [_STILL_SEARCHING] * len(pod.nodes))
     with Transaction(state.ledger) as transaction:
         transaction.release(pod.uid)
-        plan = _plan_briefly(state, pod, with_refusals=True)
+        plan = _plan_beside_holds(state, written, pod)
+        may_keep_room = awaits_victims or state.gangs.is_assembling(pod.uid)
+        if plan and plan.placement and not may_keep_room and serve_pods_ahead_of(state, written, now):
+            plan = _plan_beside_holds(state, written, pod)
         # A preemptor that fits nowhere yet keeps the room that its victims are leaving.
         if (plan and plan.placement) or not awaits_victims:
             transaction.commit()
@@ -92,9 +110,19 @@ def _reserve_best_node(state: SchedulingState, pod: PendingPod, now: float) -> S
     return ScheduleResult([], plan.refusals, plan.cycle)
 
 
-def _still_holds(state: SchedulingState, reservation: Reservation, pod: PendingPod) -> bool:
+def _plan_beside_holds(state: SchedulingState, written: Pod, pod: PendingPod) -> PodPlan | None:
+    *preferred, last = state.holds.requests_to_try(pod.uid, written, pod.pod_request)
+    for pod_request in preferred:
+        if (plan := _plan_briefly(state, pod._replace(pod_request=pod_request))) and plan.placement:
+            return plan
+    return _plan_briefly(state, pod._replace(pod_request=last), with_refusals=True)
+
+
+def _is_still_good(state: SchedulingState, reservation: Reservation, pod: PendingPod) -> bool:
     placement = reservation.placement
-    return placement.pod_request == pod.pod_request and placement.still_stands(state.ledger)
+    # A hold that was made after the reservation does not undo it.
+    as_reserved = replace(pod.pod_request, held_cards=placement.pod_request.held_cards)
+    return placement.pod_request == as_reserved and placement.still_stands(state.ledger)
 
 
 def _confirm(state: SchedulingState, planned: Reservation, pod: PendingPod, now: float) -> ScheduleResult:
@@ -155,12 +183,14 @@ def has_room(state: SchedulingState, queued: QueuedPod, searches: dict[Hashable,
     if uid in state.searches:
         return False
     constraints = state.read_constraints(queued.pod) if _must_mind_plans(state, uid) else None
-    key = queued.pod_request, id(queued.nodes), constraints
+    key = queued.pod_request, id(queued.nodes), constraints, state.holds.cards_refused_to(uid, queued.pod)
     if key not in searches:
         pod = state.pending_pod(uid, queued.pod, queued.pod_request, queued.nodes)
         if (plan := _plan_briefly(state, pod)) is None:
             _search_later(state, pod)
         searches[key] = plan is not None and plan.placement is not None
+    if not searches[key]:
+        queued.no_room_at = state.queue.generation
     return searches[key]
 
 
@@ -194,7 +224,7 @@ def reserve_for_bind(state: SchedulingState, pod: PendingPod, now: float) -> Res
                 raise ReservationRefused("the pod's request or its node changed during its bind; try again")
             reservations.extend(earlier, now)
             return earlier
-        if _still_holds(state, earlier, pod):
+        if _is_still_good(state, earlier, pod):
             reservations.confirm(earlier, now)
             return earlier
         reservations.release(pod.uid)

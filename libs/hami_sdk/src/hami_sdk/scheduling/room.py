@@ -115,6 +115,7 @@ def _shape_key(member: PendingPod) -> Hashable:
     return (
         quantities,
         member.pod_request.options,
+        member.pod_request.held_cards,
         member.pod_request.policy.mutex,
         constraints.host,
         rules,

@@ -3,6 +3,8 @@
 import random
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from hami_sdk.engine.ledger.draft import Draft
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.placement import Placer
@@ -12,6 +14,7 @@ from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps, stopped_clock
 from hami_sdk.scheduling.gangs import Gang, Gangs
+from hami_sdk.scheduling.holds import Holds
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.queue import SchedulingQueue
 from hami_sdk.scheduling.reservations import Reservations
@@ -25,7 +28,7 @@ _MEMBERS_PER_STEP = 100
 
 
 class SchedulingState:
-    """The queue, reservations, gangs and possible victims of one ledger.
+    """The queue, reservations, gangs, holds and possible victims of one ledger.
 
     Its owner keeps the ledger in step with the cluster, and reports each change to a pod here afterwards.
     """
@@ -39,6 +42,7 @@ class SchedulingState:
         read_constraints: Callable[[Pod], Constraints],
         reservation_timeout: float,
         exemptions: Exemptions | None,
+        hold_after: float,
         random_between: Callable[[float, float], float] = random.uniform,
         cpu_time: Callable[[], float] = stopped_clock,
         unix_now: Callable[[], float] | None = None,
@@ -58,6 +62,7 @@ class SchedulingState:
         self.running_pods = RunningPods(ledger)
         self.victim_planner = VictimPlanner(self.running_pods)
         self.preemptions = PreemptionHistory()
+        self.holds = Holds(ledger, hold_after)
         self._running_pods_added = 0
 
     @property
@@ -73,6 +78,7 @@ class SchedulingState:
         if pod.metadata.deletion_timestamp:  # A preemptor can now count on its cards.
             self.queue.advance_generation()
         self._forget_unbound(uid)
+        self.holds.put_bound_pod(pod)
         self.gangs.put_pod(pod, now)
         if self._exemptions is not None and (uid in self.ledger.charges or gang_of(pod)):
             running = RunningPod.of(pod, self._exemptions)
@@ -90,6 +96,7 @@ class SchedulingState:
         self._forget_unbound(uid)
         self.gangs.drop_pod(uid)
         self.running_pods.drop(uid)
+        self.holds.drop_pod(uid)
 
     def _forget_unbound(self, uid: str) -> None:
         self.reservations.forget(uid)
@@ -98,6 +105,8 @@ class SchedulingState:
         self.gangs.note_change_of_hosts()
 
     def pending_pod(self, uid: str, pod: Pod, pod_request: PodRequest, nodes: Sequence[str]) -> PendingPod:
+        if self.holds.by_key:
+            pod_request = replace(pod_request, held_cards=self.holds.cards_refused_to(uid, pod))
         return PendingPod(uid, pod.metadata.name, pod_request, nodes, self.read_constraints(pod))
 
     def pending_members(self, gang: Gang, first: str) -> Steps[list[PendingPod]]:

@@ -58,6 +58,7 @@ class Card:
         "healthy",
         "id",
         "index",
+        "key",
         "lock_free",
         "mask",
         "memory",
@@ -81,6 +82,7 @@ class Card:
         self.chunk: int = chunk if type(chunk) is int and 1 <= chunk <= INT32_MAX else 1
         self.lock_free = record.info(LOCK_FREE) is True
         self.cordoned = False
+        self.key = 0  # It names the card in the whole cluster, where two nodes' cards may have the same id.
         self.traits: Any = traits  # This holds what else the vendor read from the node.
         self.describe = describe
         self.usage_by_owner: dict[str, DeviceUsage] = {}  # An owner is a pod's UID.
@@ -111,6 +113,7 @@ class Card:
         card.slots, card.memory, card.cores, card.chunk = self.slots, self.memory, self.cores, self.chunk
         card.healthy, card.cordoned, card.lock_free = self.healthy, self.cordoned, self.lock_free
         card.traits, card.describe, card.usage_by_owner = self.traits, self.describe, usage_by_owner
+        card.key = self.key
         card._recompute()
         return card
 

@@ -61,3 +61,4 @@ class PodRequest(Struct, frozen=True):
     policy: Policy
     options: tuple[tuple[str, str], ...]  # These are the pod's annotations that its vendors read.
     host: HostResources = NO_HOST  # It is read only under least-waste.
+    held_cards: frozenset[int] = frozenset()  # The cards with these keys are held for other pods.

@@ -18,10 +18,10 @@ from hami_sdk.engine.grants import may_hold_devices
 from hami_sdk.kube.api import Api
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
-from hami_sdk.scheduling.assemble import reserve_gang
 from hami_sdk.scheduling.queue import QueuedPod
 from hami_sdk.scheduling.reserve import has_room
 from hami_sdk.scheduling.state import SchedulingState
+from hami_sdk.scheduling.turns import reserve_gang_in_turn
 
 # A round's work is bounded, so that thousands of waiting pods never crowd out the filter calls.
 _SECONDS_BETWEEN_ROUNDS = 0.25
@@ -72,7 +72,7 @@ class Requeuer:
         if self._is_placing() and self._requeued:
             self._wake_requeued()
         if self._is_placing() and self._queue.by_uid:
-            in_order, now = self._queue.in_order(), loop_time()
+            in_order, now = self._queue.in_retry_order(), loop_time()
             due = [queued for queued in in_order if queued.tried_at < generation and queued.wake_backoff_until <= now]
             await self._wake_those_that_fit(due)
             self._preemption.start_plans(in_order)
@@ -117,7 +117,7 @@ class Requeuer:
     def _try_to_reserve_gang(self, queued: QueuedPod) -> bool:
         """Returns True if the pod needs no others, or if they all have cards now."""
         try:
-            return reserve_gang(self._state, queued.pod, loop_time()) is None
+            return reserve_gang_in_turn(self._state, queued.pod, loop_time()) is None
         except HamiError:
             return False
 

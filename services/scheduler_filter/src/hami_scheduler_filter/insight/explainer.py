@@ -1,6 +1,6 @@
 """Explains one pod, from the ledger and from what kube-scheduler and the filter have made of it so far."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -21,6 +21,8 @@ from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.model import pod_keys
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of
+from hami_sdk.scheduling.holds import hold_key
+from hami_sdk.scheduling.queue import QueuedPod
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.victims.planner import PreemptionPlan
 
@@ -50,7 +52,7 @@ class Explainer:
         if gang_templates:
             size = self._state.gangs.min_members.get(gang_of(pod), 0)
             gang = await self._slicer.run(gang_in_manifest(gang_templates, size, self.context))
-        return await self._slicer.run(check(pod, self.context, gang), max_seconds=_SECONDS_OF_WORK)
+        return await self._slicer.run(check(pod, self._context_for(pod), gang), max_seconds=_SECONDS_OF_WORK)
 
     async def stored_pod(self, namespace: str, name: str, *, awaited: bool = True) -> Explanation:
         """Raises ApiError."""
@@ -67,7 +69,7 @@ class Explainer:
             offered = queued.nodes
         gang = await self._slicer.run(gang_in_cluster(pod, self._state), awaited=awaited)
         nodes = list(ledger.nodes) if offered is None else offered
-        steps = explain(pod, self.context, nodes, limits_written_in(stored), gang)
+        steps = explain(pod, self._context_for(pod), nodes, limits_written_in(stored), gang)
         found = await self._slicer.run(steps, awaited=awaited, max_seconds=_SECONDS_OF_WORK)
         # kube-scheduler repeats our own refusal, which is left out here.
         found.ruled_out = [reason for reason in status.reasons if found.summary not in reason]
@@ -81,8 +83,22 @@ class Explainer:
             found.why_node = self._decisions.why_node(pod, policy.strip())
         elif offered is None and status.reasons and (found.remedies or found.state is State.FITS):
             found.notes.append("This counts all nodes: the filter has no record of which ones kube-scheduler left.")
+        if queued and found.state is State.WAITING:
+            found.notes += self._about_its_turn(queued)
         self._say_if_unattended(found, pod.metadata.uid)
         return found
+
+    def _context_for(self, pod: Pod) -> ExplainContext:
+        return self.context._replace(held_cards=self._state.holds.cards_refused_to(pod.metadata.uid, pod))
+
+    def _about_its_turn(self, queued: QueuedPod) -> Iterator[str]:
+        queue = self._state.queue
+        if (place := queue.place_in_line(queued)) > 1:
+            yield f"It is number {place:,} of {len(queue.by_uid):,} in line. Room goes to the first pod that fits it."
+        if hold := self._state.holds.by_key.get(hold_key(queued.uid, queued.pod)):
+            nodes = hold.nodes[0] if len(hold.nodes) == 1 else f"{len(hold.nodes)} nodes"
+            cards = "1 card is" if len(hold.cards) == 1 else f"{len(hold.cards)} cards are"
+            yield f"{cards} held for it on {nodes}. Pods that must end there first: {len(hold.awaited)}."
 
     def _why_blocked(self, request: GangRequest) -> str | None:
         gang = self._state.gangs.by_key.get(request.key)

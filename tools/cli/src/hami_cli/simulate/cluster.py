@@ -21,6 +21,7 @@ from hami_sdk.model.policy import LEAST_WASTE, DefaultPolicy
 from hami_sdk.model.steps import finish
 from hami_sdk.scheduling.actions.allocate import plan_gang
 from hami_sdk.scheduling.actions.preempt import may_preempt
+from hami_sdk.scheduling.holds import DEFAULT_HOLD_AFTER, Claimant, Holds
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.victims.planner import VictimPlanner
 from hami_sdk.scheduling.victims.running_pods import RunningPod, RunningPods
@@ -53,6 +54,7 @@ class Cluster:
         self.ledger, self.workload = fleet.build_ledger(vendors)
         self._placer, self._planner = Placer(self.ledger, self.workload), VictimPlanner(RunningPods(self.ledger))
         self._names = np.array([node.name for node in self.ledger.by_row], object)
+        self.holds = Holds(self.ledger, DEFAULT_HOLD_AFTER)
         self._pods: dict[Template, _Pod] = {}
         self._eligible: dict[Hashable, Mask] = {}
         self._has_wide_anti_affinity = False  # If so, a departure can open other nodes of its zone to any pod.
@@ -85,6 +87,16 @@ class Cluster:
         """Returns the nodes that kube-scheduler's rules leave for the pod, whatever CPU and memory they have free."""
         names: list[str] = self._names[self._prepare(template).eligible].tolist()
         return names
+
+    def claimant(self, key: str, templates: Mapping[str, Template], needed: int, since: float) -> Claimant | None:
+        """Returns None for pods that lack more than room on cards."""
+        pods = {uid: self._prepare(template) for uid, template in templates.items()}
+        first = next(iter(pods.values()))
+        if not first.pod_request.requests or self.ledger.quotas.excess(first.pod_request):
+            return None
+        nodes = self._names[first.eligible].tolist()
+        members = [member._replace(nodes=nodes) for member in self._pending_pods(pods, "")]
+        return Claimant(key, members, needed, first.template.pod.spec.priority, since)
 
     def release(self, uid: str) -> None:
         self._vacate(uid)
@@ -121,7 +133,8 @@ class Cluster:
                     pod.eligible if depends_on_others else self._offered(pod, freed)
                 ].tolist()
         return [
-            PendingPod(uid, uid, pod.pod_request, nodes[pod.template], pod.constraints) for uid, pod in pods.items()
+            PendingPod(uid, uid, self._beside_holds(uid, pod)[-1], nodes[pod.template], pod.constraints)
+            for uid, pod in pods.items()
         ]
 
     def _place(self, uid: str, pod: _Pod, freed: str) -> Place | None:
@@ -131,8 +144,14 @@ class Cluster:
         if not pod.pod_request.requests:
             return self._place_without_devices(uid, pod, rows)
         self.workload.distribution.add(uid, pod.pod_request, pod.constraints.host)
-        placement = finish(self._placer.place(pod.pod_request, self._names[rows].tolist(), pod.constraints)).placement
-        return placement and self._book(uid, pod, placement)
+        names = self._names[rows].tolist()
+        for pod_request in self._beside_holds(uid, pod):
+            if placement := finish(self._placer.place(pod_request, names, pod.constraints)).placement:
+                return self._book(uid, pod, placement)
+        return None
+
+    def _beside_holds(self, uid: str, pod: _Pod) -> list[PodRequest]:
+        return self.holds.requests_to_try(uid, pod.template.pod, pod.pod_request)
 
     def _place_without_devices(self, uid: str, pod: _Pod, rows: Rows) -> Place:
         if self._steering and pod.template.ours and pod.pod_request.policy.node_scorer == LEAST_WASTE:
@@ -178,6 +197,7 @@ class Cluster:
     def _vacate(self, uid: str) -> None:
         self.ledger.release(uid)
         self._planner.running_pods.drop(uid)
+        self.holds.drop_pod(uid)
 
     def _prepare(self, template: Template) -> _Pod:
         if template not in self._pods:

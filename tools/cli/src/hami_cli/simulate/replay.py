@@ -13,10 +13,14 @@ from hami_cli.simulate.cluster import Cluster, Place
 from hami_cli.simulate.inputs import capacity
 from hami_cli.simulate.model import Job
 from hami_sdk.engine.score.least_waste.stranded import allocated, in_service
+from hami_sdk.model.steps import finish
 from hami_sdk.scheduling.gangs import members_needed
+from hami_sdk.scheduling.holds import Claimant, hold_key
 from hami_sdk.scheduling.queue import QueuedPod, SchedulingQueue
 
 _SAMPLES = 50
+# Planning holds is slow, so they are reviewed only after this much time, and after this many pods have ended.
+_SECONDS_BETWEEN_REVIEWS, _DEPARTURES_BETWEEN_REVIEWS = 30, 20
 
 
 class Sample(NamedTuple):
@@ -50,15 +54,19 @@ class Outcome:
 class Replay:
     """One run of a workload on a cluster. A pod's UID is its index in the workload."""
 
-    def __init__(self, cluster: Cluster, jobs: Sequence[Job], advance: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, cluster: Cluster, jobs: Sequence[Job], advance: Callable[[], None] = lambda: None, *, holds: bool = True
+    ) -> None:
+        self._with_holds = holds
         self._cluster, self._jobs, self._advance = cluster, jobs, advance
         self._outcome = Outcome(capacity(cluster.ledger), [None] * len(jobs), [None] * len(jobs))
-        self._queue = SchedulingQueue(cluster.ledger, self._kube_scheduler_sort)
+        self._queue = SchedulingQueue(cluster.ledger)
         self._departures: list[tuple[float, int]] = []
         self._ends: dict[int, float] = {}  # Each running pod has its end time here.
         self._running = Counter[str]()  # The key is the gang.
         self._freed: deque[str] = deque()  # These nodes have gained room since the waiting pods were last tried.
         self._start = self._now = self._card_seconds = 0.0
+        self._next_review, self._departures_since_review = -math.inf, 0
         self._on_node = {name: self._allocated_on(name) for name in cluster.ledger.nodes}
         self._allocated = self._peak = sum(self._on_node.values())
 
@@ -130,10 +138,9 @@ class Replay:
         # The queue is given no nodes, because the cluster works them out anew for each try.
         self._queue.add(str(index), template.pod, self._cluster.pod_request_of(template), (), group)
 
-    def _kube_scheduler_sort(self, queued: QueuedPod) -> tuple[float, ...]:
-        """The highest priority goes first, and then the pod that has waited longest."""
+    def _arrival_of(self, queued: QueuedPod) -> tuple[float, int]:
         index = int(queued.uid)
-        return -queued.pod.spec.priority, self._jobs[index].arrival, index
+        return self._jobs[index].arrival, index
 
     def _try_queued(self, freed: str, queued: QueuedPod) -> bool:
         """Tries a waiting pod or its gang, now that the node `freed` has gained room."""
@@ -144,10 +151,14 @@ class Replay:
         return self._cluster.might_fit(template, freed) and self._try([index], 1, freed)
 
     def _try_gang(self, gang: str) -> bool:
+        members, needed = self._waiting_members(gang)
+        return len(members) >= needed and self._try([int(member.uid) for member in members], needed)
+
+    def _waiting_members(self, gang: str) -> tuple[Sequence[QueuedPod], int]:
+        """Returns them, and how many must start together."""
         members, running = self._queue.groups[gang], self._running[gang]
         size = self._jobs[int(members[0].uid)].template.gang_size
-        needed = members_needed(size, placed=running, pending=len(members), has_started=running > 0)
-        return len(members) >= needed and self._try([int(member.uid) for member in members], needed)
+        return members, members_needed(size, placed=running, pending=len(members), has_started=running > 0)
 
     def _try(self, indexes: list[int], needed: int, freed: str = "") -> bool:
         """Starts `needed` of those pods and returns True, or starts none."""
@@ -164,7 +175,9 @@ class Replay:
             self._outcome.places[index], self._outcome.waits[index] = place, max(self._now - job.arrival, 0)
             self._ends[index], self._outcome.last_start = self._now + job.duration, self._now - self._start
             self._running[job.template.gang] += 1
+            self._cluster.holds.release(hold_key(uid, job.template.pod))
             if math.isfinite(job.duration):
+                self._cluster.holds.put_ending_pod(uid, place[0])
                 heapq.heappush(self._departures, (self._ends[index], index))
             self._recount(place[0])
         return bool(places)
@@ -183,12 +196,36 @@ class Replay:
                 self._pass_time(moment)
                 self._cluster.release(str(index))
                 self._stop(index)
+                self._review_holds()
                 self._retry()
         self._pass_time(time)
 
+    def _review_holds(self) -> None:
+        self._departures_since_review += 1
+        is_due = self._now >= self._next_review and self._departures_since_review >= _DEPARTURES_BETWEEN_REVIEWS
+        holds, queue = self._cluster.holds, self._queue
+        # Once no pod is left to end, a last review ends the holds, so that none keeps a pod waiting for good.
+        if not (self._with_holds and queue.groups and (is_due or (holds.by_key and not holds.has_pods_to_wait_for))):
+            return
+        self._next_review, self._departures_since_review = self._now + _SECONDS_BETWEEN_REVIEWS, 0
+        firsts = (members[0] for members in queue.groups.values())
+        in_line = sorted(firsts, key=lambda queued: (queue.rank(queued.pod), self._arrival_of(queued)))
+        finish(holds.review(list(filter(None, map(self._claimant, holds.to_review(in_line)))), self._now, unix_now=0))
+
+    def _claimant(self, queued: QueuedPod) -> Claimant | None:
+        job = self._jobs[int(queued.uid)]
+        members, needed = self._waiting_members(job.template.gang) if job.template.gang_size > 1 else ([queued], 1)
+        if len(members) < needed:
+            return None
+        templates = {member.uid: self._jobs[int(member.uid)].template for member in members}
+        return self._cluster.claimant(hold_key(queued.uid, queued.pod), templates, needed, job.arrival)
+
     def _retry(self) -> None:
-        while self._freed:
-            self._queue.retry_groups(partial(self._try_queued, self._freed.popleft()))
+        while True:
+            self._freed += self._cluster.holds.take_opened_nodes()
+            if not self._freed:
+                return
+            self._queue.retry_groups(partial(self._try_queued, self._freed.popleft()), self._arrival_of)
 
     def _pass_time(self, time: float) -> None:
         if time > self._now:

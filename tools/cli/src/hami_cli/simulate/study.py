@@ -39,6 +39,7 @@ def run_all(
     departures: bool,
     steering: bool = True,
     preemption: bool = False,
+    holds: bool = True,
 ) -> Iterator[Run]:
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
         workloads = [jobs_on(fleet, jobs, vendors) for fleet in fleets]
@@ -48,7 +49,7 @@ def run_all(
                 name = LEAST_WASTE if policy == DefaultPolicy(LEAST_WASTE) else "/".join(policy)
                 progress.update(task, description=name)
                 cluster = Cluster(fleet, vendors, policy, steering=steering, preemption=preemption)
-                replay = Replay(cluster, own_jobs, partial(progress.advance, task))
+                replay = Replay(cluster, own_jobs, partial(progress.advance, task), holds=holds)
                 outcome = replay.with_departures() if departures else replay.without_departures()
                 unplaced = [job for job, place in zip(own_jobs, outcome.places, strict=True) if place is None]
                 causes = []

@@ -40,7 +40,9 @@ class _Backtracking:
     def __init__(self, fits: Sequence[FitContext], card_key: CardKey) -> None:
         self._fits, self._card_key = fits, card_key
         self._pools = {fit.vendor.device_pool for fit in fits}
-        self._identity_matters = any(fit.cache_by is not CacheBy.FAILURE_COUNTS or fit.ids for fit in fits)
+        self._identity_matters = any(
+            fit.cache_by is not CacheBy.FAILURE_COUNTS or fit.ids or fit.pod_request.held_cards for fit in fits
+        )
         self._own_shares_matter = any(
             fit.headroom is not None or any(check.ties_containers for check in fit.checks) for fit in fits
         )

@@ -20,6 +20,11 @@ def cordoned(cards: Cards, fit: FitContext) -> Column:
     return cards.cordoned
 
 
+@check(Reason.HELD, eviction_helps=False, monotone=True, cacheable=True)
+def held(cards: Cards, fit: FitContext) -> Column:
+    return bool(fit.pod_request.held_cards) and among(cards.key, fit.pod_request.held_cards)
+
+
 @check(Reason.TYPE_MISMATCH, eviction_helps=False, monotone=True, cacheable=True)
 def wrong_model(cards: Cards, fit: FitContext) -> Column:
     if (models := fit.models) is None:
@@ -91,7 +96,7 @@ no_slot = capacity_check(Reason.NO_SLOT, slot_supply)
 short_of_memory = capacity_check(Reason.MEMORY, memory_supply)
 short_of_cores = capacity_check(Reason.CORES, core_supply)
 
-USABLE = (unhealthy, cordoned)
+USABLE = (unhealthy, cordoned, held)
 AVAILABLE = (wrong_model, wrong_id, no_slot, occupied_under_mutex, over_quota)
 ENOUGH = (short_of_memory, short_of_cores)
 EXCLUSIVITY = (cannot_be_alone, no_cores_to_borrow, held_exclusively)

@@ -63,14 +63,15 @@ class InternedColumn:
 
 _MIN_WIDTH = 8
 _FLAGS = ("listed", "healthy", "cordoned", "exclusive")
-_NUMBERS = ("index", "numa", "chunk", "slots", "memory", "cores", "used_slots", "used_memory", "used_cores")
+_NUMBERS = ("key", "index", "numa", "chunk", "slots", "memory", "cores", "used_slots", "used_memory", "used_cores")
 _SYMBOLS = ("id", "model", "mode", "state")
-_FIXED = ("id", "model", "mode", "index", "numa", "healthy", "cordoned", "chunk", "slots", "memory", "cores")
+_FIXED = ("key", "id", "model", "mode", "index", "numa", "healthy", "cordoned", "chunk", "slots", "memory", "cores")
 
 
 class CardTable:
     """One device pool's cards. Columns are shaped (card, node), so counting a node's cards is a short sum."""
 
+    key: Column
     id: Column
     model: Column
     mode: Column
@@ -161,6 +162,8 @@ def each(column: Column, function: Callable[[Any], Any]) -> Column:
 
 
 def among(column: Column, values: Collection[Hashable]) -> Column:
+    if isinstance(column, np.ndarray):
+        return np.isin(column, np.fromiter(values, column.dtype, len(values)))
     return column.among(values) if isinstance(column, InternedColumn) else column in values
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from hami_sdk.engine.ledger.charge import NO_BOOKING, Booking, Charge, DeviceKey, usage_by_card
 from hami_sdk.engine.ledger.columns import CardTable, Floats, Rows
+from hami_sdk.engine.ledger.holdings import Holdings
 from hami_sdk.engine.ledger.hosts import HostTable
 from hami_sdk.engine.ledger.nodes import NodeTable
 from hami_sdk.engine.ledger.pods import PodTable
@@ -70,6 +71,7 @@ class Ledger:
             PodTable(self._row_of),
             Volumes(),
         )
+        self.holdings = Holdings()
         self.nodes: dict[str, NodeInfo] = {}
         self.charges: dict[str, Charge] = {}  # The key is the owner.
         self.charges_on: dict[str, dict[str, Charge]] = {}  # The keys are the node and then the owner.
@@ -111,9 +113,11 @@ class Ledger:
         cards, faults = self._read_inventory(node, trust_inventory)
         # Most changes to a node, such as a lock or a heartbeat in its annotations, leave its cards as they are.
         if is_new or faults != info.faults or _hardware(cards) != _hardware(info.cards):
+            self._count_holdings(info, -1)
             info.cards, info.faults = cards, faults
             for owner, charge in self.charges_on.get(info.name, {}).items():
                 _update_cards(info, owner, usage_by_card(charge.allocations), present=True)
+            self._count_holdings(info, 1)
             self._store_node(info)
             self._generation += 1
         return info
@@ -135,6 +139,7 @@ class Ledger:
 
     def drop_node(self, name: str) -> None:
         if (info := self.nodes.pop(name, None)) is not None:
+            self._count_holdings(info, -1)
             del self._row_of[name]
             self.by_row[info.row] = NodeInfo("", info.row)
             self._store_node(self.by_row[info.row])
@@ -192,6 +197,11 @@ class Ledger:
         self.node_status_hashes[info.row] = hash((*info.cards, *closed))
         self._note_change(info)
 
+    def _count_holdings(self, info: NodeInfo, sign: int) -> None:
+        for card in itertools.chain.from_iterable(info.cards.values()):
+            for owner, usage in card.usage_by_owner.items():
+                self.holdings.add(self.charges[owner].scope.namespace, card.part_held(usage), sign)
+
     def _note_change(self, info: NodeInfo) -> None:
         self.fullness[info.row] = _fullness(info)
         self.node_generations[info.row] = next(self._next_node_generation)
@@ -245,8 +255,10 @@ class Ledger:
                     del self.charges_on[name]
             if (info := self.nodes.get(name)) is None:
                 continue
-            for pool, position, card in _update_cards(info, owner, usages, present=present):
-                self.tables[pool].store_usage(position, info.row, card)
+            for pool, position, card, usage in _update_cards(info, owner, usages, present=present):
+                self.holdings.add(charge.scope.namespace, card.part_held(usage), 1 if present else -1)
+                if pool not in info.closed:
+                    self.tables[pool].store_usage(position, info.row, card)
             if charge.unreadable:
                 self._store_node(info)
             else:
@@ -255,8 +267,8 @@ class Ledger:
 
 def _update_cards(
     info: NodeInfo, owner: str, usages: dict[DeviceKey, DeviceUsage], *, present: bool
-) -> list[tuple[str, int, Card]]:
-    """Sets or removes the owner's usage on one node. Returns the cards whose columns are now out of date."""
+) -> list[tuple[str, int, Card, DeviceUsage]]:
+    """Sets or removes the owner's usage on one node. Returns the cards that changed, each with that usage."""
     changed = []
     for (vendor, node, card_id), usage in usages.items():
         if node != info.name:
@@ -265,8 +277,7 @@ def _update_cards(
         for position, card in enumerate(info.cards.get(pool, ())):
             if card.id == card_id:
                 card.set_usage(owner, usage if present else None)
-                if pool not in info.closed:
-                    changed.append((pool, position, card))
+                changed.append((pool, position, card, usage))
     return changed
 
 

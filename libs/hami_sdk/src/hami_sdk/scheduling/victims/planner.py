@@ -19,7 +19,6 @@ from hami_sdk.scheduling.victims.running_pods import LEAVING, Cost, Disruptions,
 from hami_sdk.scheduling.victims.search import VictimSearch
 
 _NODES_PER_STEP = 100
-_MAX_TRIALS = 1200  # A gang's members share this many, for each level of priority.
 _MIN_TRIALS_FOR_A_MEMBER = 24
 _MAX_DOMAINS_COMPARED = 8
 # The rule about resources is applied to each set of victims, because they give theirs back.
@@ -38,7 +37,9 @@ class PreemptionPlan(NamedTuple):
 class VictimPlanner:
     """Chooses victims for pods that do not fit."""
 
-    def __init__(self, running_pods: RunningPods) -> None:
+    def __init__(self, running_pods: RunningPods, max_trials: int = 1200) -> None:
+        """A gang's members share `max_trials`, for each level of priority."""
+        self.max_trials = max_trials
         self.ledger, self.running_pods = running_pods.ledger, running_pods
         self.index = OwnerUsageIndex(self.ledger)
 
@@ -134,7 +135,10 @@ class _Attempt:
     def _place(self, member: PendingPod) -> Steps[Placement | None]:
         if any(request.vendor.is_remote for request in member.pod_request.requests):
             return None
-        search, max_trials = self._search(member), max(_MAX_TRIALS // self._needed, _MIN_TRIALS_FOR_A_MEMBER)
+        search, max_trials = (
+            self._search(member),
+            max(self._planner.max_trials // self._needed, _MIN_TRIALS_FOR_A_MEMBER),
+        )
         for level in self._levels:
             ranking = yield from self._ranking(search, member, level)
             while nodes := self._first_feasible(member, ranking):

@@ -51,7 +51,7 @@ class VendorInventory(VendorResources):
         cordoned, describe = comma_list(node.metadata.annotations.get(keys.CORDON, "")), self.state
         cards = [Card(record, self.traits(record, node), describe) for record in records]
         for card in cards:
-            card.cordoned = card.id in cordoned
+            card.cordoned, card.key = card.id in cordoned, hash((node.metadata.name, self.word, card.id))
         return cards
 
 

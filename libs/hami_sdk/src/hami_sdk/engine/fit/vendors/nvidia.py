@@ -16,7 +16,7 @@ from hami_sdk.vendors.nvidia.mig import MigCard
 from hami_sdk.vendors.nvidia.state import MODE, NUMA_BIND, ModeMismatch, Server
 from hami_sdk.wire.keys import is_true
 
-_BEFORE_NUMA = (Reason.NOT_HEALTHY, Reason.CORDONED, Reason.TYPE_MISMATCH)
+_BEFORE_NUMA = (Reason.NOT_HEALTHY, Reason.CORDONED, Reason.HELD, Reason.TYPE_MISMATCH)
 
 
 def _is_mig(state: object) -> bool:
@@ -50,6 +50,7 @@ class NvidiaFit(FitContext):
         checks.unhealthy,
         mode_changed,
         checks.cordoned,
+        checks.held,
         exported,
         wrong_mode,
         *checks.AVAILABLE,

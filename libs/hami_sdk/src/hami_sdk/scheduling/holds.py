@@ -1,0 +1,215 @@
+"""Holds: the cards that are kept for a waiting pod or gang, which fits only once several other pods have ended.
+
+Without one, smaller pods would take each piece of room as it came free. A hold books nothing and evicts nobody. It only
+keeps new pods off its cards, so it must not wait for pods that do not end.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from hami_sdk.engine.ledger.draft import Draft
+from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.model.objects import Pod
+from hami_sdk.model.pod_group import gang_of
+from hami_sdk.model.steps import Steps
+from hami_sdk.scheduling.pending import PendingPod
+from hami_sdk.scheduling.queue import QueuedPod
+from hami_sdk.scheduling.victims.planner import PreemptionPlan, VictimPlanner
+from hami_sdk.scheduling.victims.running_pods import RunningPod, RunningPods
+from hami_sdk.vendors.pod_request import PodRequest
+
+DEFAULT_HOLD_AFTER = 120
+# The first hold may cover this part of all cards, or one node's. Further ones must stay within the second part.
+_MAX_PART_FOR_THE_FIRST = 0.5
+_MAX_PART_FOR_ALL = 0.1
+# A hold on every card lapses after the first time without progress. A smaller one idles less, and may wait longer.
+_MIN_PATIENCE, _MAX_PATIENCE = 600, 4 * 3600
+_MAX_TRIALS = 100
+_MAX_NEW_CLAIMANTS = 4  # This limit is for one review.
+
+
+def hold_key(uid: str, pod: Pod) -> str:
+    """A gang has one hold for all its members."""
+    return gang_of(pod) or uid
+
+
+class Claimant(NamedTuple):
+    """A waiting pod, or a waiting gang."""
+
+    key: str  # This is its `hold_key`.
+    members: Sequence[PendingPod]
+    needed: int
+    priority: int
+    waiting_since: float
+
+
+@dataclass(slots=True)
+class Hold:
+    """The cards that are kept for one claimant."""
+
+    priority: int
+    cards: frozenset[int]  # These are their keys.
+    nodes: list[str]
+    awaited: frozenset[str]  # These are the UIDs of the pods that must end.
+    least_gpu_left: float  # The awaited pods have never held less than this.
+    progress_at: float
+    refuses_equals: bool = False
+    seconds_left: float = 0  # This is the time until the last deadline that an awaited pod has.
+
+    def refuses(self, pod: Pod) -> bool:
+        deadline = pod.spec.active_deadline_seconds
+        if deadline is not None and deadline <= self.seconds_left:  # It will be gone before the claimant can start.
+            return False
+        return pod.spec.priority < self.priority or (pod.spec.priority == self.priority and self.refuses_equals)
+
+
+class Holds:
+    """Chooses the cards that are nearest to free for each claimant, and says which pods must keep off them."""
+
+    def __init__(self, ledger: Ledger, hold_after: float) -> None:
+        self._ledger, self._hold_after = ledger, hold_after
+        self.by_key: dict[str, Hold] = {}
+        self._reviews = 0
+        self._opened: set[str] = set()
+        # The planner finds the least GPU that must end. To it, all these pods have one priority and no gang.
+        self._ending = RunningPods(ledger)
+        self._planner = VictimPlanner(self._ending, _MAX_TRIALS)
+        self._deadlines: dict[str, float] = {}  # These are in Unix seconds, by UID.
+        self._too_slow: set[str] = set()  # A hold has lapsed behind these pods.
+        self._resting_until: dict[str, float] = {}
+
+    # Running pods
+
+    def put_bound_pod(self, pod: Pod) -> None:
+        spec, uid = pod.spec, pod.metadata.uid
+        if spec.restart_policy != "Always" or spec.active_deadline_seconds is not None:
+            deadline = None
+            if spec.active_deadline_seconds is not None and pod.status.start_time:
+                deadline = datetime.fromisoformat(pod.status.start_time).timestamp() + spec.active_deadline_seconds
+            self.put_ending_pod(uid, spec.node_name, deadline)
+
+    def put_ending_pod(self, uid: str, node: str, deadline: float | None = None) -> None:
+        """Records a pod that will end by itself. The ledger must have its charge already."""
+        if uid in self._ledger.charges and uid not in self._too_slow:
+            self._ending.put(RunningPod("", "", uid, node, priority=0))
+            if deadline is not None:
+                self._deadlines[uid] = deadline
+
+    def drop_pod(self, uid: str) -> None:
+        self._ending.drop(uid)
+        self._deadlines.pop(uid, None)
+        self._too_slow.discard(uid)
+
+    # Who must keep off
+
+    def cards_refused_to(self, uid: str, pod: Pod) -> frozenset[int]:
+        return self._cards_of(hold for hold in self._of_others(uid, pod) if hold.refuses(pod))
+
+    def requests_to_try(self, uid: str, pod: Pod, pod_request: PodRequest) -> list[PodRequest]:
+        """A pod that may use held cards does so only if nothing else fits. The last request allows all that it may."""
+        if not self.by_key:
+            return [pod_request]
+        kept_off = dict.fromkeys([self._cards_of(self._of_others(uid, pod)), self.cards_refused_to(uid, pod)])
+        return [replace(pod_request, held_cards=cards) for cards in kept_off]
+
+    def _of_others(self, uid: str, pod: Pod) -> list[Hold]:
+        return [hold for key, hold in self.by_key.items() if key != hold_key(uid, pod)]
+
+    @staticmethod
+    def _cards_of(holds: Iterable[Hold]) -> frozenset[int]:
+        return frozenset[int]().union(*(hold.cards for hold in holds))
+
+    # Making, moving and ending holds
+
+    @property
+    def has_pods_to_wait_for(self) -> bool:
+        return bool(self._ending.by_uid)
+
+    def release(self, key: str) -> None:
+        if hold := self.by_key.pop(key, None):
+            self._opened.update(hold.nodes)
+
+    def take_opened_nodes(self) -> list[str]:
+        """Returns, once, the nodes on which cards have stopped being held."""
+        opened, self._opened = sorted(self._opened), set()
+        return opened
+
+    def to_review(self, in_line: Sequence[QueuedPod]) -> list[QueuedPod]:
+        """Takes the first pod of each group in order. Returns those that have a hold, and a few that have none."""
+        chosen, new = [], 0
+        for queued in in_line:
+            key = hold_key(queued.uid, queued.pod)
+            may_try = (
+                self.has_pods_to_wait_for and queued.hold_retry_at <= self._reviews and key not in self._resting_until
+            )
+            if key in self.by_key:
+                chosen.append(queued)
+            elif may_try and new < _MAX_NEW_CLAIMANTS:
+                chosen.append(queued)
+                new += 1
+                queued.hold_retry_at = self._reviews + len(in_line) // _MAX_NEW_CLAIMANTS  # The others get a try first.
+        return chosen
+
+    def review(self, claimants: Sequence[Claimant], now: float, unix_now: float) -> Steps[None]:
+        """Plans a hold for each claimant in order, and ends all others."""
+        self._reviews += 1
+        self._resting_until = {key: until for key, until in self._resting_until.items() if until > now}
+        for key in self.by_key.keys() - {claimant.key for claimant in claimants}:
+            self.release(key)
+        held = frozenset[int]()
+        for claimant in claimants:
+            members = [m._replace(pod_request=replace(m.pod_request, held_cards=held)) for m in claimant.members]
+            with Draft(self._ledger) as draft:
+                plan = yield from self._planner.plan(draft, members, claimant.needed, priority=1, unix_now=unix_now)
+                yield from draft.discard()
+            if plan and self._is_worth_holding(claimant, plan, held) and self._update(claimant, plan, now, unix_now):
+                held |= self.by_key[claimant.key].cards
+            else:
+                self.release(claimant.key)
+
+    def _is_worth_holding(self, claimant: Claimant, plan: PreemptionPlan, held: frozenset[int]) -> bool:
+        # The room of a single pod comes free all at once, and then goes to whoever's turn it is.
+        if len(plan.victims) < 2 and claimant.key not in self.by_key:
+            return False
+        all_cards, wanted = self._all_cards(), _cards(plan)
+        if held:
+            return len(held) + len(wanted) <= _MAX_PART_FOR_ALL * all_cards
+        return len(_nodes(plan)) == 1 or len(wanted) <= _MAX_PART_FOR_THE_FIRST * all_cards
+
+    def _all_cards(self) -> int:
+        return sum(int(table.listed.sum()) for table in self._ledger.tables.values())
+
+    def _update(self, claimant: Claimant, plan: PreemptionPlan, now: float, unix_now: float) -> bool:
+        """Makes or moves the hold. Returns False if it has lapsed."""
+        cards, gpu_left = _cards(plan), self._ending.cost(plan.victims, unix_now).gpu
+        hold = self.by_key.setdefault(claimant.key, Hold(claimant.priority, cards, [], plan.awaited, gpu_left, now))
+        if not hold.cards <= cards:
+            self._opened.update(hold.nodes)
+        hold.cards, hold.nodes, hold.awaited = cards, _nodes(plan), plan.awaited
+        hold.seconds_left = (
+            max((self._deadlines.get(uid, unix_now) for uid in plan.awaited), default=unix_now) - unix_now
+        )
+        refuses_equals = now - claimant.waiting_since >= self._hold_after
+        # Until equals are refused, they may refill the cards, so progress is measured afresh from then on.
+        if gpu_left < hold.least_gpu_left or refuses_equals != hold.refuses_equals:
+            hold.least_gpu_left, hold.progress_at, hold.refuses_equals = gpu_left, now, refuses_equals
+        patience = min(_MIN_PATIENCE * self._all_cards() / len(cards), _MAX_PATIENCE)
+        if now - hold.progress_at < patience:
+            return True
+        for uid in plan.awaited & self._ending.by_uid.keys():
+            self._ending.drop(uid)
+            self._too_slow.add(uid)
+        self._resting_until[claimant.key] = now + _MIN_PATIENCE
+        return False
+
+
+def _cards(plan: PreemptionPlan) -> frozenset[int]:
+    return frozenset(card.key for placement in plan.placements.values() for card in placement.cards)
+
+
+def _nodes(plan: PreemptionPlan) -> list[str]:
+    return sorted({placement.node for placement in plan.placements.values()})
