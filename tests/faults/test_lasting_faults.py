@@ -153,8 +153,11 @@ async def test_a_leader_that_is_cut_off_stops_leading_and_sends_kube_scheduler_a
         False,
         "cannot reach the API server",
     )
+    to_filter = world.binders[0].binder._filter = FilterClient(world, keeps_connection=True)
+    to_filter.connected_to = cut_off
     KubeScheduler(world)
     assert await seconds_until_bound(world, world.add_pod(gpu(1, 1000, 10))) < 5
+    assert "BindingFailed" not in [event["reason"] for event in world.server.objects["events"].values()]
     cut_off.link.fate = lambda *_: SOUND
     await asyncio.sleep(5)
     assert cut_off.ready and world.leader is successor

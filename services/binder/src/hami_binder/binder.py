@@ -22,7 +22,7 @@ from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Object
 from hami_sdk.proto.scheduler_pb2 import AbandonReply, AbandonRequest, ClaimReply, ClaimRequest, PodRef
 from hami_sdk.service import tracing
-from hami_sdk.service.scheduler_client import BINDING_LIFETIME, Refused
+from hami_sdk.service.scheduler_client import BINDING_LIFETIME, Refused, Unanswered
 from hami_sdk.wire import keys
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 _MAX_ATTEMPTS = 8  # Each change to the pod between preparing the bind and sending the Binding costs one attempt.
 _MAX_GANG_WAITS = 12  # The filter holds each call for 2 s.
 _MAX_LABEL_LENGTH = 63
+_MAX_SECONDS_TO_ASK_AGAIN = 1
 _MAX_PREPARED_SECONDS = 5  # An older bind is prepared again. The rest of its lifetime is for the API server.
 
 
@@ -104,7 +105,14 @@ class Binder:
         try:
             for _ in range(_MAX_GANG_WAITS):
                 bind.asked_at = asyncio.get_running_loop().time()
-                reply = await self._filter.prepare_bind(request)
+                try:
+                    reply = await self._filter.prepare_bind(request)
+                except Unanswered:
+                    # A replica that is cut off says so at once, and the next call has a new connection.
+                    if asyncio.get_running_loop().time() - bind.asked_at > _MAX_SECONDS_TO_ASK_AGAIN:
+                        raise
+                    reserved_before = True
+                    reply = await self._filter.prepare_bind(request)
                 if not reply.assembling:
                     break
                 reserved_before = True
