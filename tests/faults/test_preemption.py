@@ -85,3 +85,14 @@ async def test_a_pod_whose_room_was_only_reserved_preempts_once_the_other_is_bou
     urgent = world.add_large_pod(cpu="0", priority=5)
     await asyncio.sleep(15)
     assert (world.node_of(urgent), world.evicted) == ("n2", [key_of(slow)])
+
+
+@simulated
+async def test_the_cards_of_kube_schedulers_victims_are_kept_for_its_preemptor():
+    world = Busy({"n1": 0}, preemption="evict")
+    urgent = world.add_large_pod(priority=5)
+    await asyncio.sleep(1)
+    assert list(world.leader.replica.state.reservations.by_uid) == [urgent["metadata"]["uid"]]
+    world.add_large_pod(cpu="0")  # It needs none of the CPU that the nomination holds.
+    await asyncio.sleep(5)
+    assert (world.node_of(urgent), len(world.evicted)) == ("n1", 1)

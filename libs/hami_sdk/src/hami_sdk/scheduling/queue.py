@@ -35,6 +35,7 @@ class QueuedPod:
     preemption_tried_at: int = NEVER  # This is the generation of its last search for victims.
     preemption_backoff_until: float = -math.inf
     preemption_plan: PreemptionPlan | None = None
+    evicts_nobody_until: float = -math.inf  # kube-scheduler is evicting for it, so a plan only waits for those pods.
     wake_backoff: float = 0  # It doubles with each wake, until kube-scheduler calls the filter for the pod again.
     wake_backoff_until: float = -math.inf
 

@@ -16,6 +16,7 @@ from hami_sdk.scheduling.victims.planner import PreemptionPlan
 from hami_sdk.scheduling.victims.running_pods import RunningPods
 
 Proposal = Mapping[str, set[str]]  # These are the UIDs of the victims on each node.
+_BELOW_ANY_PRIORITY = -(2**31)
 
 
 def may_preempt(running_pods: RunningPods, pod: Pod) -> bool:
@@ -47,6 +48,7 @@ def plan_preemption(
         members = [state.pending_pod(queued.uid, queued.pod, queued.pod_request, queued.nodes)]
     if len(members) < needed or any(member.uid in state.ledger.charges for member in members):
         return None
+    priority = _BELOW_ANY_PRIORITY if now < queued.evicts_nobody_until else queued.pod.spec.priority
     # Where one victim never ended, the next may not either. Such a node is tried only if no other will do.
     has_met_stuck_pods = any(state.preemptions.has_met_stuck_pods(member.uid) for member in members)
     for with_stuck_pods in (True, False) if has_met_stuck_pods else (False,):
@@ -55,7 +57,7 @@ def plan_preemption(
             for member in members
         ]
         yield
-        if plan := (yield from state.victim_planner.plan(draft, narrowed, needed, queued.pod.spec.priority, unix_now)):
+        if plan := (yield from state.victim_planner.plan(draft, narrowed, needed, priority, unix_now)):
             return plan
     return None
 
