@@ -88,6 +88,7 @@ class Bug(NamedTuple):
     faulty: object
     symptom: str  # a regular expression
     needs: Callable = lambda _: True  # of the scene
+    also: tuple = ()  # These are the owner and name of a second defence, which is taken out.
 
 
 OVERBOOKED, NEVER = r"has \d+ \w+ of \d+", property(lambda _: False)
@@ -110,7 +111,12 @@ PLANTED = {
     "a pod filtered after its deletion is kept": Bug(ClusterCache, "track", _do_nothing, "remembers"),
     "waiting pods are never woken": Bug(Requeuer, "_wake_queued", _do_nothing, "fits but waits"),
     "a watch is resumed after a restore": Bug(
-        Watch, "_list", _resume_instead_of_listing, OVERBOOKED, lambda scene: scene.has_restore
+        Watch,
+        "_list",
+        _resume_instead_of_listing,
+        OVERBOOKED,
+        lambda scene: scene.has_restore,
+        also=(Leadership, "_distrust_watches"),
     ),
     "a replica that is cut off stays ready": Bug(Leadership, "is_cut_off", NEVER, "is cut off", _lasting(Partition)),
     "a replica that is cut off keeps its callers": Bug(
@@ -145,5 +151,7 @@ PLANTED = {
 @pytest.mark.parametrize("bug", PLANTED.values(), ids=PLANTED)
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     monkeypatch.setattr(bug.owner, bug.name, bug.faulty)
+    if bug.also:
+        monkeypatch.setattr(*bug.also, _do_nothing)
     seeds = (seed for seed in range(1, 3000) if bug.needs(Scene.of(seed)))
     assert any(re.search(bug.symptom, violation) for seed in seeds for violation in play(seed).violations)
