@@ -114,7 +114,7 @@ PLANTED = {
         Watch,
         "_list",
         _resume_instead_of_listing,
-        OVERBOOKED,
+        f"{OVERBOOKED}|other charges",
         lambda scene: scene.has_restore,
         also=(Leadership, "_distrust_watches"),
     ),
