@@ -56,7 +56,7 @@ class FilterActor(Actor):
         super().__init__(world, name)
         settings = _settings(**flags).model_copy(update={"pod_name": name, "advertise_address": name})
         parts = {"api": self.link, "outbox": self.outbox, "events": self.events, "times": _TIMES, "now": self.now}
-        self.replica = Replica(settings, world.vendors, connect=partial(Peer, world), **parts)
+        self.replica = Replica(settings, world.vendors, connect=partial(Peer, world), cpu_time=world.cpu_time, **parts)
         self.stopping = False
         for work in self.replica.background_tasks():
             self.keep_running(work)

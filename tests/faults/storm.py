@@ -59,6 +59,7 @@ class Scene(NamedTuple):
 class Storm(World):
     def __init__(self, seed):
         self.plan, self.scene = LONG if seed % ONE_LONG_IN == 0 else SHORT, Scene.of(seed)
+        self._cpu_time, self._is_slow = 0.0, seed % 5 == 4
         super().__init__(
             seed, leader_elect=self.scene.replicas > 1, preemption=self.scene.preemption, **self.plan.flags
         )
@@ -66,6 +67,11 @@ class Storm(World):
         self.progress = Progress(self)
         self.webhook_hangs = self.delays_next_binding = False
         self.intensity, self.tick = self.rng.choice([0.2, 1, 1, 2]), self.rng.choice(self.plan.ticks)
+
+    def cpu_time(self):
+        """In some histories the processor is so slow that most searches go on between calls."""
+        self._cpu_time += 0.005 * self._is_slow
+        return self._cpu_time
 
     def link_for(self, actor):
         return FaultyLink(self, actor)

@@ -108,6 +108,10 @@ class World:
         self.server.is_down = False
         self.server.version += later_writes
 
+    def cpu_time(self):
+        """Here no search runs out of time."""
+        return 0
+
     # What kube-scheduler does
 
     async def filter(self, pod, nodes=None):

@@ -44,7 +44,7 @@ def reserve_gang(state: SchedulingState, pod: Pod, now: float) -> str | None:
 def _assemble(state: SchedulingState, gang: Gang, first: str, needed: int) -> Steps[None]:
     gangs, searches, revision = state.gangs, state.searches, gang.revision
     inputs, began, slices_before = gangs.inputs(gang), searches.now, searches.slices
-    has_rivals = len(searches) > (gang.key in searches)
+    had_rivals = bool(state.ledger.drafted)
 
     def is_unchanged() -> bool:
         return gang.revision == revision
@@ -57,7 +57,8 @@ def _assemble(state: SchedulingState, gang: Gang, first: str, needed: int) -> St
         if fitting is not None and fitting < needed:
             reason = f"only {fitting} of the {needed} pods that gang {gang.key} needs would fit"
             # The draft of another search may have been in the way, and that counts as no change when it goes.
-            gangs.note_failure(gang, reason, None if has_rivals else inputs, began, searches.now)
+            has_had_rivals = had_rivals or bool(state.ledger.drafted)
+            gangs.note_failure(gang, reason, None if has_had_rivals else inputs, began, searches.now)
         else:
             gangs.retry(gang)
 

@@ -142,9 +142,14 @@ class Gangs:
 
     # Attempts that failed
 
+    @property
+    def generation_without_drafts(self) -> int:
+        """A plan must not be made again because of its own draft, or of another plan's that failed in turn."""
+        return self._queue.generation - self._discarded_drafts
+
     def inputs(self, gang: Gang) -> Hashable:
         """A gang that did not fit will not fit until this changes."""
-        return self._queue.generation - self._discarded_drafts, self._changes_of_hosts, gang.changed_offers
+        return self.generation_without_drafts, self._changes_of_hosts, gang.changed_offers
 
     def is_worth_planning(self, gang: Gang, now: float) -> bool:
         attempt = gang.failed_attempt
@@ -166,7 +171,7 @@ class Gangs:
         self._changes_of_hosts += 1
 
     def note_discarded_draft(self) -> None:
-        """Pods are tried again. Gangs are not, or two that do not fit would keep each other planning for ever."""
+        """The pods that it may have kept out are tried again."""
         self._queue.advance_generation()
         self._discarded_drafts += 1
 

@@ -68,7 +68,7 @@ class SchedulingState:
     @property
     def preemption_generation(self) -> int:
         """It also grows when a pod is bound. Unlike its reservation, that pod can be a victim."""
-        return self.queue.generation + self._running_pods_added
+        return self.gangs.generation_without_drafts + self._running_pods_added
 
     def put_unbound_pod(self, pod: Pod, now: float) -> None:
         self.gangs.put_pod(pod, now)

@@ -32,11 +32,13 @@ class Draft:
     def book(self, uid: str, booking: Booking) -> None:
         self._ledger.write(self._prefix + uid, booking)
         self._uids.add(uid)
+        self._ledger.drafted.add(self._prefix + uid)
         self.most_booked = max(self.most_booked, len(self._uids))
 
     def release(self, uid: str) -> None:
         self._ledger.write(self._prefix + uid, NO_BOOKING)
         self._uids.discard(uid)
+        self._ledger.drafted.discard(self._prefix + uid)
 
     def discard(self) -> Steps[None]:
         for uid in sorted(self._uids):

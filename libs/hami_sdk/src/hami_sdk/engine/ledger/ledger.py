@@ -75,6 +75,7 @@ class Ledger:
         self.nodes: dict[str, NodeInfo] = {}
         self.charges: dict[str, Charge] = {}  # The key is the owner.
         self.charges_on: dict[str, dict[str, Charge]] = {}  # The keys are the node and then the owner.
+        self.drafted: set[str] = set()  # These owners belong to drafts.
         self.tables: dict[str, CardTable] = {}  # The key is the device pool.
 
         # Each of these has an entry for every row.
