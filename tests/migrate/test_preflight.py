@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from hami_cli.app import app
 from hami_lab.binaries import fetch_binaries
 from hami_lab.manifests import container, nvidia, pod
+from hami_lab.process import clean_environment
 from hami_sdk.model.errors import HamiError
 from tests.support.builders import nvidia_json
 
@@ -28,6 +29,7 @@ def binaries():
 @pytest.fixture
 def preflight(tmp_path, monkeypatch, binaries):
     monkeypatch.setenv("PATH", f"{binaries}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PYTHONPATH", clean_environment()["PYTHONPATH"])  # It runs the services' own programs.
 
     def run(objects, values=None, *flags):
         """The exit status, and by subject the effects and the words."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from hami_sdk.engine.ledger.draft import Draft
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
-from hami_sdk.model.steps import Steps, only_while
+from hami_sdk.model.steps import Steps
 from hami_sdk.scheduling.actions.allocate import plan_gang
 from hami_sdk.scheduling.gangs import Gang
 from hami_sdk.scheduling.members import Placements
@@ -18,8 +18,8 @@ from hami_sdk.scheduling.state import SchedulingState
 _MAX_MEMBERS_OF_A_SMALL_GANG = 16
 
 
-def lane_of(gang: Gang) -> str:
-    return gang.key if len(gang.pending) <= _MAX_MEMBERS_OF_A_SMALL_GANG else LARGE_GANGS
+def lane_of(gang: Gang, if_small: str) -> str:
+    return if_small if len(gang.pending) <= _MAX_MEMBERS_OF_A_SMALL_GANG else LARGE_GANGS
 
 
 def reserve_gang(state: SchedulingState, pod: Pod, now: float) -> str | None:
@@ -35,7 +35,9 @@ def reserve_gang(state: SchedulingState, pod: Pod, now: float) -> str | None:
     # Each member's filter call comes here, so a gang that does not fit is not planned again for each.
     if gang.key not in state.searches and state.gangs.is_worth_planning(gang, now):
         gang.failed_attempt = None
-        state.searches.start(gang.key, lane_of(gang), _assemble(state, gang, pod.metadata.uid, needed), now)
+        state.searches.start(
+            gang.key, lane_of(gang, if_small=gang.key), _assemble(state, gang, pod.metadata.uid, needed), now
+        )
     if gang.assembly:
         return None
     return gang.failed_attempt.reason if gang.failed_attempt else f"gang {gang.key} is being planned"
@@ -44,21 +46,19 @@ def reserve_gang(state: SchedulingState, pod: Pod, now: float) -> str | None:
 def _assemble(state: SchedulingState, gang: Gang, first: str, needed: int) -> Steps[None]:
     gangs, searches, revision = state.gangs, state.searches, gang.revision
     inputs, began, slices_before = gangs.inputs(gang), searches.now, searches.slices
-    had_rivals = bool(state.ledger.drafted)
 
     def is_unchanged() -> bool:
         return gang.revision == revision
 
     with Draft(state.ledger) as draft:
-        fitting = yield from only_while(is_unchanged, _reserve_members(state, draft, gang, first, needed))
+        fitting = yield from draft.while_wanted(is_unchanged, _reserve_members(state, draft, gang, first, needed))
         yield from state.discard(draft, slices_before)
     if gang.assembly is None:
         yield from gangs.release_members(list(gang.pending))
         if fitting is not None and fitting < needed:
             reason = f"only {fitting} of the {needed} pods that gang {gang.key} needs would fit"
             # The draft of another search may have been in the way, and that counts as no change when it goes.
-            has_had_rivals = had_rivals or bool(state.ledger.drafted)
-            gangs.note_failure(gang, reason, None if has_had_rivals else inputs, began, searches.now)
+            gangs.note_failure(gang, reason, None if draft.has_had_rivals else inputs, began, searches.now)
         else:
             gangs.retry(gang)
 

@@ -23,9 +23,10 @@ def preempt_for(
     def is_waiting() -> bool:
         return state.queue.by_uid.get(queued.uid) is queued and (gang is None or gang.revision == revision)
 
-    had_rivals = bool(state.ledger.drafted)
     with Draft(state.ledger) as draft:
-        plan = yield from only_while(is_waiting, plan_preemption(state, draft, queued, state.searches.now, unix_now))
+        plan = yield from draft.while_wanted(
+            is_waiting, plan_preemption(state, draft, queued, state.searches.now, unix_now)
+        )
         if plan and plan.awaited and reserve:
             victims = AwaitedPods(state.ledger, plan.awaited)
             steps = reserve_from_draft(state, draft, plan.preemptors, plan.placements, victims)
@@ -37,7 +38,7 @@ def preempt_for(
                 yield from call_off(state, victims)
                 plan = None
         yield from state.discard(draft, slices_before)
-    if plan is None and had_rivals:  # Another search's draft may have been in the way.
+    if plan is None and draft.has_had_rivals:
         state.queue.advance_generation()
     return plan
 

@@ -91,7 +91,8 @@ class Preemption:
 
     def _start_plan(self, queued: QueuedPod) -> bool:
         gang, namespace = self._state.gangs.by_member.get(queued.uid), queued.pod.metadata.namespace
-        key, lane = (gang.key, lane_of(gang)) if gang else (queued.uid, namespace)
+        # Gangs take turns, because each one's draft would make the others' plans fail.
+        key, lane = (gang.key, lane_of(gang, if_small="small gangs that preempt")) if gang else (queued.uid, namespace)
         has_had_its_half = list(self._under_way.values()).count(namespace) >= _MAX_PLANS_AT_ONCE // 2
         if key in self._under_way or key in self._state.searches or has_had_its_half:
             return False

@@ -1,11 +1,12 @@
 """Bookings for a plan that takes many steps to make."""
 
 import itertools
+from collections.abc import Callable
 from typing import Self
 
 from hami_sdk.engine.ledger.charge import NO_BOOKING, Booking
 from hami_sdk.engine.ledger.ledger import Ledger
-from hami_sdk.model.steps import Steps
+from hami_sdk.model.steps import Steps, T, only_while
 
 _numbers = itertools.count()
 
@@ -21,6 +22,7 @@ class Draft:
         self._ledger, self._prefix = ledger, f"draft {next(_numbers)} of "
         self._uids: set[str] = set()
         self.most_booked = 0
+        self.has_had_rivals = False
 
     def __enter__(self) -> Self:
         return self
@@ -39,6 +41,15 @@ class Draft:
         self._ledger.write(self._prefix + uid, NO_BOOKING)
         self._uids.discard(uid)
         self._ledger.drafted.discard(self._prefix + uid)
+
+    def while_wanted(self, is_wanted: Callable[[], bool], steps: Steps[T]) -> Steps[T | None]:
+        """Like `only_while`. It also notes whether another draft was there at any step, and so perhaps in the way."""
+
+        def before_each_step() -> bool:
+            self.has_had_rivals |= len(self._ledger.drafted) > len(self._uids)
+            return is_wanted()
+
+        return only_while(before_each_step, steps)
 
     def discard(self) -> Steps[None]:
         for uid in sorted(self._uids):
