@@ -26,13 +26,13 @@ class Scene:
         self._cluster, self._filter, self._names, self._probes = cluster, subject.filter, names, probes
         self._options, self._rng, self._ending = options, random.Random(options.seed), iter(names)
 
-    async def during(self, title, work):
+    async def during(self, title, work, *, is_placing=True):
         began, busy, seconds = monotonic(), asyncio.create_task(work), []
         async with aiohttp.ClientSession() as session:
             for probe in itertools.takewhile(lambda _: not busy.done(), itertools.cycle(self._probes)):
                 body = {"Pod": probe, "NodeNames": self._names}
                 took, reply = await timed_post(session, f"{self._filter.url}/filter", body)
-                assert reply["NodeNames"], reply["Error"]
+                assert reply["NodeNames"] or not is_placing, reply["Error"]
                 seconds.append(1e3 * took)
                 await asyncio.sleep(_SECONDS_BETWEEN_CALLS)
         await busy
@@ -97,7 +97,8 @@ async def measure(cluster, names, options):
         await scene.turn_away(20, priorityClassName="high")
         await scene.during("and victims are sought for 20 more", scene.end_pods())
         await scene.outlive_its_watches()
-        await scene.during("and everything is listed again", scene.finish_relist())
+        # The server may have been restored, so the filter places nothing until it has listed again.
+        await scene.during("and everything is listed again", scene.finish_relist(), is_placing=False)
         print(f"  at the end: {subject.resident_mib} MiB")
 
 

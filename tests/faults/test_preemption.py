@@ -30,8 +30,8 @@ class Busy(World):
         self.start_filter(), self.start_binder()
         KubeScheduler(self)
 
-    def add_large_pod(self, cpu="2", **fields):
-        limits = {name: str(amount) for name, amount in gpu(1, 6000, 10).items()}
+    def add_large_pod(self, cpu="2", memory=6000, **fields):
+        limits = {name: str(amount) for name, amount in gpu(1, memory, 10).items()}
         return self.add_pod(with_fields({}, resources={"limits": limits, "requests": {"cpu": cpu}}), **fields)
 
     def add_gang(self):
@@ -87,12 +87,31 @@ async def test_a_pod_whose_room_was_only_reserved_preempts_once_the_other_is_bou
     assert (world.node_of(urgent), world.evicted) == ("n2", [key_of(slow)])
 
 
+@pytest.mark.parametrize("mode", ["report", "evict"])
 @simulated
-async def test_the_cards_of_kube_schedulers_victims_are_kept_for_its_preemptor():
-    world = Busy({"n1": 0}, preemption="evict")
+async def test_the_cards_of_kube_schedulers_victims_are_kept_for_its_preemptor(mode):
+    world = Busy({"n1": 0}, preemption=mode)
     urgent = world.add_large_pod(priority=5)
     await asyncio.sleep(1)
     assert list(world.leader.replica.state.reservations.by_uid) == [urgent["metadata"]["uid"]]
     world.add_large_pod(cpu="0")  # It needs none of the CPU that the nomination holds.
     await asyncio.sleep(5)
+    assert (world.node_of(urgent), len(world.evicted)) == ("n1", 1)
+
+
+@pytest.mark.parametrize("mode", ["report", "evict"])
+@simulated
+async def test_a_pod_that_arrives_before_the_watch_shows_the_eviction_does_not_take_the_preemptors_cards(mode):
+    world = Busy({"n1": 0}, preemption=mode)
+    await asyncio.sleep(1)
+    latecomers = []
+
+    def add_small_pod_at_the_eviction(kind, old, new):
+        if kind == "pods" and new and "deletionTimestamp" in new["metadata"] and not latecomers:
+            latecomers.append(None)
+            asyncio.get_running_loop().call_soon(lambda: world.add_pod(gpu(1, 4000, 10)))
+
+    world.server.observers.append(add_small_pod_at_the_eviction)
+    urgent = world.add_large_pod(memory=9000, priority=5)
+    await asyncio.sleep(10)
     assert (world.node_of(urgent), len(world.evicted)) == ("n1", 1)

@@ -34,6 +34,7 @@ from hami_scheduler_filter.control.executor import Executor
 from hami_scheduler_filter.control.gang_permit import GangPermit
 from hami_scheduler_filter.control.gang_recovery import GangRecovery
 from hami_scheduler_filter.control.hold_keeper import keep_holds
+from hami_scheduler_filter.control.nominees import Nominees
 from hami_scheduler_filter.control.pod_requests import PodRequestReader
 from hami_scheduler_filter.control.preemption import Preemption
 from hami_scheduler_filter.control.requeuer import Requeuer
@@ -133,10 +134,12 @@ class Replica:
         if settings.yield_to_hami_in:
             self._legacy_guard = LegacySchedulerGuard(api, cache, takeover, leadership, settings)
 
+        nominees = Nominees(state)
         scheduler = Scheduler(
             api,
             cache,
             state,
+            nominees=nominees,
             pod_requests=pod_requests,
             gang_permit=GangPermit(api, state.gangs, state.reservations),
             executor=executor,
@@ -150,6 +153,7 @@ class Replica:
             executor=executor,
             searcher=self._searcher,
             events=events,
+            nominees=nominees,
             mode=settings.preemption,
             budgets_are_synced=self._budgets.synced.is_set,
             is_placing=is_placing,

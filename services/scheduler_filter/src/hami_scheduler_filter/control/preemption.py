@@ -8,6 +8,7 @@ from typing import Literal
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
 from hami_scheduler_filter.control.executor import Executor
+from hami_scheduler_filter.control.nominees import Nominees
 from hami_scheduler_filter.control.searcher import Searcher
 from hami_sdk.kube.api import ApiError
 from hami_sdk.kube.events import Events
@@ -30,7 +31,6 @@ _MAX_PLANS_PER_ROUND = {"report": 1, "evict": 4}
 _MAX_PLANS_AT_ONCE = 8  # This many are being made or carried out, and one namespace may have half of them.
 _SECONDS_BETWEEN_PLANS = {"report": 30, "evict": 1}  # These are for one pod.
 _SECONDS_WHILE_AVOIDING = 30
-_SECONDS_FOR_KUBE_SCHEDULER = 2  # By then the watch has shown the evictions that we agreed to.
 _SECONDS_BETWEEN_REVIEWS = 1
 _SECONDS_FOR_A_PROPOSAL = 0.7  # The chart's kube-scheduler waits 1 s for an answer.
 _MAX_NODES_NAMED = 10
@@ -46,6 +46,7 @@ class Preemption:
         *,
         executor: Executor,
         searcher: Searcher,
+        nominees: Nominees,
         events: Events,
         mode: Mode,
         budgets_are_synced: Callable[[], bool],
@@ -63,13 +64,12 @@ class Preemption:
         self._budgets_are_synced, self._is_placing, self._unix_now = budgets_are_synced, is_placing, unix_now
         self._under_way: dict[str, str] = {}  # The key of each plan's search maps to its namespace.
         self._started: asyncio.Queue[tuple[str, QueuedPod, asyncio.Future[PreemptionPlan | None]]] = asyncio.Queue()
-        self._nominees: list[QueuedPod] = []  # kube-scheduler is about to evict for these.
+        self._nominees = nominees
         cache.on_bound.append(self._plan_for_nominees)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            if self.mode == "evict":
-                tasks.create_task(self._review_forever())
+            tasks.create_task(self._review_forever())
             while True:
                 tasks.create_task(self._finish(*await self._started.get()))
 
@@ -104,7 +104,8 @@ class Preemption:
         if not (self._is_placing() and self._is_due(queued)):  # Either may have changed while it waited in its lane.
             return None
         state, generation, began = self._state, self._state.preemption_generation, self._state.searches.now
-        plan = yield from preemptors.preempt_for(state, queued, self._unix_now(), reserve=self.mode == "evict")
+        reserve = self.mode == "evict" or began < queued.evicts_nobody_until
+        plan = yield from preemptors.preempt_for(state, queued, self._unix_now(), reserve=reserve)
         gang = state.gangs.by_member.get(queued.uid)
         together = gang.pending if gang and state.gangs.needed(gang, queued.pod) > 1 else [queued.uid]
         # A plan's own draft may have advanced the generation. Only a search that failed can have missed a change.
@@ -176,21 +177,14 @@ class Preemption:
         agreed = await self._searcher.run_alone(steps) or {node: proposed[node] for node in fitting}
         if agreed and needs_others and uid in state.gangs.by_member:  # Nothing holds the room of the other members.
             state.preemptions.note_plan(uid, None, loop_time())
-        elif agreed and not needs_others and self.mode == "evict" and uid in self._cache.unbound:
-            self._queue_for_leaving_room(pod, pod_request, list(agreed))
+        elif agreed and not needs_others and self.mode != "off" and uid in self._cache.unbound:
+            self._nominees.add(pod, pod_request, list(agreed))
         return agreed
-
-    def _queue_for_leaving_room(self, pod: Pod, pod_request: PodRequest, nodes: list[str]) -> None:
-        """kube-scheduler's nomination holds neither cards nor quota. A plan with no further victims reserves them."""
-        self._state.queue.add(pod.metadata.uid, pod, pod_request, nodes)
-        queued = self._state.queue.by_uid[pod.metadata.uid]
-        queued.preemption_tried_at, queued.evicts_nobody_until = NEVER, loop_time() + _SECONDS_FOR_KUBE_SCHEDULER
-        self._nominees = [*(each for each in self._nominees if loop_time() < each.evicts_nobody_until), queued]
 
     def _plan_for_nominees(self, bound: Pod) -> None:
         """The next round would be too late, because a victim's replacement is created at once."""
-        if self._nominees and bound.metadata.deletion_timestamp:
-            self.start_plans([queued for queued in self._nominees if loop_time() < queued.evicts_nobody_until])
+        if bound.metadata.deletion_timestamp:
+            self.start_plans(self._nominees.without_reservation())
 
     def _takes_over_for_gang(self, pod: Pod, pod_request: PodRequest, proposed: preempt.Proposal) -> bool:
         """kube-scheduler evicts for one member at a time, and others take the room before the last has it.

@@ -6,6 +6,7 @@ from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
 from hami_scheduler_filter.control.executor import Executor
 from hami_scheduler_filter.control.gang_permit import GangPermit
+from hami_scheduler_filter.control.nominees import Nominees
 from hami_scheduler_filter.control.pod_requests import PodRequestReader
 from hami_scheduler_filter.ha.fences import is_fenced_at_takeover
 from hami_sdk.admission.admit import Forbidden
@@ -36,6 +37,7 @@ class Scheduler:
         pod_requests: PodRequestReader,
         gang_permit: GangPermit,
         executor: Executor,
+        nominees: Nominees,
         admission: AdmissionConfig,
         is_placing: Callable[[], bool],
         unix_now: Callable[[], float],
@@ -43,6 +45,7 @@ class Scheduler:
         self._api, self._cache, self._state = api, cache, state
         self._pod_requests, self._gang_permit, self._executor = pod_requests, gang_permit, executor
         self._admission, self._is_placing, self._unix_now = admission, is_placing, unix_now
+        self._nominees = nominees
 
     def filter(self, pod: Pod, nodes: Sequence[str]) -> ScheduleResult:
         """Raises HamiError for a pod that no node could take now, whatever room it has."""
@@ -55,6 +58,8 @@ class Scheduler:
             return ScheduleResult(nodes)
         if uid in cache.bound:
             raise Refused(f"pod {pod.key} is already bound to {cache.bound[uid]}")
+        if self._nominees.must_yield(pod, nodes):
+            raise Refused("kube-scheduler is evicting for a pod of higher priority; this pod is tried again shortly")
         now = loop_time()
         has_overtaken_watch = uid not in cache.unbound
         if has_overtaken_watch and not state.reservations.has_prepared_bind(uid):
