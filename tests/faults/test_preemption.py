@@ -104,14 +104,10 @@ async def test_the_cards_of_kube_schedulers_victims_are_kept_for_its_preemptor(m
 async def test_a_pod_that_arrives_before_the_watch_shows_the_eviction_does_not_take_the_preemptors_cards(mode):
     world = Busy({"n1": 0}, preemption=mode)
     await asyncio.sleep(1)
-    latecomers = []
-
-    def add_small_pod_at_the_eviction(kind, old, new):
-        if kind == "pods" and new and "deletionTimestamp" in new["metadata"] and not latecomers:
-            latecomers.append(None)
-            asyncio.get_running_loop().call_soon(lambda: world.add_pod(gpu(1, 4000, 10)))
-
-    world.server.observers.append(add_small_pod_at_the_eviction)
     urgent = world.add_large_pod(memory=9000, priority=5)
+    world.filters[0].link.hiccup = lambda: asyncio.sleep(0.3)  # Each watch event is late.
+    await asyncio.sleep(0.2)
+    assert len(world.evicted) == 1
+    world.add_pod(gpu(1, 4000, 10))
     await asyncio.sleep(10)
     assert (world.node_of(urgent), len(world.evicted)) == ("n1", 1)

@@ -177,7 +177,8 @@ class Preemption:
         agreed = await self._searcher.run_alone(steps) or {node: proposed[node] for node in fitting}
         if agreed and needs_others and uid in state.gangs.by_member:  # Nothing holds the room of the other members.
             state.preemptions.note_plan(uid, None, loop_time())
-        elif agreed and not needs_others and self.mode != "off" and uid in self._cache.unbound:
+        elif agreed and not needs_others and self.mode != "off" and uid not in self._cache.bound:
+            self._cache.track(pod)  # kube-scheduler may have heard of the pod before our watch has.
             self._nominees.add(pod, pod_request, list(agreed))
         return agreed
 
