@@ -10,15 +10,17 @@ from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.vendors.pod_request import PodRequest
 
 _SECONDS_FOR_KUBE_SCHEDULER = 2  # By then the watch has shown the evictions that we agreed to.
+_SECONDS_AS_NOMINEE = 60  # This is twice the default grace period of a victim.
 
 
 class _Nominee(NamedTuple):
     queued: QueuedPod
     nodes: frozenset[str]
+    until: float
 
 
 class Nominees:
-    """Covers the moment between our agreeing to the evictions and a plan's reserving the victims' room."""
+    """Keeps less important pods out of a nominee's room while that room is not reserved yet."""
 
     def __init__(self, state: SchedulingState) -> None:
         self._state = state
@@ -31,18 +33,20 @@ class Nominees:
         queued = state.queue.by_uid[uid]
         queued.preemption_tried_at, queued.preemption_backoff_until = NEVER, now
         queued.evicts_nobody_until = now + _SECONDS_FOR_KUBE_SCHEDULER
-        self._by_uid[uid] = _Nominee(queued, frozenset(nodes))
+        self._by_uid[uid] = _Nominee(queued, frozenset(nodes), now + _SECONDS_AS_NOMINEE)
 
     def without_reservation(self) -> list[QueuedPod]:
+        """Those whose evictions we have just agreed to, or whose cards are being searched for."""
         state, now = self._state, loop_time()
         self._by_uid = {
-            uid: nominee
-            for uid, nominee in self._by_uid.items()
-            if now < nominee.queued.evicts_nobody_until
-            and uid in state.queue.by_uid
-            and uid not in state.reservations.by_uid
+            uid: each for uid, each in self._by_uid.items() if now < each.until and uid in state.queue.by_uid
         }
-        return [nominee.queued for nominee in self._by_uid.values()]
+        return [
+            state.queue.by_uid[uid]
+            for uid, nominee in self._by_uid.items()
+            if (now < nominee.queued.evicts_nobody_until or uid in state.searches)
+            and uid not in state.reservations.by_uid
+        ]
 
     def must_yield(self, pod: Pod, nodes: Sequence[str]) -> bool:
         """True if the pod could take the cards or the quota that a more important nominee counts on."""
