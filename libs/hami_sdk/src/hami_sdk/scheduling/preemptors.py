@@ -18,7 +18,7 @@ def preempt_for(
 ) -> Steps[PreemptionPlan | None]:
     """Returns a plan for the pod and its gang. With `reserve`, it also reserves the victims' room."""
     gang, slices_before = state.gangs.by_member.get(queued.uid), state.searches.slices
-    revision = gang.revision if gang else 0
+    revision, is_nominee = gang.revision if gang else 0, state.searches.now < queued.evicts_nobody_until
 
     def is_waiting() -> bool:
         return state.queue.by_uid.get(queued.uid) is queued and (gang is None or gang.revision == revision)
@@ -27,7 +27,7 @@ def preempt_for(
         plan = yield from draft.while_wanted(
             is_waiting, plan_preemption(state, draft, queued, state.searches.now, unix_now)
         )
-        if plan and plan.awaited and reserve:
+        if plan and reserve and (plan.awaited or is_nominee):  # A nominee's victims may have ended already.
             victims = AwaitedPods(state.ledger, plan.awaited)
             steps = reserve_from_draft(state, draft, plan.preemptors, plan.placements, victims)
             if (yield from only_while(is_waiting, steps)):
