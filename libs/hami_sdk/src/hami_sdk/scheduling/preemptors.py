@@ -18,7 +18,8 @@ def preempt_for(
 ) -> Steps[PreemptionPlan | None]:
     """Returns a plan for the pod and its gang. With `reserve`, it also reserves the victims' room."""
     gang, slices_before = state.gangs.by_member.get(queued.uid), state.searches.slices
-    revision, is_nominee = gang.revision if gang else 0, state.searches.now < queued.evicts_nobody_until
+    revision = gang.revision if gang else 0
+    is_nominee = state.searches.now < queued.evicts_nobody_until
 
     def is_waiting() -> bool:
         return state.queue.by_uid.get(queued.uid) is queued and (gang is None or gang.revision == revision)
