@@ -18,6 +18,16 @@ class FrozenModel(Struct, rename="camel", omit_defaults=True, gc=False, frozen=T
     """Like `Model`, for values that serve as keys."""
 
 
+class OwnerReference(Model):
+    """One entry of an object's `ownerReferences`."""
+
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
 class Metadata(Model):
     """Kubernetes' ObjectMeta."""
 
@@ -31,21 +41,15 @@ class Metadata(Model):
     deletion_grace_period_seconds: int | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
 
-
-class OwnerReference(Model):
-    """One entry of an object's `ownerReferences`."""
-
-    api_version: str = ""
-    kind: str = ""
-    name: str = ""
-    uid: str = ""
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
 
 
 class OwnedMetadata(Metadata):
-    """ObjectMeta with the object's owners, which the scheduler's own cache has no use for."""
-
-    owner_references: tuple[OwnerReference, ...] = ()
+    """The same as `Metadata`."""
 
 
 class Object(Model):
@@ -208,6 +212,7 @@ class PodCondition(Model):
 
     type: str = ""
     reason: str = ""
+    status: str = ""
 
 
 class PodStatus(Model):
@@ -244,6 +249,10 @@ class Pod(Object):
         statuses = self.status.init_container_statuses
         succeeded = {each.name for each in statuses if each.state.terminated and each.state.terminated.exit_code == 0}
         return all(init.name in succeeded or init.restart_policy == "Always" for init in self.spec.init_containers)
+
+    @property
+    def is_ready(self) -> bool:
+        return any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
 
     @property
     def finished(self) -> bool:
