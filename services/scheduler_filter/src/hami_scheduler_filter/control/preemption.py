@@ -31,6 +31,7 @@ _MAX_PLANS_PER_ROUND = {"report": 1, "evict": 4}
 _MAX_PLANS_AT_ONCE = 8  # This many are being made or carried out, and one namespace may have half of them.
 _SECONDS_BETWEEN_PLANS = {"report": 30, "evict": 1}  # These are for one pod.
 _SECONDS_WHILE_AVOIDING = 30
+_SECONDS_BEHIND_AN_ALTERNATIVE = 5
 _SECONDS_BETWEEN_REVIEWS = 1
 _SECONDS_FOR_A_PROPOSAL = 0.7  # The chart's kube-scheduler waits 1 s for an answer.
 _MAX_NODES_NAMED = 10
@@ -65,6 +66,8 @@ class Preemption:
         self._under_way: dict[str, str] = {}  # The key of each plan's search maps to its namespace.
         self._started: asyncio.Queue[tuple[str, QueuedPod, asyncio.Future[PreemptionPlan | None]]] = asyncio.Queue()
         self._nominees = nominees
+        # Each of these is asked before victims are searched for, and returns True if it will make the room instead.
+        self.alternatives: list[Callable[[QueuedPod], Steps[bool]]] = []
         cache.on_bound.append(self._plan_for_nominees)
 
     async def run(self) -> None:
@@ -103,6 +106,8 @@ class Preemption:
     def _plan(self, queued: QueuedPod) -> Steps[PreemptionPlan | None]:
         if not (self._is_placing() and self._is_due(queued)):  # Either may have changed while it waited in its lane.
             return None
+        if (yield from self._has_alternative(queued)):
+            return None
         state, generation, began = self._state, self._state.preemption_generation, self._state.searches.now
         reserve = self.mode == "evict" or began < queued.evicts_nobody_until
         plan = yield from preemptors.preempt_for(state, queued, self._unix_now(), reserve=reserve)
@@ -117,6 +122,16 @@ class Preemption:
             tried_at, pause = NEVER, 0
         state.queue.note_preemption_plan(together, plan, tried_at, now + pause)
         return plan
+
+    def _has_alternative(self, queued: QueuedPod) -> Steps[bool]:
+        # kube-scheduler is evicting for a nominee already.
+        for alternative in () if loop_time() < queued.evicts_nobody_until else self.alternatives:
+            if (yield from alternative(queued)):
+                gang = self._state.gangs.by_member.get(queued.uid)
+                retry_at = loop_time() + _SECONDS_BEHIND_AN_ALTERNATIVE
+                self._state.queue.note_preemption_plan(gang.pending if gang else [queued.uid], None, NEVER, retry_at)
+                return True
+        return False
 
     async def _finish(self, key: str, queued: QueuedPod, planning: asyncio.Future[PreemptionPlan | None]) -> None:
         try:
