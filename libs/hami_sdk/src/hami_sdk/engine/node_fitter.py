@@ -6,6 +6,7 @@ from itertools import islice
 from hami_sdk.engine.fit.allocator import Allocations, allocate_pod
 from hami_sdk.engine.fit.backtracking import every_allocation
 from hami_sdk.engine.fit.context import FitContext
+from hami_sdk.engine.fit.queue_limits import near_limits
 from hami_sdk.engine.fit.vendors.table import fit_contexts
 from hami_sdk.engine.ledger.ledger import Ledger, NodeInfo
 from hami_sdk.engine.ledger.quota import QuotaHeadroom
@@ -29,7 +30,8 @@ class NodeFitter:
 
     def inputs(self, node: NodeInfo) -> Hashable:
         """An answer for that node holds for as long as this stays the same."""
-        return int(self._ledger.node_generations[node.row]), *self._headrooms()
+        limits = near_limits(self._ledger, self._pod_request)
+        return int(self._ledger.node_generations[node.row]), limits, *self._headrooms()
 
     def fit(
         self, name: str, without: Collection[str] = (), runs: int = RUNS_OF_A_SHORT_SEARCH
@@ -73,8 +75,13 @@ class NodeFitter:
         return None
 
     def _fits(self, without: Collection[str]) -> list[FitContext]:
+        fits = fit_contexts(self._ledger, self._pod_request, self._requests)
+        if all(fit.headroom is None for fit in fits):
+            return fits
         with Transaction(self._ledger) as transaction:
             transaction.remove_from_quotas(self._pod_request.scope.namespace, without)
+            if any(fit.headroom and fit.headroom.queue_limits for fit in fits):
+                transaction.remove_from_queues(without)
             return fit_contexts(self._ledger, self._pod_request, self._requests)
 
     def _headrooms(self) -> list[QuotaHeadroom | None]:

@@ -14,6 +14,7 @@ from hami_sdk.engine.fit.vendors.remote import server_rows
 from hami_sdk.engine.further_search import FurtherSearch
 from hami_sdk.engine.ledger.charge import Booking, Charge, DeviceAllocation
 from hami_sdk.engine.ledger.columns import Floats, Mask, Rows
+from hami_sdk.engine.ledger.holdings import CardModel, names_model
 from hami_sdk.engine.ledger.ledger import NO_ROW, Ledger
 from hami_sdk.engine.outcome_cache import OutcomeCache
 from hami_sdk.engine.reasons import Reason, Refusal, node_refusal
@@ -62,7 +63,7 @@ class Placement(NamedTuple):
         return self.node in ledger.nodes
 
     def still_stands(self, ledger: Ledger) -> bool:
-        """For a booked placement, this is True unless its cards or its quota have since changed under it."""
+        """For a booked placement, this is True unless its cards, quota or limits have since changed under it."""
         if not self.is_open(ledger):
             return False
         for allocation, card in zip(self.allocations, self.cards, strict=True):
@@ -74,7 +75,12 @@ class Placement(NamedTuple):
             headroom = ledger.quotas.headroom(self.pod_request.scope, allocation.vendor)
             if headroom is not None and headroom.is_exceeded_by(0, 0):
                 return False
-        return True
+        models = [
+            CardModel(each.vendor.device_pool, card.model)
+            for each, card in zip(self.allocations, self.cards, strict=True)
+        ]
+        exceeded = (limit for limit in ledger.holdings.limits(self.pod_request.scope.namespace) if limit.left < 0)
+        return not any(names_model(limit.model, model) for limit in exceeded for model in models)
 
     @property
     def locks(self) -> list[str]:

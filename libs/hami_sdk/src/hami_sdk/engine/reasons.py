@@ -20,6 +20,7 @@ class Reason(StrEnum):
     NO_SLOT = "CardTimeSlicingExhausted"
     EXCLUSIVE = "ExclusiveDeviceAllocateConflict"
     QUOTA = "ResourceQuotaNotFit"
+    QUEUE_LIMIT = "QueueLimitReached"
     MEMORY = "CardInsufficientMemory"
     CORES = "CardInsufficientCore"
     CORES_EXHAUSTED = "CardComputeUnitsExhausted"

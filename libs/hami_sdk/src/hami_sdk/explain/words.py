@@ -23,6 +23,7 @@ MEANINGS = {
     Reason.NO_SLOT: "no room for another tenant",
     Reason.EXCLUSIVE: "in use, and one side needs the card to itself",
     Reason.QUOTA: "would exceed the namespace's quota",
+    Reason.QUEUE_LIMIT: "would exceed the limit of the pod's queue",
     Reason.MEMORY: "too little free memory",
     Reason.CORES: "too few free cores",
     Reason.CORES_EXHAUSTED: "all cores are booked",

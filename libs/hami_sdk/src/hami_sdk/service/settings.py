@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import re
 from collections.abc import Sequence
 from ipaddress import ip_address
 from pathlib import Path
@@ -15,19 +14,17 @@ from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.config.defaults import DEFAULT_CONFIG
 from hami_sdk.config.reader import MAX_CONFIG_BYTES, parse_device_config
 from hami_sdk.config.sections import DeviceConfig
+from hami_sdk.model.durations import seconds_of
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.model.text import comma_list
 
 log = logging.getLogger(__name__)
-_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DEFAULT_KUBE_TIMEOUT = 30
-_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
 
 
 def _parse_duration(value: Any) -> Any:
-    if isinstance(value, str) and re.fullmatch(f"(?:{_DURATION_PART.pattern})+", value):
-        return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in _DURATION_PART.findall(value))
-    return value
+    seconds = seconds_of(value) if isinstance(value, str) else None
+    return value if seconds is None else seconds
 
 
 def split_address(address: str) -> tuple[str, int]:

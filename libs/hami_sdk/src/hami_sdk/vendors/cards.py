@@ -96,6 +96,10 @@ class Card:
 
     def part_held(self, usage: DeviceUsage) -> float:
         """Returns how much of the card a share is: the larger of its parts of the memory and of the cores."""
+        return min(self.cards_worth(usage), 1)
+
+    def cards_worth(self, usage: DeviceUsage) -> float:
+        """Like `part_held`, for an amount that may take several such cards."""
         parts = usage.memory / self.memory if self.memory else 0, usage.cores / self.cores if self.cores else 0
         return max(parts) or usage.slots / (self.slots or 1)
 

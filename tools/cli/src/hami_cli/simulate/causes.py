@@ -19,6 +19,7 @@ _MEANINGS = {
     Reason.NO_SLOT: "the cards have no slot left",
     Reason.EXCLUSIVE: "the cards are in use, and cannot be shared",
     Reason.QUOTA: "the namespace's quota would be exceeded",
+    Reason.QUEUE_LIMIT: "the limit of its queue would be exceeded",
     Reason.TYPE_MISMATCH: "no card is of the model or mode asked for",
     Reason.TOO_FEW_CARDS: "no node has that many cards of that kind",
     Reason.NOT_HEALTHY: "the cards are unhealthy",

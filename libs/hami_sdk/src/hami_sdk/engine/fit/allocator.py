@@ -6,6 +6,7 @@ The ledger is left as it was, because each container sees copies of the cards th
 from collections.abc import Sequence
 
 from hami_sdk.engine.fit.context import CardKey, FitContext, NodeProgress
+from hami_sdk.engine.fit.queue_limits import exceeds_queue_limit
 from hami_sdk.engine.ledger.charge import DeviceAllocation, cards_counted
 from hami_sdk.engine.ledger.ledger import NodeInfo
 from hami_sdk.engine.reasons import Reason, ReasonCounts, Refusal, card_refusal, node_refusal
@@ -51,6 +52,8 @@ def allocate_container(
         0, 0, cards_counted(of_same_vendor + progress.allocations)
     ):
         return card_refusal(ReasonCounts({Reason.QUOTA: len(cards)}), len(cards))
+    if fit.headroom is not None and exceeds_queue_limit(fit.headroom, node, earlier + progress.allocations):
+        return card_refusal(ReasonCounts({Reason.QUEUE_LIMIT: len(cards)}), len(cards))
     return progress.allocations
 
 

@@ -25,6 +25,13 @@ def held(cards: Cards, fit: FitContext) -> Column:
     return bool(fit.pod_request.held_cards) and among(cards.key, fit.pod_request.held_cards)
 
 
+@check(Reason.QUEUE_LIMIT, cacheable=True)
+def over_queue_limit(cards: Cards, fit: FitContext) -> Column:
+    if fit.headroom is None or not (refused := fit.headroom.models_over_limit):
+        return False
+    return each(cards.model, lambda model: (fit.vendor.device_pool, model) in refused)
+
+
 @check(Reason.TYPE_MISMATCH, eviction_helps=False, monotone=True, cacheable=True)
 def wrong_model(cards: Cards, fit: FitContext) -> Column:
     if (models := fit.models) is None:
@@ -96,7 +103,7 @@ no_slot = capacity_check(Reason.NO_SLOT, slot_supply)
 short_of_memory = capacity_check(Reason.MEMORY, memory_supply)
 short_of_cores = capacity_check(Reason.CORES, core_supply)
 
-USABLE = (unhealthy, cordoned, held)
+USABLE = (unhealthy, cordoned, held, over_queue_limit)
 AVAILABLE = (wrong_model, wrong_id, no_slot, occupied_under_mutex, over_quota)
 ENOUGH = (short_of_memory, short_of_cores)
 EXCLUSIVITY = (cannot_be_alone, no_cores_to_borrow, held_exclusively)

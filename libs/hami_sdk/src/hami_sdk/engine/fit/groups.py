@@ -34,7 +34,10 @@ def largest_group_fraction(containers: Sequence[Sequence[Card]], group_of: Group
 
 def refuse_layout(failures: ReasonCounts, *first: Reason) -> None:
     """Replaces the counts with one reason for the whole node, for hardware that needs particular cards together."""
-    reason = next((r for r in (*first, Reason.QUOTA, Reason.CORDONED, Reason.HELD) if failures[r]), Reason.NUMA)
+    reason = next(
+        (r for r in (*first, Reason.QUOTA, Reason.QUEUE_LIMIT, Reason.CORDONED, Reason.HELD) if failures[r]),
+        Reason.NUMA,
+    )
     failures.clear()
     failures[reason] = 1
 

@@ -47,7 +47,9 @@ class PreFilter:
         fit = self.fit
         if fit.headroom is None or not self.passing.size:
             return False
-        # The allocator checks a quota of cards only once it has chosen them.
+        # The allocator checks a queue's limit, and a quota of cards, only once it has chosen the cards.
+        if fit.headroom.queue_limits:
+            return True
         if fit.headroom.is_exceeded_by(0, 0, sum(request.quantities.count for request in fit.pod_request.requests)):
             return True
         if fit.quantities.count == 1:

@@ -5,15 +5,16 @@ order: a booking on a node or card that is not known yet applies once it is.
 """
 
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hami_sdk.engine.ledger.census import Census
 from hami_sdk.engine.ledger.charge import NO_BOOKING, Booking, Charge, DeviceKey, usage_by_card
 from hami_sdk.engine.ledger.columns import CardTable, Floats, Rows
-from hami_sdk.engine.ledger.holdings import Holdings
+from hami_sdk.engine.ledger.holdings import CardModel, Holdings, Parts, parts_of
 from hami_sdk.engine.ledger.hosts import HostTable
 from hami_sdk.engine.ledger.nodes import NodeTable
 from hami_sdk.engine.ledger.pods import PodTable
@@ -46,6 +47,13 @@ class NodeInfo:
     def with_cards(self, cards: dict[str, list[Card]]) -> "NodeInfo":
         """Returns a copy, for trying something out, in which some pools have other cards."""
         return NodeInfo(self.name, self.row, self.cards | cards, self.faults, self.closed)
+
+    def parts_held(self, usages: Mapping[DeviceKey, DeviceUsage]) -> Parts:
+        """Returns what those of the usages that are on this node count against a queue."""
+        parts = Parts()
+        for pool, _, card, usage in _cards_used(self, usages):
+            parts[CardModel(pool, card.model)] += parts_of(card.part_held(usage))
+        return parts
 
     def without(self, owners: Collection[str]) -> "NodeInfo":
         """Returns a copy, for trying something out, in which those owners hold nothing."""
@@ -87,6 +95,7 @@ class Ledger:
 
         self._free_rows: list[int] = []
         self._rows_by_name: Rows | None = None
+        self._census: Census | None = None
         self._next_node_generation = itertools.count(1)
         self._generation = 0
 
@@ -95,6 +104,12 @@ class Ledger:
         """It grows with every change that may have made room: to a node, to a quota, or to an existing charge."""
         return self._generation + self.quotas.generation
 
+    @property
+    def census(self) -> Census:
+        if self._census is None:
+            self._census = Census(self.tables, [info.cards for info in self.by_row], self.in_service)
+        return self._census
+
     # Nodes
 
     def put_node(self, node: Node, *, trust_inventory: bool = False) -> NodeInfo:
@@ -102,7 +117,7 @@ class Ledger:
         info = self.nodes.get(node.metadata.name) or self._add_node(node.metadata.name)
         out_of_service = NOT_READY if node.is_down else CORDONED if node.spec.unschedulable else ""
         if out_of_service != info.out_of_service:
-            info.out_of_service = out_of_service
+            info.out_of_service, self._census = out_of_service, None
             self._note_change(info)
         self.in_service[info.row] = not out_of_service
         if self.node_table.put(info.row, node):
@@ -196,12 +211,18 @@ class Ledger:
             table.store_node(info.row, [] if pool in info.closed else info.cards.get(pool, []))
         closed = [(pool, refusal.text) for pool, refusal in info.closed.items()]
         self.node_status_hashes[info.row] = hash((*info.cards, *closed))
+        self._census = None
         self._note_change(info)
 
     def _count_holdings(self, info: NodeInfo, sign: int) -> None:
-        for card in itertools.chain.from_iterable(info.cards.values()):
-            for owner, usage in card.usage_by_owner.items():
-                self.holdings.add(self.charges[owner].scope.namespace, card.part_held(usage), sign)
+        for pool, cards in info.cards.items():
+            for card in cards:
+                for owner, usage in card.usage_by_owner.items():
+                    self._count_holding(self.charges[owner], pool, card, usage, sign)
+
+    def _count_holding(self, charge: Charge, pool: str, card: Card, usage: DeviceUsage, sign: int) -> None:
+        held = CardModel(pool, card.model), parts_of(card.part_held(usage))
+        self.holdings.add(charge.scope.namespace, [held], sign)
 
     def _note_change(self, info: NodeInfo) -> None:
         self.fullness[info.row] = _fullness(info)
@@ -214,6 +235,15 @@ class Ledger:
         node_of_info, info = self.pods.held_by(owner)
         charge = self.charges.get(owner)
         return Booking(charge.node if charge else node or node_of_info, host, charge, info)
+
+    def parts_held(self, owner: str) -> Parts:
+        """Returns what the owner counts against its queue."""
+        parts = Parts()
+        if charge := self.charges.get(owner):
+            usages = usage_by_card(charge.allocations)
+            for info in filter(None, map(self.nodes.get, charge.nodes)):
+                parts.update(info.parts_held(usages))
+        return parts
 
     def book(self, owner: str, booking: Booking) -> None:
         """Replaces what the owner holds of cards, quotas and hosts. It is safe to repeat."""
@@ -257,7 +287,7 @@ class Ledger:
             if (info := self.nodes.get(name)) is None:
                 continue
             for pool, position, card, usage in _update_cards(info, owner, usages, present=present):
-                self.holdings.add(charge.scope.namespace, card.part_held(usage), 1 if present else -1)
+                self._count_holding(charge, pool, card, usage, 1 if present else -1)
                 if pool not in info.closed:
                     self.tables[pool].store_usage(position, info.row, card)
             if charge.unreadable:
@@ -270,16 +300,23 @@ def _update_cards(
     info: NodeInfo, owner: str, usages: dict[DeviceKey, DeviceUsage], *, present: bool
 ) -> list[tuple[str, int, Card, DeviceUsage]]:
     """Sets or removes the owner's usage on one node. Returns the cards that changed, each with that usage."""
-    changed = []
+    changed = _cards_used(info, usages)
+    for _, _, card, usage in changed:
+        card.set_usage(owner, usage if present else None)
+    return changed
+
+
+def _cards_used(info: NodeInfo, usages: Mapping[DeviceKey, DeviceUsage]) -> list[tuple[str, int, Card, DeviceUsage]]:
+    """Returns the pool, the position, the card and the usage, for those of the usages that are on that node."""
+    used = []
     for (vendor, node, card_id), usage in usages.items():
         if node != info.name:
             continue
         pool = vendor.device_pool
         for position, card in enumerate(info.cards.get(pool, ())):
             if card.id == card_id:
-                card.set_usage(owner, usage if present else None)
-                changed.append((pool, position, card, usage))
-    return changed
+                used.append((pool, position, card, usage))
+    return used
 
 
 def _fullness(info: NodeInfo) -> float:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hami_sdk.engine.ledger.charge import Charge, DeviceKey, cards_counted, peak_usage
 from hami_sdk.engine.ledger.columns import Column
+from hami_sdk.engine.ledger.holdings import CardModel, QueueLimit
 from hami_sdk.model.objects import QuotaSpec, ResourceQuota, ScopeExpression
 from hami_sdk.model.quantity import parse_quantity
 from hami_sdk.vendors.cards import DeviceUsage
@@ -21,6 +22,8 @@ class QuotaHeadroom(NamedTuple):
     memory: int  # MiB
     cores: int
     cards: int
+    queue_limits: tuple[QueueLimit, ...] = ()  # These are the limits of its queue that the pod could pass.
+    models_over_limit: frozenset[CardModel] = frozenset()  # On these it would certainly pass one.
 
     def is_exceeded_by(self, memory: Column, cores: Column, cards: int = 0) -> Column:
         """This is the one statement of quota. It takes numbers or columns."""

@@ -55,7 +55,7 @@ class Transaction:
         self._undo.clear()
         self._made_room = False
 
-    # The changes below are partial: they change only what quota look-ups see. They cannot be committed.
+    # The changes below are partial: they change only what look-ups of quotas and limits see. They cannot be committed.
 
     def remove_from_quotas(self, namespace: str, owners: Iterable[str]) -> None:
         """Stops counting those owners against one namespace's quotas."""
@@ -67,6 +67,15 @@ class Transaction:
                 usages = usage_by_card(charge.allocations)
                 quotas.count(charge, usages, -1)
                 self._log_partial(partial(quotas.count, charge, usages, 1))
+
+    def remove_from_queues(self, owners: Iterable[str]) -> None:
+        """Stops counting those owners against the limits of their queues."""
+        ledger = self._ledger
+        for owner in owners:
+            if charge := ledger.charges.get(owner):
+                parts = ledger.parts_held(owner).items()
+                ledger.holdings.add(charge.scope.namespace, parts, -1)
+                self._log_partial(partial(ledger.holdings.add, charge.scope.namespace, parts, 1))
 
     def replace_quotas(self, namespace: str, replacements: dict[str, QuotaSpec]) -> None:
         """Gives a namespace that has quotas these instead. With none, it may take any amount."""

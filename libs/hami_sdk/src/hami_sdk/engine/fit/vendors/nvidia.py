@@ -51,6 +51,7 @@ class NvidiaFit(FitContext):
         mode_changed,
         checks.cordoned,
         checks.held,
+        checks.over_queue_limit,
         exported,
         wrong_mode,
         *checks.AVAILABLE,

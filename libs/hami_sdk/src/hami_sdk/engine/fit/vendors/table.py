@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from hami_sdk.engine.fit.context import FitContext
+from hami_sdk.engine.fit.queue_limits import near_limits, with_queue_limits
 from hami_sdk.engine.fit.vendors.amd import AmdFit
 from hami_sdk.engine.fit.vendors.ascend import AscendFit
 from hami_sdk.engine.fit.vendors.enflame import DrsFit
@@ -59,11 +60,13 @@ def new_fit_context(
 
 
 def fit_contexts(ledger: Ledger, pod_request: PodRequest, requests: Sequence[ContainerRequest]) -> list[FitContext]:
-    """Returns a context for each of the requests, with the ledger's cards and quotas."""
+    """Returns a context for each of the requests, with the ledger's cards, quotas and limits of queues."""
     fits = []
     for request in requests:
         table = ledger.tables.get(request.vendor.device_pool) or CardTable(len(ledger.by_row))
         fits.append(
             new_fit_context(request, pod_request, table, ledger.quotas.headroom(pod_request.scope, request.vendor))
         )
+    if near := near_limits(ledger, pod_request):
+        return with_queue_limits(ledger, fits, near)
     return fits

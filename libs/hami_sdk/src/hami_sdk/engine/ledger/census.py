@@ -1,0 +1,42 @@
+"""Which models of card a cluster has, and how many of each."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from hami_sdk.engine.ledger.columns import CardTable, Mask
+from hami_sdk.engine.ledger.holdings import CardModel
+from hami_sdk.vendors.cards import Card
+
+
+class Census:
+    """It is valid until a node's inventory changes, or a node goes in or out of service."""
+
+    def __init__(
+        self, tables: Mapping[str, CardTable], cards_by_row: Sequence[Mapping[str, Sequence[Card]]], in_service: Mask
+    ) -> None:
+        self._tables = tables
+        self._usable = {pool: each.listed & each.healthy & ~each.cordoned & in_service for pool, each in tables.items()}
+        self.usable = self._count(self._usable.items())
+        # A share counts least on the card with the most memory, so that card stands for its model.
+        self.samples: dict[CardModel, Card] = {}
+        for pool, table in tables.items():
+            for code in np.unique(table.model.codes[table.listed]).tolist():
+                memory = np.where(table.listed & (table.model.codes == code), table.memory, -1)
+                position, row = np.unravel_index(memory.argmax(), memory.shape)
+                card = cards_by_row[row][pool][position]
+                self.samples[CardModel(pool, card.model)] = card.copy_with({})
+
+    def idle(self) -> Counter[CardModel]:
+        """Counts the usable cards on which nothing is booked now."""
+        return self._count((pool, mask & (self._tables[pool].used_slots == 0)) for pool, mask in self._usable.items())
+
+    def _count(self, masks: Iterable[tuple[str, Mask]]) -> Counter[CardModel]:
+        counts: Counter[CardModel] = Counter()
+        for pool, mask in masks:
+            models = self._tables[pool].model
+            for code, count in enumerate(np.bincount(models.codes[mask]).tolist()):
+                if count:
+                    counts[CardModel(pool, models.values[code])] = count
+        return counts
