@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from hami_sdk.engine.ledger.ledger import Ledger, NodeInfo
 from hami_sdk.engine.ledger.quota import QuotaLimit
-from hami_sdk.vendors.cards import Card
+from hami_sdk.vendors.cards import Card, UnbookedMemory
 
 
 class State(StrEnum):
@@ -32,6 +32,24 @@ class PodUsage(Struct, gc=False):
         return f"{self.namespace}/{self.name}"
 
 
+class UnbookedUse(Struct, gc=False):
+    """Who has some of a card's unbooked memory."""
+
+    kind: str  # This is "over-share", "no-share", "foreign" or "unknown".
+    namespace: str
+    name: str
+    process: str
+    memory: int
+
+    @classmethod
+    def of(cls, unbooked: UnbookedMemory) -> "UnbookedUse":
+        if unbooked.name:
+            kind = "over-share" if unbooked.owner else "no-share"
+        else:
+            kind = "foreign" if unbooked.process else "unknown"
+        return cls(kind, unbooked.namespace, unbooked.name, unbooked.process, unbooked.memory)
+
+
 class CardUse(Struct, gc=False):
     """A card, with what is booked on it and by which pods."""
 
@@ -50,6 +68,7 @@ class CardUse(Struct, gc=False):
     booked_cores: int
     tenants: list[PodUsage]  # These are the pods on the card. The name is part of the API.
     out_of_service: str
+    unbooked_memory: int = 0
 
     @classmethod
     def of(cls, card: Card, device_pool: str, node: NodeInfo, ledger: Ledger) -> "CardUse":
@@ -74,6 +93,7 @@ class CardUse(Struct, gc=False):
             booked_cores=card.used_cores,
             tenants=pods,
             out_of_service=_why_out_of_service(card, device_pool, node),
+            unbooked_memory=card.unbooked_memory,
         )
 
 
@@ -129,6 +149,7 @@ class NearCard(Struct):
     shortfall: str
     short_memory: int
     short_cores: int
+    unbooked: list[UnbookedUse] = []
 
 
 class QuotaLine(Struct):
@@ -204,7 +225,8 @@ class Explanation(Struct):
     pods: list[WorkloadPod] = []
 
     @property
-    def other_pods(self) -> list[PodUsage]:
-        """Every mention of another pod."""
+    def other_pods(self) -> list[PodUsage | UnbookedUse]:
+        """Every mention of another pod or process."""
         holders = [pod for near in self.nearest for pod in near.card.tenants]
-        return holders + [pod for remedy in self.remedies for pod in remedy.pods]
+        unbooked = [use for near in self.nearest for use in near.unbooked]
+        return [*holders, *unbooked, *(pod for remedy in self.remedies for pod in remedy.pods)]

@@ -13,7 +13,7 @@ from hami_sdk.engine.ledger.charge import peak_usage
 from hami_sdk.engine.ledger.columns import Cards, Column, at_least
 from hami_sdk.engine.ledger.ledger import Ledger, NodeInfo
 from hami_sdk.engine.reasons import Reason
-from hami_sdk.explain.findings import CardUse, NearCard
+from hami_sdk.explain.findings import CardUse, NearCard, UnbookedUse
 from hami_sdk.explain.words import counted, listed, meaning
 from hami_sdk.model.steps import Steps
 from hami_sdk.vendors.cards import Card, DeviceUsage
@@ -111,4 +111,5 @@ def _near_card(fit: FitContext, node: NodeInfo, card: Card, ledger: Ledger) -> N
     else:
         text = meaning(reason) if reason else "has room, but the pod needs more than this card"
     use = CardUse.of(card, fit.vendor.device_pool, node, ledger)
-    return NearCard(node.name, use, fit.request.container, reason or "", text, memory, cores)
+    unbooked = [UnbookedUse.of(each) for each in card.current_unbooked()]
+    return NearCard(node.name, use, fit.request.container, reason or "", text, memory, cores, unbooked)

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from hami_sdk.engine.reasons import Reason
-from hami_sdk.explain.findings import Explanation, PodUsage, State, Wanted
+from hami_sdk.explain.findings import Explanation, PodUsage, State, UnbookedUse, Wanted
 from hami_sdk.model.objects import Pod
 from hami_sdk.vendors.pod_request import ContainerRequest
 from hami_sdk.vendors.registry import Vendors
 
 _PODS_NAMED = 3
+_MAX_UNBOOKED_NOTES = 4
 _MAX_LINE_LENGTH = 1000
 MEANINGS = {
     Reason.NOT_HEALTHY: "unhealthy",
@@ -96,10 +97,24 @@ def about_pods(kind: str, pods: Sequence[PodUsage]) -> str:
     return f"wait until {listed(names)} {'ends' if len(pods) == 1 else 'end'}"
 
 
-def hide(pods: Iterable[PodUsage], visible: Collection[str]) -> None:
+def about_unbooked(use: UnbookedUse) -> str:
+    """Says who has the memory, as in `team-a/train uses 3,000 MiB more than its share`."""
+    amount, pod = f"{use.memory:,} MiB", f"{use.namespace}/{use.name}" if use.name else "a pod of another namespace"
+    return {
+        "over-share": f"{pod} uses {amount} more than its share",
+        "no-share": f"{pod} uses {amount} and has no share there",
+        "foreign": f"{amount} are used outside Kubernetes" + f", by {use.process}" * bool(use.process),
+        "unknown": f"{amount} are used by processes that the driver does not name",
+    }[use.kind]
+
+
+def hide(pods: Iterable[PodUsage | UnbookedUse], visible: Collection[str]) -> None:
+    """A process has the empty namespace, which is visible to whoever may list the pods of all namespaces."""
     for pod in pods:
         if pod.namespace not in visible:
             pod.namespace = pod.name = ""
+            if isinstance(pod, UnbookedUse):
+                pod.process = ""
 
 
 def redact(explanation: Explanation, visible: Collection[str]) -> None:
@@ -108,6 +123,9 @@ def redact(explanation: Explanation, visible: Collection[str]) -> None:
     for remedy in explanation.remedies:
         if remedy.pods:
             remedy.text = about_pods(remedy.kind, remedy.pods)
+    unbooked = [(near, use) for near in explanation.nearest if near.short_memory for use in near.unbooked]
+    for near, use in unbooked[:_MAX_UNBOOKED_NOTES]:  # These are written here, since they name pods.
+        explanation.notes.append(f"On {near.node} #{near.card.index}, {about_unbooked(use)}. That is not handed out.")
 
 
 def one_line(explanation: Explanation, visible: Collection[str]) -> str:

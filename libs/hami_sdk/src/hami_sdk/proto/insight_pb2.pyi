@@ -181,7 +181,7 @@ class Obstacle(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., meaning: _Optional[str] = ..., nodes: _Optional[int] = ..., examples: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class NearCard(_message.Message):
-    __slots__ = ("node", "card", "container", "reason", "shortfall", "short_memory", "short_cores")
+    __slots__ = ("node", "card", "container", "reason", "shortfall", "short_memory", "short_cores", "unbooked")
     NODE_FIELD_NUMBER: _ClassVar[int]
     CARD_FIELD_NUMBER: _ClassVar[int]
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
@@ -189,6 +189,7 @@ class NearCard(_message.Message):
     SHORTFALL_FIELD_NUMBER: _ClassVar[int]
     SHORT_MEMORY_FIELD_NUMBER: _ClassVar[int]
     SHORT_CORES_FIELD_NUMBER: _ClassVar[int]
+    UNBOOKED_FIELD_NUMBER: _ClassVar[int]
     node: str
     card: CardUse
     container: str
@@ -196,10 +197,25 @@ class NearCard(_message.Message):
     shortfall: str
     short_memory: int
     short_cores: int
-    def __init__(self, node: _Optional[str] = ..., card: _Optional[_Union[CardUse, _Mapping]] = ..., container: _Optional[str] = ..., reason: _Optional[str] = ..., shortfall: _Optional[str] = ..., short_memory: _Optional[int] = ..., short_cores: _Optional[int] = ...) -> None: ...
+    unbooked: _containers.RepeatedCompositeFieldContainer[UnbookedUse]
+    def __init__(self, node: _Optional[str] = ..., card: _Optional[_Union[CardUse, _Mapping]] = ..., container: _Optional[str] = ..., reason: _Optional[str] = ..., shortfall: _Optional[str] = ..., short_memory: _Optional[int] = ..., short_cores: _Optional[int] = ..., unbooked: _Optional[_Iterable[_Union[UnbookedUse, _Mapping]]] = ...) -> None: ...
+
+class UnbookedUse(_message.Message):
+    __slots__ = ("kind", "namespace", "name", "process", "memory")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    namespace: str
+    name: str
+    process: str
+    memory: int
+    def __init__(self, kind: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., process: _Optional[str] = ..., memory: _Optional[int] = ...) -> None: ...
 
 class CardUse(_message.Message):
-    __slots__ = ("vendor", "id", "index", "model", "mode", "healthy", "cordoned", "slots", "memory", "cores", "booked_slots", "booked_memory", "booked_cores", "tenants", "out_of_service")
+    __slots__ = ("vendor", "id", "index", "model", "mode", "healthy", "cordoned", "slots", "memory", "cores", "booked_slots", "booked_memory", "booked_cores", "tenants", "out_of_service", "unbooked_memory")
     VENDOR_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
@@ -215,6 +231,7 @@ class CardUse(_message.Message):
     BOOKED_CORES_FIELD_NUMBER: _ClassVar[int]
     TENANTS_FIELD_NUMBER: _ClassVar[int]
     OUT_OF_SERVICE_FIELD_NUMBER: _ClassVar[int]
+    UNBOOKED_MEMORY_FIELD_NUMBER: _ClassVar[int]
     vendor: str
     id: str
     index: int
@@ -230,7 +247,8 @@ class CardUse(_message.Message):
     booked_cores: int
     tenants: _containers.RepeatedCompositeFieldContainer[Holder]
     out_of_service: str
-    def __init__(self, vendor: _Optional[str] = ..., id: _Optional[str] = ..., index: _Optional[int] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., healthy: _Optional[bool] = ..., cordoned: _Optional[bool] = ..., slots: _Optional[int] = ..., memory: _Optional[int] = ..., cores: _Optional[int] = ..., booked_slots: _Optional[int] = ..., booked_memory: _Optional[int] = ..., booked_cores: _Optional[int] = ..., tenants: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ..., out_of_service: _Optional[str] = ...) -> None: ...
+    unbooked_memory: int
+    def __init__(self, vendor: _Optional[str] = ..., id: _Optional[str] = ..., index: _Optional[int] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., healthy: _Optional[bool] = ..., cordoned: _Optional[bool] = ..., slots: _Optional[int] = ..., memory: _Optional[int] = ..., cores: _Optional[int] = ..., booked_slots: _Optional[int] = ..., booked_memory: _Optional[int] = ..., booked_cores: _Optional[int] = ..., tenants: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ..., out_of_service: _Optional[str] = ..., unbooked_memory: _Optional[int] = ...) -> None: ...
 
 class Holder(_message.Message):
     __slots__ = ("namespace", "name", "memory", "cores")
@@ -422,20 +440,22 @@ class UsageRequest(_message.Message):
 class Usage(_message.Message):
     __slots__ = ("readings",)
     class Reading(_message.Message):
-        __slots__ = ("node", "card_id", "namespace", "pod", "memory", "cores")
+        __slots__ = ("node", "card_id", "namespace", "pod", "memory", "cores", "idle_seconds")
         NODE_FIELD_NUMBER: _ClassVar[int]
         CARD_ID_FIELD_NUMBER: _ClassVar[int]
         NAMESPACE_FIELD_NUMBER: _ClassVar[int]
         POD_FIELD_NUMBER: _ClassVar[int]
         MEMORY_FIELD_NUMBER: _ClassVar[int]
         CORES_FIELD_NUMBER: _ClassVar[int]
+        IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
         node: str
         card_id: str
         namespace: str
         pod: str
         memory: int
         cores: float
-        def __init__(self, node: _Optional[str] = ..., card_id: _Optional[str] = ..., namespace: _Optional[str] = ..., pod: _Optional[str] = ..., memory: _Optional[int] = ..., cores: _Optional[float] = ...) -> None: ...
+        idle_seconds: float
+        def __init__(self, node: _Optional[str] = ..., card_id: _Optional[str] = ..., namespace: _Optional[str] = ..., pod: _Optional[str] = ..., memory: _Optional[int] = ..., cores: _Optional[float] = ..., idle_seconds: _Optional[float] = ...) -> None: ...
     READINGS_FIELD_NUMBER: _ClassVar[int]
     readings: _containers.RepeatedCompositeFieldContainer[Usage.Reading]
     def __init__(self, readings: _Optional[_Iterable[_Union[Usage.Reading, _Mapping]]] = ...) -> None: ...

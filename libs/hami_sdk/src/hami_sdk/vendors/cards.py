@@ -46,6 +46,16 @@ class DeviceUsage(Struct, frozen=True, gc=False):
 NO_USAGE = DeviceUsage()
 
 
+class UnbookedMemory(Struct, frozen=True, gc=False):
+    """Memory that the driver shows in use on a card, and that no booking covers. It is not handed out."""
+
+    memory: int  # This is in MiB.
+    owner: str = ""  # This owner is over its share, so the memory comes free with that share.
+    namespace: str = ""  # This and the next name the pod that has the memory, if a pod has it.
+    name: str = ""
+    process: str = ""  # This names the processes outside Kubernetes that have it.
+
+
 class Card:
     """One device. Its `used_*` figures and `state` are always derived from `usage_by_owner`."""
 
@@ -55,6 +65,7 @@ class Card:
         "cores",
         "describe",
         "exclusive",
+        "has_unbooked_memory",
         "healthy",
         "id",
         "index",
@@ -68,6 +79,8 @@ class Card:
         "slots",
         "state",
         "traits",
+        "unbooked",
+        "unbooked_memory",
         "usage_by_owner",
         "used_cores",
         "used_memory",
@@ -86,6 +99,7 @@ class Card:
         self.traits: Any = traits  # This holds what else the vendor read from the node.
         self.describe = describe
         self.usage_by_owner: dict[str, DeviceUsage] = {}  # An owner is a pod's UID.
+        self.unbooked: tuple[UnbookedMemory, ...] = ()
         self._recompute()
 
     @property
@@ -110,6 +124,17 @@ class Card:
             self.usage_by_owner[owner] = usage
         self._recompute()
 
+    def set_unbooked(self, unbooked: tuple[UnbookedMemory, ...]) -> None:
+        self.unbooked = unbooked
+        self._recompute()
+
+    def current_unbooked(self) -> list[UnbookedMemory]:
+        """Leaves out the memory of owners that have left the card since it was measured."""
+        return [each for each in self.unbooked if not each.owner or each.owner in self.usage_by_owner]
+
+    def memory_over_share(self, owner: str) -> int:
+        return sum(each.memory for each in self.unbooked if each.owner == owner) if self.unbooked else 0
+
     def copy_with(self, usage_by_owner: dict[str, DeviceUsage]) -> "Card":
         # This runs for every container that is tried, and `copy.copy` is several times slower.
         card = object.__new__(Card)
@@ -117,7 +142,7 @@ class Card:
         card.slots, card.memory, card.cores, card.chunk = self.slots, self.memory, self.cores, self.chunk
         card.healthy, card.cordoned, card.lock_free = self.healthy, self.cordoned, self.lock_free
         card.traits, card.describe, card.usage_by_owner = self.traits, self.describe, usage_by_owner
-        card.key = self.key
+        card.key, card.unbooked = self.key, self.unbooked
         card._recompute()
         return card
 
@@ -132,4 +157,6 @@ class Card:
             exclusive |= usage.exclusive
         self.used_slots, self.used_memory, self.used_cores = slots, memory, cores
         self.mask, self.exclusive = mask, exclusive
+        self.unbooked_memory = sum(each.memory for each in self.current_unbooked()) if self.unbooked else 0
+        self.has_unbooked_memory = self.unbooked_memory > 0
         self.state: Any = self.describe(self)

@@ -152,7 +152,10 @@ def _near(near: Json) -> list[RenderableType]:
         details.append(f"\nand {len(holders) - _HOLDERS_NAMED} more", "dim default")
     fill = styled(bar((share, colour_of(tenant["namespace"])) for tenant, share in shares_of(card)))
     if card["memory"]:
-        fill.append(f"\n{max(card['memory'] - card['booked_memory'], 0):,} MiB free", "dim")
+        free = card["memory"] - card["booked_memory"] - card["unbooked_memory"]
+        fill.append(f"\n{max(free, 0):,} MiB free", "dim")
+    if card["unbooked_memory"]:
+        details.append(f"\n{card['unbooked_memory']:,} MiB in use and not booked", "dim default")
     return [Text.assemble(f"{near['node']} #{card['index']}", (f"\n{card['model']}", "dim")), fill, details]
 
 

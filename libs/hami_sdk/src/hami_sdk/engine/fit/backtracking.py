@@ -94,7 +94,8 @@ class _Backtracking:
                 hardware = pool, card.model, card.mode, card.healthy, card.cordoned, card.slots, card.memory, card.cores
                 usage = card.used_slots, card.used_memory, card.used_cores, card.exclusive, card.mask, card.state
                 shares = _usage_by_role(own[card.id]) if card.id in own else None
-                kinds[pool, card.id] = hash((hardware, usage, shares, self._identity_matters and card.id))
+                identity = self._identity_matters and card.id
+                kinds[pool, card.id] = hash((hardware, usage, card.unbooked_memory, shares, identity))
         return kinds
 
 

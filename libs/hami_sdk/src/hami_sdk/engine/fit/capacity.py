@@ -16,7 +16,8 @@ def free_slots(cards: Cards) -> Column:
 
 
 def free_memory(cards: Cards) -> Column:
-    return cards.memory - cards.used_memory
+    free = cards.memory - cards.used_memory
+    return free - cards.unbooked_memory if cards.has_unbooked_memory else free
 
 
 def free_cores(cards: Cards, budget: Column) -> Column:
@@ -51,5 +52,5 @@ def may_be_overbooked(card: Card) -> bool:
     """
     masks_overlap = sum(usage.mask for usage in card.usage_by_owner.values()) != card.mask
     shared_though_exclusive = card.exclusive and len(card.usage_by_owner) > 1
-    over_capacity = min(free_slots(card), free_memory(card), free_cores(card, card.cores)) < 0
+    over_capacity = min(free_slots(card), card.memory - card.used_memory, free_cores(card, card.cores)) < 0
     return bool(over_capacity or shared_though_exclusive or masks_overlap)

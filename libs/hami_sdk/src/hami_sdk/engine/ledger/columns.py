@@ -63,7 +63,8 @@ class InternedColumn:
 
 _MIN_WIDTH = 8
 _FLAGS = ("listed", "healthy", "cordoned", "exclusive")
-_NUMBERS = ("key", "index", "numa", "chunk", "slots", "memory", "cores", "used_slots", "used_memory", "used_cores")
+_USAGE = ("used_slots", "used_memory", "used_cores", "unbooked_memory")
+_NUMBERS = ("key", "index", "numa", "chunk", "slots", "memory", "cores", *_USAGE)
 _SYMBOLS = ("id", "model", "mode", "state")
 _FIXED = ("key", "id", "model", "mode", "index", "numa", "healthy", "cordoned", "chunk", "slots", "memory", "cores")
 
@@ -88,6 +89,7 @@ class CardTable:
     used_slots: Column
     used_memory: Column
     used_cores: Column
+    unbooked_memory: Column
     listed: NDArray[np.bool_]  # It is True where the cell holds a card that takes placements.
 
     def __init__(self, nodes: int) -> None:
@@ -95,6 +97,7 @@ class CardTable:
             setattr(self, name, np.zeros((0, 0), bool if name in _FLAGS else np.int64))
         for name in _SYMBOLS:
             setattr(self, name, InternedColumn())
+        self.has_unbooked_memory = False  # It is True once any card has had some.
         self.chunked = False  # It is True once any node has handed out memory in chunks.
         self.grow(0, nodes)
 
@@ -145,6 +148,8 @@ class CardTable:
         cell = (position, row)
         self.used_slots[cell], self.used_memory[cell] = card.used_slots, card.used_memory
         self.used_cores[cell], self.exclusive[cell], self.state[cell] = card.used_cores, card.exclusive, card.state
+        if card.unbooked_memory or self.has_unbooked_memory:
+            self.unbooked_memory[cell], self.has_unbooked_memory = card.unbooked_memory, True
 
 
 def _reshaped(column: NDArray[Any], shape: tuple[int, int], filler: int) -> NDArray[Any]:

@@ -24,7 +24,7 @@ from hami_sdk.engine.reasons import Reason, Refusal, node_refusal
 from hami_sdk.model.errors import WireError
 from hami_sdk.model.hosts import HostResources, host_or_nothing
 from hami_sdk.model.objects import Node
-from hami_sdk.vendors.cards import Card, DeviceUsage
+from hami_sdk.vendors.cards import Card, DeviceUsage, UnbookedMemory
 from hami_sdk.vendors.contract.vendor import Vendor
 
 NO_ROW = 0  # This row stands for every node that is not known.
@@ -130,7 +130,9 @@ class Ledger:
         # Most changes to a node, such as a lock or a heartbeat in its annotations, leave its cards as they are.
         if is_new or faults != info.faults or _hardware(cards) != _hardware(info.cards):
             self._count_holdings(info, -1)
+            unbooked = {card.id: card.unbooked for own in info.cards.values() for card in own if card.unbooked}
             info.cards, info.faults = cards, faults
+            _set_unbooked(info, unbooked)
             for owner, charge in self.charges_on.get(info.name, {}).items():
                 _update_cards(info, owner, usage_by_card(charge.allocations), present=True)
             self._count_holdings(info, 1)
@@ -164,6 +166,19 @@ class Ledger:
             self.pods.note_row(name)
             self._free_rows.append(info.row)
             self._rows_by_name = None
+
+    def set_unbooked(self, node: str, by_card: Mapping[str, tuple[UnbookedMemory, ...]]) -> None:
+        """Replaces the unbooked memory of the node's cards, whose ids are the keys. It is safe to repeat."""
+        if (info := self.nodes.get(node)) is None:
+            return
+        changed = _set_unbooked(info, by_card)
+        for pool, position, card, memory_before in changed:
+            if pool not in info.closed:
+                self.tables[pool].store_usage(position, info.row, card)
+            if card.unbooked_memory < memory_before:
+                self._generation += 1
+        if changed:
+            self._note_change(info)
 
     def rows(self, names: Sequence[str]) -> Rows:
         """Returns each node's row, and NO_ROW for a name that is not known."""
@@ -317,6 +332,19 @@ def _cards_used(info: NodeInfo, usages: Mapping[DeviceKey, DeviceUsage]) -> list
             if card.id == card_id:
                 used.append((pool, position, card, usage))
     return used
+
+
+def _set_unbooked(
+    info: NodeInfo, by_card: Mapping[str, tuple[UnbookedMemory, ...]]
+) -> list[tuple[str, int, Card, int]]:
+    """Returns the cards that changed, each with the unbooked memory that it had before."""
+    changed = []
+    for pool, cards in info.cards.items():
+        for position, card in enumerate(cards):
+            if card.unbooked != (unbooked := by_card.get(card.id, ())):
+                changed.append((pool, position, card, card.unbooked_memory))
+                card.set_unbooked(unbooked)
+    return changed
 
 
 def _fullness(info: NodeInfo) -> float:

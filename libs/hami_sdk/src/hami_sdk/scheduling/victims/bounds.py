@@ -51,7 +51,7 @@ class OwnerUsageIndex:
         uids = [uid for card in cards for uid in card.usage_by_owner]
         spans = Counter(uids)
         columns = [
-            (position, spans[uid], usage.slots, usage.memory, usage.cores)
+            (position, spans[uid], usage.slots, usage.memory + card.memory_over_share(uid), usage.cores)
             for position, card in enumerate(cards)
             for uid, usage in card.usage_by_owner.items()
         ]

@@ -117,11 +117,12 @@ function cardElement(node, card) {
   const byMemory = card.memory && (card.booked_memory || !card.tenants.length);
   const amount = byMemory ? memory(card.booked_memory, card.memory) : `${card.booked_slots} / ${card.slots} shares`;
   const ownTrouble = card.out_of_service.startsWith("node ") ? "" : card.out_of_service;
+  const unbooked = card.unbooked_memory > 0 && el("em.warn", `+${memory(card.unbooked_memory)} not booked`);
   const gauge = el(
     "button.gauge",
     el(
       "span.label",
-      el("span", `#${card.index}`, card.mode === "mig" && el("em", "MIG"), badge(ownTrouble)),
+      el("span", `#${card.index}`, card.mode === "mig" && el("em", "MIG"), badge(ownTrouble), unbooked),
       el(card.booked_memory > card.memory ? "span.bad" : "span", amount),
     ),
     el("span.bar", card.tenants.map(([namespace, , , , share]) => tinted(sized(el("i.share"), share), namespace))),

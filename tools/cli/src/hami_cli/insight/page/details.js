@@ -37,6 +37,11 @@ function podLink(namespace, name, ...right) {
 
 const use = (measured) => holding(measured.memory, measured.cores) || "nothing";
 
+function idle({ idle_seconds: seconds = 0 }) {
+  if (seconds < 60) return "";
+  return `; idle for ${seconds < 7200 ? counted(Math.floor(seconds / 60), "minute") : counted(Math.floor(seconds / 3600), "hour")}`;
+}
+
 function cardDetails({ node: name, card: id }) {
   const node = findNode(name);
   const card = node?.cards.find((each) => each.id === id);
@@ -51,10 +56,11 @@ function cardDetails({ node: name, card: id }) {
       pair("Id", card.id),
       pair("Booked", `${number(card.booked_memory)} of ${number(card.memory)} MiB, ${percent(card.booked_cores, card.cores)} of the cores, ${card.booked_slots} of ${card.slots} shares`),
       pair("Really used", whole ? `${number(whole.memory ?? 0)} MiB, ${number(whole.cores ?? 0)}% busy` : "not measured"),
+      card.unbooked_memory > 0 && pair("Not booked", el("span.bad", `${number(card.unbooked_memory)} MiB are in use, and are not handed out`)),
     ]),
     section("Pods", card.tenants.map(([namespace, pod, mib, cores]) => {
       const measured = pod && reading(name, id, namespace, pod);
-      return podLink(namespace, pod, holding(mib, cores) || "a share", measured && `; really uses ${use(measured)}`);
+      return podLink(namespace, pod, holding(mib, cores) || "a share", measured && `; really uses ${use(measured)}${idle(measured)}`);
     })),
   ];
 }
