@@ -43,6 +43,7 @@ scheduler:
     mode: report
     exemptNamespaces: []
     exemptPriorityClasses: []
+  reclaim: true # a Queue takes back what others have borrowed; nothing is evicted until a Queue exists
   holdAfter: 2m # once a large pod has waited this long, pods of its own priority are refused the cards held for it
   gangRecoveryTimeout: 60s # a running gang that stays below its minimum this long is reported, and `evict` ends it
   overwriteEnv: true # a container that asks for no card sees none

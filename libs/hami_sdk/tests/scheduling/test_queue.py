@@ -2,7 +2,6 @@ from typing import NamedTuple
 
 import pytest
 
-from hami_sdk.scheduling.queue import SchedulingQueue
 from hami_sdk.scheduling.reserve import has_room
 from tests.support.backends import VENDORS
 from tests.support.scheduling import PodCase, Scenario
@@ -73,7 +72,7 @@ def test_pods_that_were_offered_the_same_nodes_share_one_list():
 )
 def test_a_group_gets_turns_until_one_of_its_pods_does_not_fit(placeable, tried):
     scenario = Scenario({}, dict.fromkeys(["a1", "b1", "a2", "b2"], PodCase()))
-    queue = SchedulingQueue(scenario.ledger)
+    queue = scenario.state.queue
     for name, pod in scenario.pods.items():
         queue.add(name, pod, VENDORS.read_pod_request(pod), [], group=name[0])
     turns = []

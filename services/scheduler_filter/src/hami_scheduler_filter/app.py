@@ -28,19 +28,23 @@ from hami_scheduler_filter.control.event_handlers import (
     watch_disruption_budgets,
     watch_kueue_workloads,
     watch_pod_groups,
-    watch_volumes_and_namespaces,
+    watch_volumes,
 )
 from hami_scheduler_filter.control.executor import Executor
 from hami_scheduler_filter.control.gang_permit import GangPermit
 from hami_scheduler_filter.control.gang_recovery import GangRecovery
 from hami_scheduler_filter.control.hold_keeper import keep_holds
 from hami_scheduler_filter.control.nominees import Nominees
+from hami_scheduler_filter.control.plan_runner import PlanRunner
 from hami_scheduler_filter.control.pod_requests import PodRequestReader
 from hami_scheduler_filter.control.preemption import Preemption
+from hami_scheduler_filter.control.queue_controller import QueueController
+from hami_scheduler_filter.control.reclaiming import Reclaiming
 from hami_scheduler_filter.control.requeuer import Requeuer
 from hami_scheduler_filter.control.scheduler import Scheduler
 from hami_scheduler_filter.control.searcher import Searcher
 from hami_scheduler_filter.gc_tuning import collect_forever
+from hami_scheduler_filter.ha.fences import is_fenced_at_takeover
 from hami_scheduler_filter.ha.heartbeat import Heartbeat
 from hami_scheduler_filter.ha.leadership import Leadership
 from hami_scheduler_filter.ha.lease import Lease
@@ -147,10 +151,13 @@ class Replica:
             is_placing=is_placing,
             unix_now=now,
         )
+        self._plan_runner = PlanRunner(
+            state, executor=executor, searcher=self._searcher, events=events, is_placing=is_placing, unix_now=now
+        )
         self.preemption = Preemption(
             cache,
             state,
-            executor=executor,
+            runner=self._plan_runner,
             searcher=self._searcher,
             events=events,
             nominees=nominees,
@@ -180,6 +187,28 @@ class Replica:
         self.filter_verb = FilterVerb(cache, self.extender, self.leader_proxy)
         self.scheduler_service = SchedulerService(cache, self.leader_proxy, times)
         Handshakes(api, cache, outbox, is_placing, now)
+        self._add_queues(events)
+
+    def _add_queues(self, events: Events) -> None:
+        settings, is_placing = self._settings, self.leadership.is_placing
+        self.queue_controller = QueueController(
+            self._api, self.state, searcher=self._searcher, is_placing=is_placing, unix_now=self._now
+        )
+        self.cache.also_read.append(self.queue_controller.wait_until_read)
+        self.reclaiming = Reclaiming(
+            self.cache,
+            self.state,
+            runner=self._plan_runner,
+            searcher=self._searcher,
+            events=events,
+            alternatives=self.preemption.alternatives,
+            is_ours=partial(is_fenced_at_takeover, admission=settings.admission_config),
+            may_evict=lambda: settings.reclaim and self._budgets.synced.is_set(),
+            is_placing=is_placing,
+            unix_now=self._now,
+        )
+        self.extender.on_no_room.append(self.reclaiming.note_no_room)
+        self.preemption.may_yet_reclaim = self.reclaiming.has_yet_to_try
 
     def _resume_binds(self) -> None:
         """Pods that a predecessor had on their way get their cards before any other pod is placed."""
@@ -197,9 +226,10 @@ class Replica:
             self._gang_recovery.run(),
         ]
         tasks.append(keep_holds(self.state, self._searcher, self.leadership.is_placing, self._now))
-        tasks += (watch.run() for watch in watch_volumes_and_namespaces(self._api, self.cache.ledger))
-        if self.preemption.mode != "off":
-            tasks += [self._budgets.run(), *(watch.run() for watch in self._kueue_workloads), self.preemption.run()]
+        tasks += (watch.run() for watch in watch_volumes(self._api, self.cache.ledger))
+        tasks += [self._budgets.run(), *(watch.run() for watch in self._kueue_workloads)]
+        tasks += [self.preemption.run(), self._plan_runner.review_forever()]
+        tasks += [self.queue_controller.run(), self.reclaiming.run()]
         if self._legacy_guard:
             tasks.append(self._legacy_guard.run())
         tasks += [self.leadership.run(), self._executor.revoke_overdue_forever(), self.requeuer.run()]
@@ -219,9 +249,7 @@ class Replica:
         return None
 
 
-def _exemptions(settings: FilterSettings) -> Exemptions | None:
-    if settings.preemption == "off":
-        return None
+def _exemptions(settings: FilterSettings) -> Exemptions:
     return Exemptions(
         settings.scheduler_name, settings.preemption_exempt_namespaces, settings.preemption_exempt_priority_classes
     )

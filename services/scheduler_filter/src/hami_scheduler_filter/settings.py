@@ -47,6 +47,8 @@ class FilterSettings(AdmissionSettings, ApiClientSettings):
     """Namespaces, comma separated, whose pods are never evicted."""
     preemption_exempt_priority_classes: CommaList = []
     """PriorityClasses, comma separated, whose pods are never evicted."""
+    reclaim: bool = True
+    """Evict the pods of Queues that have borrowed cards, when another Queue is below its guarantee or fair share."""
     hold_after: Annotated[Duration, Field(ge=0)] = DEFAULT_HOLD_AFTER
     """How long a large pod waits before pods of its own priority are refused the cards that are held for it."""
     gang_recovery_timeout: Annotated[Duration, Field(gt=0)] = 60

@@ -37,6 +37,7 @@ flags:
   node-scheduler-policy: {{ quote $scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy }}
   gpu-scheduler-policy: {{ quote $scheduler.defaultSchedulerPolicy.gpuSchedulerPolicy }}
   preemption: {{ $scheduler.preemption.mode | default "off" | quote }} # YAML reads a bare `off` as false
+  reclaim: {{ $scheduler.reclaim }}
   hold-after: {{ $scheduler.holdAfter | quote }}
   gang-recovery-timeout: {{ $scheduler.gangRecoveryTimeout | quote }}
   preemption-exempt-namespaces: {{ join "," $scheduler.preemption.exemptNamespaces | quote }}
@@ -65,7 +66,9 @@ rules:
     - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]} # Kueue preempts its own pods
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
     - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
-    {{- if eq (toString $scheduler.preemption.mode) "evict" }}
+    - {apiGroups: [scheduling.hami.io], resources: [queues], verbs: [list, watch]}
+    - {apiGroups: [scheduling.hami.io], resources: [queues/status], verbs: [patch]}
+    {{- if or $scheduler.reclaim (eq (toString $scheduler.preemption.mode) "evict") }}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     {{- end }}
     {{- if .Values.insight.enabled }}

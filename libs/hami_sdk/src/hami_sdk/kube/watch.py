@@ -110,11 +110,17 @@ class Watch(Generic[T]):
         self.version = ""  # This is the last resourceVersion seen. It is empty while a list is due.
         self.failing_since = math.inf  # This is the event loop's time of the first failure since a list's last page.
         self.synced = asyncio.Event()
-        self.kind_is_missing = False  # It is True if the last failure was that the custom resource is not installed.
-        self.progress = Notifier()  # It notifies when the callbacks have seen a whole list or an event.
+        self.last_failure = 0  # This is the HTTP status.
+        self.seconds_between_looks_for_its_kind: float = _MISSING_KIND_RETRY_SECONDS
+        self.progress = Notifier()  # It notifies after a whole list, an event or a failure.
         self.on_listed: list[Callable[[], None]] = []  # These run when the callbacks have seen a whole list.
         self.on_skipped: list[Callable[[msgspec.Raw], None]] = []  # These get the JSON of an object that was not put.
         self._task: asyncio.Task[None] | None = None
+
+    @property
+    def kind_is_missing(self) -> bool:
+        """True if the last failure was that the custom resource is not installed."""
+        return self.last_failure == 404
 
     async def run(self) -> None:
         """Runs until cancelled."""
@@ -157,9 +163,10 @@ class Watch(Generic[T]):
                 # 410 and 504 mean that the version is too old, or too new for a restored cluster.
                 last_version = "" if error.status in (404, 410, 504) else self.version or last_version
                 self.version, self.failing_since = "", min(self.failing_since, clock())
-                self.kind_is_missing = error.status == 404
+                self.last_failure = error.status
+                self.progress.notify()
                 if self.kind_is_missing:
-                    await asyncio.sleep(_MISSING_KIND_RETRY_SECONDS)
+                    await asyncio.sleep(self.seconds_between_looks_for_its_kind)
                     continue
                 if clock() - began > _MAX_BACKOFF:
                     backoff = 0.0

@@ -1,20 +1,24 @@
 """The Queue resource, through which teams share a cluster."""
 
-from msgspec import field
+from typing import Annotated
+
+from msgspec import Meta, field
 
 from hami_sdk.model.label_selectors import LabelSelector
 from hami_sdk.model.objects import Metadata, Model, Object
 
 QUEUE_GROUP = "scheduling.hami.io"
 QUEUES_API = f"/apis/{QUEUE_GROUP}/v1alpha1"
+VALID = "Valid"  # This is the type of a Queue's one condition.
+Amount = Annotated[float, Meta(ge=0, le=1_000_000)]
 
 
 class CardRule(Model):
     """One entry of a Queue's `cards`. Amounts are in cards, and without a model they cover every card."""
 
     model: str = ""
-    guarantee: float = 0
-    limit: float | None = None
+    guarantee: Amount = 0
+    limit: Amount | None = None
 
 
 class QueueSpec(Model):
@@ -23,7 +27,7 @@ class QueueSpec(Model):
     namespaces: tuple[str, ...] = ()
     namespace_selector: LabelSelector | None = None
     parent: str = ""
-    weight: float = 1
+    weight: Amount = 1
     min_runtime: str = ""
     half_life: str = ""
     cards: tuple[CardRule, ...] = ()

@@ -87,7 +87,9 @@ def _members_with_good_plans(state: SchedulingState, gang: Gang) -> Steps[set[st
     for uid in list(gang.pending):
         if reservation := state.reservations.planned.get(uid):
             placement, queued = reservation.placement, state.queue.by_uid.get(uid)
-            if placement.still_stands(state.ledger) and (queued is None or placement.node in queued.nodes):
+            # kube-scheduler made its last offer while the victims still held the node's CPU and memory.
+            is_offered = queued is None or reservation.victims is not None or placement.node in queued.nodes
+            if placement.still_stands(state.ledger) and is_offered:
                 good.add(uid)
             yield
     return good

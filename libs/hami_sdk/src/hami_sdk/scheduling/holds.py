@@ -12,10 +12,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hami_sdk.engine.ledger.draft import Draft
-from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps
+from hami_sdk.scheduling.fairness.policy import Fairness
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.queue import QueuedPod
 from hami_sdk.scheduling.victims.planner import PreemptionPlan, VictimPlanner
@@ -51,6 +51,7 @@ class Claimant(NamedTuple):
 class Hold:
     """The cards that are kept for one claimant."""
 
+    namespace: str
     priority: int
     cards: frozenset[int]  # These are their keys.
     nodes: list[str]
@@ -60,18 +61,23 @@ class Hold:
     refuses_equals: bool = False
     seconds_left: float = 0  # This is the time until the last deadline that an awaited pod has.
 
-    def refuses(self, pod: Pod) -> bool:
+    def refuses(self, pod: Pod, fairness: Fairness) -> bool:
         deadline = pod.spec.active_deadline_seconds
         if deadline is not None and deadline <= self.seconds_left:  # It will be gone before the claimant can start.
             return False
+        namespace = pod.metadata.namespace
+        if fairness.queue_of(namespace) != fairness.queue_of(self.namespace):  # Priority counts only within a queue.
+            goes_first = fairness.is_below_guarantee(namespace) and not fairness.is_below_guarantee(self.namespace)
+            return self.refuses_equals and not goes_first
         return pod.spec.priority < self.priority or (pod.spec.priority == self.priority and self.refuses_equals)
 
 
 class Holds:
     """Chooses the cards that are nearest to free for each claimant, and says which pods must keep off them."""
 
-    def __init__(self, ledger: Ledger, hold_after: float) -> None:
-        self._ledger, self._hold_after = ledger, hold_after
+    def __init__(self, fairness: Fairness, hold_after: float) -> None:
+        ledger = fairness.ledger
+        self._ledger, self._fairness, self._hold_after = ledger, fairness, hold_after
         self.by_key: dict[str, Hold] = {}
         self._reviews = 0
         self._opened: set[str] = set()
@@ -107,7 +113,7 @@ class Holds:
     # Who must keep off
 
     def cards_refused_to(self, uid: str, pod: Pod) -> frozenset[int]:
-        return self._cards_of(hold for hold in self._of_others(uid, pod) if hold.refuses(pod))
+        return self._cards_of(hold for hold in self._of_others(uid, pod) if hold.refuses(pod, self._fairness))
 
     def requests_to_try(self, uid: str, pod: Pod, pod_request: PodRequest) -> list[PodRequest]:
         """A pod that may use held cards does so only if nothing else fits. The last request allows all that it may."""
@@ -186,7 +192,9 @@ class Holds:
     def _update(self, claimant: Claimant, plan: PreemptionPlan, now: float, unix_now: float) -> bool:
         """Makes or moves the hold. Returns False if it has lapsed."""
         cards, gpu_left = _cards(plan), self._ending.cost(plan.victims, unix_now).gpu
-        hold = self.by_key.setdefault(claimant.key, Hold(claimant.priority, cards, [], plan.awaited, gpu_left, now))
+        namespace = claimant.members[0].pod_request.scope.namespace
+        new = Hold(namespace, claimant.priority, cards, [], plan.awaited, gpu_left, now)
+        hold = self.by_key.setdefault(claimant.key, new)
         if not hold.cards <= cards:
             self._opened.update(hold.nodes)
         hold.cards, hold.nodes, hold.awaited = cards, _nodes(plan), plan.awaited

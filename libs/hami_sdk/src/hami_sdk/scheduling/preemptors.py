@@ -5,7 +5,7 @@ from collections.abc import Callable
 from hami_sdk.engine.constraints.rules import NODE_RULES, feasible
 from hami_sdk.engine.ledger.draft import Draft
 from hami_sdk.model.steps import Steps, only_while
-from hami_sdk.scheduling.actions.preempt import plan_preemption
+from hami_sdk.scheduling.actions.preempt import Search, by_priority, plan_with
 from hami_sdk.scheduling.assemble import reserve_from_draft
 from hami_sdk.scheduling.queue import NEVER, QueuedPod
 from hami_sdk.scheduling.reservations import AwaitedPods, Reservation
@@ -17,17 +17,23 @@ def preempt_for(
     state: SchedulingState, queued: QueuedPod, unix_now: float, *, reserve: bool
 ) -> Steps[PreemptionPlan | None]:
     """Returns a plan for the pod and its gang. With `reserve`, it also reserves the victims' room."""
+    search = by_priority(state, queued, state.searches.now, unix_now)
+    return reserve_in_place_of_victims(state, queued, search, reserve=reserve)
+
+
+def reserve_in_place_of_victims(
+    state: SchedulingState, queued: QueuedPod, search: Search, *, reserve: bool
+) -> Steps[PreemptionPlan | None]:
+    """Like `preempt_for`, for any search."""
     gang, slices_before = state.gangs.by_member.get(queued.uid), state.searches.slices
     revision = gang.revision if gang else 0
-    is_nominee = state.searches.now < queued.evicts_nobody_until
+    is_nominee = queued.is_nominee(state.searches.now)
 
     def is_waiting() -> bool:
         return state.queue.by_uid.get(queued.uid) is queued and (gang is None or gang.revision == revision)
 
     with Draft(state.ledger) as draft:
-        plan = yield from draft.while_wanted(
-            is_waiting, plan_preemption(state, draft, queued, state.searches.now, unix_now)
-        )
+        plan = yield from draft.while_wanted(is_waiting, plan_with(search, state, draft, queued, state.searches.now))
         if plan and reserve and (plan.awaited or is_nominee):  # A nominee's victims may have ended already.
             victims = AwaitedPods(state.ledger, plan.awaited)
             steps = reserve_from_draft(state, draft, plan.preemptors, plan.placements, victims)

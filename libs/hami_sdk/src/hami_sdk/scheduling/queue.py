@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.model.objects import Pod
+from hami_sdk.scheduling.fairness.policy import Fairness, Standing
 from hami_sdk.scheduling.victims.planner import PreemptionPlan
 from hami_sdk.vendors.pod_request import PodRequest
 
@@ -36,8 +37,14 @@ class QueuedPod:
     preemption_backoff_until: float = -math.inf
     preemption_plan: PreemptionPlan | None = None
     evicts_nobody_until: float = -math.inf  # kube-scheduler is evicting for it, so a plan only waits for those pods.
+    reclaim_tried_at: int = NEVER  # Only the first pod of a group tries to reclaim.
+    reclaim_backoff_until: float = -math.inf
+    waits_for_min_runtime: bool = False  # Its last try to reclaim failed, and spared pods for their age.
     wake_backoff: float = 0  # It doubles with each wake, until kube-scheduler calls the filter for the pod again.
     wake_backoff_until: float = -math.inf
+
+    def is_nominee(self, now: float) -> bool:
+        return now < self.evicts_nobody_until
 
     def note_wake(self, now: float) -> None:
         """If kube-scheduler itself refuses the pod, as for lack of CPU, we hear nothing, and more wakes do no good."""
@@ -45,7 +52,7 @@ class QueuedPod:
         self.wake_backoff_until = now + self.wake_backoff
 
 
-Rank = tuple[int, float, str]  # The pod with the lowest goes first.
+Rank = tuple[tuple[Standing, ...], int, float, str]  # The pod with the lowest goes first.
 
 
 class _SharedNodeNames(list[str]):
@@ -64,8 +71,9 @@ class SchedulingQueue:
     to the first of each group, so their cost does not grow with the number of replicas.
     """
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, fairness: Fairness) -> None:
+        self._ledger, self._fairness = ledger, fairness
+        self.requests: Counter[PodRequest] = Counter()  # This counts the queued pods that make each request.
         self.by_uid: dict[str, QueuedPod] = {}
         self.groups: dict[Hashable, deque[QueuedPod]] = {}  # Each group is in the order in which its pods were added.
         self._node_lists: WeakValueDictionary[int, _SharedNodeNames] = WeakValueDictionary()
@@ -90,6 +98,9 @@ class SchedulingQueue:
             queued = self.by_uid[uid] = QueuedPod(uid, pod, pod_request, nodes, group)
             if group is not None:
                 self.groups.setdefault(group, deque()).append(queued)
+        else:
+            self._uncount(queued.pod_request)
+        self.requests[pod_request] += 1
         queued.pod, queued.pod_request, queued.nodes = pod, pod_request, nodes
         queued.tried_at = queued.no_room_at = self.generation
         queued.has_had_turn = False
@@ -98,11 +109,19 @@ class SchedulingQueue:
     def remove(self, uid: str) -> None:
         """It is safe to call this for a pod that is not queued."""
         queued = self.by_uid.pop(uid, None)
-        if queued is not None and queued.group is not None:
+        if queued is None:
+            return
+        self._uncount(queued.pod_request)
+        if queued.group is not None:
             members = self.groups[queued.group]
             members.remove(queued)
             if not members:
                 del self.groups[queued.group]
+
+    def _uncount(self, pod_request: PodRequest) -> None:
+        self.requests[pod_request] -= 1
+        if not self.requests[pod_request]:
+            del self.requests[pod_request]
 
     def note_preemption_plan(
         self, uids: Iterable[str], plan: PreemptionPlan | None, generation: int, backoff_until: float
@@ -112,10 +131,13 @@ class SchedulingQueue:
             queued.preemption_plan, queued.preemption_tried_at = plan, generation
             queued.preemption_backoff_until = backoff_until
 
-    def rank(self, pod: Pod) -> Rank:
-        """The highest priority goes first, then the namespace that holds the fewest cards, and then the oldest pod."""
-        meta = pod.metadata
-        return -pod.spec.priority, self._ledger.holdings.of(meta.namespace), meta.creation_timestamp or ""
+    def rank(self, pod: Pod, pod_request: PodRequest) -> Rank:
+        """The queue that lacks most goes first. Then come priority, the namespace with the fewest cards, and age."""
+        meta, held = pod.metadata, self._ledger.holdings.of(pod.metadata.namespace)
+        return self._fairness.standings(pod_request), -pod.spec.priority, held, meta.creation_timestamp or ""
+
+    def rank_of(self, queued: QueuedPod) -> Rank:
+        return self.rank(queued.pod, queued.pod_request)
 
     def in_retry_order(self) -> list[QueuedPod]:
         """Of one priority, the pod that has gone longest without a try comes first, so that every pod gets one."""
@@ -123,8 +145,8 @@ class SchedulingQueue:
 
     def place_in_line(self, queued: QueuedPod) -> int:
         """The first has place 1. Pods of the same rank share a place."""
-        rank = self.rank(queued.pod)
-        return 1 + sum(self.rank(other.pod) < rank for other in self.by_uid.values())
+        rank = self.rank_of(queued)
+        return 1 + sum(self.rank_of(other) < rank for other in self.by_uid.values())
 
     def retry_groups(self, try_to_place: Callable[[QueuedPod], bool], age: Callable[[QueuedPod], Hashable]) -> None:
         """Offers the first pod of each group in order. A group gets further turns until one of them fails.
@@ -134,7 +156,7 @@ class SchedulingQueue:
 
         def turns_of(groups: Iterable[Hashable]) -> list[tuple[Rank, Any, QueuedPod]]:
             firsts = (self.groups[group][0] for group in groups if group in self.groups)
-            turns = [(self.rank(first.pod), age(first), first) for first in firsts]
+            turns = [(self.rank_of(first), age(first), first) for first in firsts]
             heapq.heapify(turns)
             return turns
 

@@ -67,6 +67,24 @@ def reserve_pod(
     return result
 
 
+def queue_unschedulable(state: SchedulingState, pod: Pod, now: float) -> None:
+    """Queues a pod that kube-scheduler has refused by itself, as for lack of CPU, and so never asks us about."""
+    uid = pod.metadata.uid
+    is_refused = any((each.type, each.reason) == ("PodScheduled", "Unschedulable") for each in pod.status.conditions)
+    if (
+        not is_refused
+        or pod.metadata.deletion_timestamp
+        or uid in state.reservations.by_uid
+        or uid in state.queue.by_uid
+    ):
+        return
+    with suppress(HamiError):
+        if (pod_request := state.read_pod_request(pod)).requests:
+            group = gang_of(pod) or _group_of(pod, pod_request, state.read_constraints(pod))
+            state.queue.add(uid, pod, pod_request, (), group)
+            state.queue.by_uid[uid].waiting_since = now
+
+
 def _group_of(pod: Pod, pod_request: PodRequest, constraints: Constraints) -> Hashable:
     """Pods of one group would fit in the same places. Their labels are left out, since each may have its own."""
     return pod_request, pod.spec.priority, constraints._replace(info=replace(constraints.info, labels=()))
@@ -92,7 +110,7 @@ def _reserve_best_node(state: SchedulingState, written: Pod, pod: PendingPod, no
         transaction.release(pod.uid)
         plan = _plan_beside_holds(state, written, pod)
         may_keep_room = awaits_victims or state.gangs.is_assembling(pod.uid)
-        if plan and plan.placement and not may_keep_room and serve_pods_ahead_of(state, written, now):
+        if plan and plan.placement and not may_keep_room and serve_pods_ahead_of(state, written, pod.pod_request, now):
             plan = _plan_beside_holds(state, written, pod)
         # A preemptor that fits nowhere yet keeps the room that its victims are leaving.
         if (plan and plan.placement) or not awaits_victims:

@@ -13,6 +13,8 @@ from hami_sdk.model.constraints import Constraints
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps, stopped_clock
+from hami_sdk.scheduling.fairness.fair_shares import FairShares
+from hami_sdk.scheduling.fairness.policy import Fairness
 from hami_sdk.scheduling.gangs import Gang, Gangs
 from hami_sdk.scheduling.holds import Holds
 from hami_sdk.scheduling.pending import PendingPod
@@ -41,28 +43,26 @@ class SchedulingState:
         read_pod_request: Callable[[Pod], PodRequest],
         read_constraints: Callable[[Pod], Constraints],
         reservation_timeout: float,
-        exemptions: Exemptions | None,
+        exemptions: Exemptions,
         hold_after: float,
         random_between: Callable[[float, float], float] = random.uniform,
         cpu_time: Callable[[], float] = stopped_clock,
         unix_now: Callable[[], float] | None = None,
     ) -> None:
-        """`exemptions` is None if preemption is off. Running pods are then not tracked, which saves memory.
-
-        `unix_now` is the clock that plans are given, if it is not the API server's.
-        """
+        """`unix_now` is the clock that plans are given, if it is not the API server's."""
         self._unix_now = unix_now
         self.ledger, self.workload = ledger, workload
         self.read_pod_request, self.read_constraints, self._exemptions = read_pod_request, read_constraints, exemptions
         self.placer = Placer(ledger, workload, cpu_time)
         self.searches = Searches(cpu_time)
-        self.queue = SchedulingQueue(ledger)
+        self.fairness = Fairness(ledger)
+        self.queue = SchedulingQueue(ledger, self.fairness)
         self.reservations = Reservations(ledger, workload, reservation_timeout)
         self.gangs = Gangs(ledger, self.queue, self.reservations, self.searches, read_pod_request, random_between)
         self.running_pods = RunningPods(ledger)
         self.victim_planner = VictimPlanner(self.running_pods)
         self.preemptions = PreemptionHistory()
-        self.holds = Holds(ledger, hold_after)
+        self.holds = Holds(self.fairness, hold_after)
         self._running_pods_added = 0
 
     @property
@@ -80,13 +80,15 @@ class SchedulingState:
         self._forget_unbound(uid)
         self.holds.put_bound_pod(pod)
         self.gangs.put_pod(pod, now)
-        if self._exemptions is not None and (uid in self.ledger.charges or gang_of(pod)):
+        if uid in self.ledger.charges or gang_of(pod):
             running = RunningPod.of(pod, self._exemptions)
             earlier = self.running_pods.by_uid.get(uid)
             if earlier is None:
                 self._running_pods_added += 1
             elif self._unix_now:
                 running.time_by_own_clock(earlier, self._unix_now())
+            if self._unix_now:
+                running.first_seen = earlier.first_seen if earlier else self._unix_now()
             self.running_pods.put(running)
             self.running_pods.kueue.put_pod(pod)
 
@@ -119,6 +121,21 @@ class SchedulingState:
             if len(members) % _MEMBERS_PER_STEP == 0:
                 yield
         return members
+
+    def fair_shares(self) -> Steps[FairShares]:
+        """A pod counts for its queue from its reservation until it is terminating, or is some plan's victim."""
+        waiting, leaving, planned = (
+            self.queue.requests.copy(),
+            set(self.running_pods.terminating),
+            self.reservations.planned,
+        )
+        for queued in filter(None, map(self.queue.by_uid.get, planned)):
+            waiting[queued.pod_request] -= 1
+        for victims in {reservation.victims for reservation in planned.values()}:
+            leaving.update(victims.uids if victims else ())
+        shares = FairShares(self.fairness)
+        yield from shares.work_out(waiting, leaving)
+        return shares
 
     def discard(self, draft: Draft, slices_before: int) -> Steps[None]:
         """Empties the draft of a search that began at that count of slices. Pods that it kept out are tried again."""

@@ -1,7 +1,9 @@
 """Whose turn it is. Room goes to the first waiting pod that fits it, whichever pod kube-scheduler asks about first."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Hashable
 from contextlib import closing, suppress
+from operator import itemgetter
 
 from hami_sdk.engine.constraints.rules import feasible
 from hami_sdk.model.errors import HamiError
@@ -11,47 +13,57 @@ from hami_sdk.scheduling.assemble import reserve_gang
 from hami_sdk.scheduling.holds import Claimant, hold_key
 from hami_sdk.scheduling.queue import NEVER, QueuedPod
 from hami_sdk.scheduling.state import SchedulingState
+from hami_sdk.vendors.pod_request import PodRequest
 
 _SECONDS_FOR_A_TURN = 15  # This is more than kube-scheduler's longest back-off.
+_GROUPS_PER_STEP = 200
 
 
-def serve_pods_ahead_of(state: SchedulingState, pod: Pod, now: float) -> bool:
+def serve_pods_ahead_of(state: SchedulingState, pod: Pod, pod_request: PodRequest, now: float) -> bool:
     """Reserves room for the waiting pods that come before this one and fit. Returns whether there were any.
 
     It takes no longer than a call may, so with very many different pods waiting, only the first are served.
     """
     served: list[QueuedPod] = []
     if state.queue.groups:
-        with closing(_serve(state, pod, now, served)) as steps:
+        with closing(_serve(state, pod, pod_request, now, served)) as steps:
             state.searches.run_briefly(steps)
     return bool(served)
 
 
-def _serve(state: SchedulingState, pod: Pod, now: float, served: list[QueuedPod]) -> Steps[None]:
+def _serve(
+    state: SchedulingState, pod: Pod, pod_request: PodRequest, now: float, served: list[QueuedPod]
+) -> Steps[None]:
     queue, own_gang = state.queue, state.gangs.by_member.get(pod.metadata.uid)
-    groups = {first.group for first in _first_of_each_group(state) if first.no_room_at != queue.generation}
-    groups.discard(own_gang and own_gang.key)
-    while groups:
-        # Each reservation adds to what a namespace holds, and so may change the order.
-        firsts = filter(None, (_first_of(state, group) for group in groups))
-        first = min(firsts, key=lambda queued: queue.rank(queued.pod), default=None)
-        if first is None or queue.rank(first.pod) >= queue.rank(pod):
-            return
+
+    def may_fit(first: QueuedPod) -> bool:
+        return first.no_room_at != queue.generation and not (own_gang and first.group == own_gang.key)
+
+    line = deque((yield from in_line(state, may_fit)))
+    while line and queue.rank_of(line[0]) < queue.rank(pod, pod_request):
+        first = line.popleft()
         if first.uid != pod.metadata.uid and (yield from _give_turn(state, first, now)):
             served.append(first)
+            line = deque((yield from in_line(state, may_fit)))  # Its reservation may have changed the order.
         else:
             first.no_room_at = queue.generation
-            groups.remove(first.group)
         yield
 
 
-def _first_of_each_group(state: SchedulingState) -> Iterator[QueuedPod]:
-    return filter(None, (_first_of(state, group) for group in state.queue.groups))
+def in_line(state: SchedulingState, is_wanted: Callable[[QueuedPod], bool] = bool) -> Steps[list[QueuedPod]]:
+    """Returns the first pod of each group, in the order of their turns."""
+    ranked = []
+    for count, group in enumerate(list(state.queue.groups), start=1):
+        if (first := first_of_group(state, group)) and is_wanted(first):
+            ranked.append((state.queue.rank_of(first), first))
+        if count % _GROUPS_PER_STEP == 0:
+            yield
+    return [first for _, first in sorted(ranked, key=itemgetter(0))]
 
 
-def _first_of(state: SchedulingState, group: object) -> QueuedPod | None:
+def first_of_group(state: SchedulingState, group: Hashable) -> QueuedPod | None:
     """A pod that has let its turn pass holds its group back, because kube-scheduler would refuse the others too."""
-    for queued in state.queue.groups[group]:
+    for queued in state.queue.groups.get(group, ()):
         if queued.uid not in state.reservations.by_uid:
             return None if queued.has_had_turn else queued
     return None
@@ -79,8 +91,9 @@ def reserve_gang_in_turn(state: SchedulingState, pod: Pod, now: float) -> str | 
     gang = state.gangs.by_member.get(pod.metadata.uid)
     if gang and gang.assembly is None and state.gangs.is_worth_planning(gang, now):
         needed = state.gangs.needed(gang, pod)
-        if needed > 1 and not state.gangs.why_blocked(gang, needed, now):
-            serve_pods_ahead_of(state, pod, now)
+        member = gang.pending.get(pod.metadata.uid)
+        if member and needed > 1 and not state.gangs.why_blocked(gang, needed, now):
+            serve_pods_ahead_of(state, pod, member.pod_request, now)
     return reserve_gang(state, pod, now)
 
 
@@ -88,7 +101,7 @@ def review_holds(state: SchedulingState, unix_now: float) -> Steps[None]:
     """Reviews the holds that exist, and tries one for a few of the first pods in line that have none."""
     holds, queue, now, slices_before = state.holds, state.queue, state.searches.now, state.searches.slices
     claimants = []
-    for queued in holds.to_review(sorted(_first_of_each_group(state), key=lambda each: queue.rank(each.pod))):
+    for queued in holds.to_review((yield from in_line(state))):
         with suppress(HamiError):
             if claimant := (yield from _claimant(state, queued)):
                 claimants.append(claimant)
@@ -105,6 +118,8 @@ def _claimant(state: SchedulingState, queued: QueuedPod) -> Steps[Claimant | Non
         return None
     gang = state.gangs.by_member.get(queued.uid)
     needed = state.gangs.needed(gang, queued.pod) if gang else 1
+    if state.fairness.limit_in_the_way(queued.pod_request, needed):
+        return None
     if gang and needed > 1:
         if gang.assembly or state.gangs.why_blocked(gang, needed, state.searches.now):
             return None

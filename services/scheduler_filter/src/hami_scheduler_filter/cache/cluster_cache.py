@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
@@ -58,6 +58,7 @@ class ClusterCache:
         self.quotas = Watch(api, path_of("resourcequotas"), ResourceQuota, self._put_quota, self._drop_quota)
         self._watches = (self.nodes, self.pods, self.quotas)
         self.synced = asyncio.Event()  # It is set once everything has been listed.
+        self.also_read: list[Callable[[], Awaitable[None]]] = []  # `synced` waits for each of these too.
         for watch in self._watches:
             watch.on_listed.append(self._note_list)
         self.pods.on_skipped.append(self._close_node_of)
@@ -74,6 +75,8 @@ class ClusterCache:
 
     async def run(self) -> None:
         async with running(self._watches):
+            for wait in self.also_read:
+                await wait()
             self.synced.set()
             log.info("read %d nodes and %d pods with devices", len(self.ledger.nodes), len(self.ledger.charges))
             await self._check_unconfirmed_pods_forever()

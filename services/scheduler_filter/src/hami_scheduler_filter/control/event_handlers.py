@@ -1,5 +1,6 @@
 """Passes the watches' events on to the scheduling state."""
 
+from collections.abc import Callable
 from typing import Any
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
@@ -65,15 +66,25 @@ def watch_kueue_workloads(api: Api, state: SchedulingState) -> list[Watch[Worklo
     return watches
 
 
-def watch_volumes_and_namespaces(api: Api, ledger: Ledger) -> list[Watch[Any]]:
+def watch_namespaces(api: Api, ledger: Ledger, on_change: Callable[[], None]) -> Watch[Object]:
+    """Pods' affinity rules and Queues select namespaces by their labels."""
+    labels = ledger.pods.namespace_labels
+
+    def put(namespace: Object) -> None:
+        if labels.get(namespace.metadata.name) != namespace.metadata.labels:
+            labels[namespace.metadata.name] = namespace.metadata.labels
+            on_change()
+
+    def drop(namespace: Ref) -> None:
+        del labels[namespace.name]
+        on_change()
+
+    return Watch(api, path_of("namespaces"), Object, put, drop)
+
+
+def watch_volumes(api: Api, ledger: Ledger) -> list[Watch[Any]]:
     """Only the model of kube-scheduler's rules reads these, so no placement waits for them."""
-    volumes, namespace_labels = ledger.volumes, ledger.pods.namespace_labels
-
-    def put_namespace(namespace: Object) -> None:
-        namespace_labels[namespace.metadata.name] = namespace.metadata.labels
-
-    def drop_namespace(namespace: Ref) -> None:
-        del namespace_labels[namespace.name]
+    volumes = ledger.volumes
 
     def drop_claim(claim: Ref) -> None:
         volumes.drop_claim(claim.namespace, claim.name)
@@ -82,7 +93,6 @@ def watch_volumes_and_namespaces(api: Api, ledger: Ledger) -> list[Watch[Any]]:
         volumes.drop_volume(volume.name)
 
     return [
-        Watch(api, path_of("namespaces"), Object, put_namespace, drop_namespace),
         Watch(api, path_of("persistentvolumeclaims"), PersistentVolumeClaim, volumes.put_claim, drop_claim),
         Watch(api, path_of("persistentvolumes"), PersistentVolume, volumes.put_volume, drop_volume),
     ]

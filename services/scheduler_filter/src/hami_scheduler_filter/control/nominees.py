@@ -44,8 +44,7 @@ class Nominees:
         return [
             state.queue.by_uid[uid]
             for uid, nominee in self._by_uid.items()
-            if (now < nominee.queued.evicts_nobody_until or uid in state.searches)
-            and uid not in state.reservations.by_uid
+            if (nominee.queued.is_nominee(now) or uid in state.searches) and uid not in state.reservations.by_uid
         ]
 
     def must_yield(self, pod: Pod, nodes: Sequence[str]) -> bool:

@@ -1,16 +1,14 @@
 """Preemption by device. kube-scheduler never starts it for a pod that only an extender rejects, so the filter does."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from typing import Literal
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
-from hami_scheduler_filter.control.executor import Executor
 from hami_scheduler_filter.control.nominees import Nominees
+from hami_scheduler_filter.control.plan_runner import PlanRunner, nodes_of
 from hami_scheduler_filter.control.searcher import Searcher
-from hami_sdk.kube.api import ApiError
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.objects import Pod
@@ -19,22 +17,18 @@ from hami_sdk.scheduling import preemptors
 from hami_sdk.scheduling.actions import preempt
 from hami_sdk.scheduling.assemble import lane_of
 from hami_sdk.scheduling.queue import NEVER, QueuedPod
-from hami_sdk.scheduling.reservations import Reservation
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.victims.planner import PreemptionPlan
 from hami_sdk.vendors.pod_request import PodRequest
 
 Mode = Literal["off", "report", "evict"]
-log = logging.getLogger(__name__)
 
 _MAX_PLANS_PER_ROUND = {"report": 1, "evict": 4}
 _MAX_PLANS_AT_ONCE = 8  # This many are being made or carried out, and one namespace may have half of them.
 _SECONDS_BETWEEN_PLANS = {"report": 30, "evict": 1}  # These are for one pod.
 _SECONDS_WHILE_AVOIDING = 30
 _SECONDS_BEHIND_AN_ALTERNATIVE = 5
-_SECONDS_BETWEEN_REVIEWS = 1
 _SECONDS_FOR_A_PROPOSAL = 0.7  # The chart's kube-scheduler waits 1 s for an answer.
-_MAX_NODES_NAMED = 10
 
 
 class Preemption:
@@ -45,7 +39,7 @@ class Preemption:
         cache: ClusterCache,
         state: SchedulingState,
         *,
-        executor: Executor,
+        runner: PlanRunner,
         searcher: Searcher,
         nominees: Nominees,
         events: Events,
@@ -55,24 +49,18 @@ class Preemption:
         unix_now: Callable[[], float],
     ) -> None:
         self.mode = mode
-        self._cache, self._state, self._executor, self._searcher, self._events = (
-            cache,
-            state,
-            executor,
-            searcher,
-            events,
-        )
+        self._cache, self._state, self._runner, self._searcher, self._events = cache, state, runner, searcher, events
         self._budgets_are_synced, self._is_placing, self._unix_now = budgets_are_synced, is_placing, unix_now
         self._under_way: dict[str, str] = {}  # The key of each plan's search maps to its namespace.
         self._started: asyncio.Queue[tuple[str, QueuedPod, asyncio.Future[PreemptionPlan | None]]] = asyncio.Queue()
         self._nominees = nominees
         # Each of these is asked before victims are searched for, and returns True if it will make the room instead.
         self.alternatives: list[Callable[[QueuedPod], Steps[bool]]] = []
+        self.may_yet_reclaim: Callable[[QueuedPod], bool] = lambda _: False  # Such a pod spares its own queue for now.
         cache.on_bound.append(self._plan_for_nominees)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._review_forever())
             while True:
                 tasks.create_task(self._finish(*await self._started.get()))
 
@@ -90,7 +78,8 @@ class Preemption:
     def _is_due(self, queued: QueuedPod) -> bool:
         if self.mode == "evict" and not self._budgets_are_synced():
             return False
-        return preempt.is_worth_planning(self._state, queued, loop_time()) and queued.uid in self._cache.unbound
+        is_worth_planning = preempt.is_worth_planning(self._state, queued, loop_time())
+        return is_worth_planning and queued.uid in self._cache.unbound and not self.may_yet_reclaim(queued)
 
     def _start_plan(self, queued: QueuedPod) -> bool:
         gang, namespace = self._state.gangs.by_member.get(queued.uid), queued.pod.metadata.namespace
@@ -109,7 +98,7 @@ class Preemption:
         if (yield from self._has_alternative(queued)):
             return None
         state, generation, began = self._state, self._state.preemption_generation, self._state.searches.now
-        reserve = self.mode == "evict" or began < queued.evicts_nobody_until
+        reserve = self.mode == "evict" or queued.is_nominee(began)
         plan = yield from preemptors.preempt_for(state, queued, self._unix_now(), reserve=reserve)
         gang = state.gangs.by_member.get(queued.uid)
         together = gang.pending if gang and state.gangs.needed(gang, queued.pod) > 1 else [queued.uid]
@@ -118,14 +107,14 @@ class Preemption:
         now, pause = loop_time(), _SECONDS_BETWEEN_PLANS[self.mode]
         if not plan and any(state.preemptions.nodes_to_avoid(uid, now, with_stuck_pods=False) for uid in together):
             tried_at, pause = NEVER, _SECONDS_WHILE_AVOIDING  # Those nodes open again with no change in the cluster.
-        if not plan and began < queued.evicts_nobody_until:
+        if not plan and queued.is_nominee(began):
             tried_at, pause = NEVER, 0
         state.queue.note_preemption_plan(together, plan, tried_at, now + pause)
         return plan
 
     def _has_alternative(self, queued: QueuedPod) -> Steps[bool]:
         # kube-scheduler is evicting for a nominee already.
-        for alternative in () if loop_time() < queued.evicts_nobody_until else self.alternatives:
+        for alternative in () if queued.is_nominee(loop_time()) else self.alternatives:
             if (yield from alternative(queued)):
                 gang = self._state.gangs.by_member.get(queued.uid)
                 retry_at = loop_time() + _SECONDS_BEHIND_AN_ALTERNATIVE
@@ -146,41 +135,19 @@ class Preemption:
             queued.tried_at = NEVER  # A filter call during the search was told that the pod would be tried again.
 
     async def _carry_out(self, plan: PreemptionPlan, pod: Pod) -> None:
-        reservation = self._state.reservations.planned.get(plan.preemptors[0].uid)
-        if reservation is None or (awaited := reservation.victims) is None:
-            return
-        try:
-            if not self._is_placing():
-                raise ApiError(503, "this replica is no longer the leader")
-            await self._executor.evict(plan.victims)
-        except ApiError as error:
-            log.warning("evicting for %s: %s", pod.key, error)
-            self._events.warning(pod.metadata, "PreemptionFailed", f"an eviction was refused (HTTP {error.status})")
-            await self._searcher.run_alone(preemptors.call_off(self._state, awaited))
-            return
-        for victim in plan.victims:
-            victim.assume_terminating(self._unix_now())
-            message = f"evicted to free its devices for a pod of priority {pod.spec.priority}"
-            self._events.warning(Ref(victim.namespace, victim.name, victim.uid), "Preempted", message)
-        log.info("evicted %s for %s", [f"{victim.namespace}/{victim.name}" for victim in plan.victims], pod.key)
-        self._events.normal(pod.metadata, "Preempting", _describe(plan))
-
-    async def _review_forever(self) -> None:
-        while True:
-            await asyncio.sleep(_SECONDS_BETWEEN_REVIEWS)
-            if self._state.reservations.planned:
-                steps = preemptors.review_plans(self._state, self._unix_now(), self._report_given_up)
-                await self._searcher.run_alone(steps)
-
-    def _report_given_up(self, reservation: Reservation, cause: str) -> None:
-        pod = Ref(reservation.namespace, reservation.name, reservation.uid)
-        self._events.warning(pod, "PreemptionFailed", f"the plan was given up, because {cause}")
+        if await self._runner.evict_victims(plan, pod):
+            for victim in plan.victims:
+                message = f"evicted to free its devices for a pod of priority {pod.spec.priority}"
+                self._events.warning(Ref(victim.namespace, victim.name, victim.uid), "Preempted", message)
+            self._events.normal(pod.metadata, "Preempting", _describe(plan))
 
     async def amend_proposal(
         self, pod: Pod, pod_request: PodRequest, proposed: preempt.Proposal
     ) -> dict[str, set[str]]:
         """kube-scheduler proposes victims on each node for its own reasons. Returns the sets that free cards too."""
         state, uid = self._state, pod.metadata.uid
+        if not (proposed := preempt.within_own_queue(state, pod, proposed)):
+            return {}
         gang = state.gangs.by_member.get(uid)
         needs_others = gang is not None and uid in gang.pending and state.gangs.needed(gang, pod) > 1
         if needs_others and self._takes_over_for_gang(pod, pod_request, proposed):
@@ -234,6 +201,5 @@ class Preemption:
 
 def _describe(plan: PreemptionPlan) -> str:
     """The text names no victim, because the preemptor's owner reads it."""
-    nodes = ", ".join(sorted({placement.node for placement in plan.placements.values()})[:_MAX_NODES_NAMED])
     highest = max(victim.priority for victim in plan.victims)
-    return f"it fits on {nodes} once {len(plan.victims)} pods of priority {highest} or lower are evicted"
+    return f"it fits on {nodes_of(plan)} once {len(plan.victims)} pods of priority {highest} or lower are evicted"

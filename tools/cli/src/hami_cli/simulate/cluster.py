@@ -18,12 +18,14 @@ from hami_sdk.engine.score.least_waste.distribution import shapes_of
 from hami_sdk.engine.steering import steer
 from hami_sdk.model.constraints import Constraints
 from hami_sdk.model.policy import LEAST_WASTE, DefaultPolicy
-from hami_sdk.model.steps import finish
+from hami_sdk.model.steps import Steps, finish
 from hami_sdk.scheduling.actions.allocate import plan_gang
 from hami_sdk.scheduling.actions.preempt import may_preempt
+from hami_sdk.scheduling.actions.reclaim import Reclaim, entitlement, plan_reclaim
+from hami_sdk.scheduling.fairness.fair_shares import FairShares
 from hami_sdk.scheduling.holds import DEFAULT_HOLD_AFTER, Claimant, Holds
 from hami_sdk.scheduling.pending import PendingPod
-from hami_sdk.scheduling.victims.planner import VictimPlanner
+from hami_sdk.scheduling.victims.planner import PreemptionPlan, VictimPlanner
 from hami_sdk.scheduling.victims.running_pods import RunningPod, RunningPods
 from hami_sdk.vendors.pod_request import PodRequest
 from hami_sdk.vendors.registry import Vendors
@@ -54,7 +56,9 @@ class Cluster:
         self.ledger, self.workload = fleet.build_ledger(vendors)
         self._placer, self._planner = Placer(self.ledger, self.workload), VictimPlanner(RunningPods(self.ledger))
         self._names = np.array([node.name for node in self.ledger.by_row], object)
-        self.holds = Holds(self.ledger, DEFAULT_HOLD_AFTER)
+        self.fairness = fleet.build_fairness(self.ledger)
+        self.holds = Holds(self.fairness, DEFAULT_HOLD_AFTER)
+        self.now = 0.0  # Its owner moves the clock.
         self._pods: dict[Template, _Pod] = {}
         self._eligible: dict[Hashable, Mask] = {}
         self._has_wide_anti_affinity = False  # If so, a departure can open other nodes of its zone to any pod.
@@ -94,9 +98,42 @@ class Cluster:
         first = next(iter(pods.values()))
         if not first.pod_request.requests or self.ledger.quotas.excess(first.pod_request):
             return None
-        nodes = self._names[first.eligible].tolist()
-        members = [member._replace(nodes=nodes) for member in self._pending_pods(pods, "")]
-        return Claimant(key, members, needed, first.template.pod.spec.priority, since)
+        if self.fairness.limit_in_the_way(first.pod_request, needed):
+            return None
+        return Claimant(key, self._on_any_node(pods), needed, first.template.pod.spec.priority, since)
+
+    def reclaim(self, templates: Mapping[str, Template], needed: int, shares: FairShares) -> Reclaim:
+        """Returns a plan that takes borrowed cards back for `needed` of the pods. `carry_out` books it."""
+        pods = {uid: self._prepare(template) for uid, template in templates.items()}
+        claim = entitlement(self.fairness, shares, [pod.pod_request for pod in pods.values()], needed)
+        if not claim.donors_to_try():
+            return Reclaim(None)
+
+        def unchanged() -> Steps[FairShares]:
+            yield
+            return shares
+
+        with Draft(self.ledger) as draft:
+            members = self._on_any_node(pods)
+            steps = plan_reclaim(
+                self._planner, draft, members, needed, claim=claim, shares_now=unchanged, unix_now=self.now
+            )
+            return finish(steps)
+
+    def carry_out(self, templates: Mapping[str, Template], plan: PreemptionPlan) -> tuple[dict[str, Place], list[str]]:
+        """Returns the same as `place`."""
+        victims = [victim.uid for victim in plan.victims]
+        for uid in victims:
+            self._vacate(uid)
+        return self._book_all({uid: self._prepare(each) for uid, each in templates.items()}, plan.placements), victims
+
+    def _on_any_node(self, pods: Mapping[str, _Pod]) -> list[PendingPod]:
+        """For a plan in place of other pods, which give back CPU and memory too."""
+        nodes = {template: self.allowed_nodes(template) for template in {pod.template for pod in pods.values()}}
+        return [
+            PendingPod(uid, uid, self._beside_holds(uid, pod)[-1], nodes[pod.template], pod.constraints)
+            for uid, pod in pods.items()
+        ]
 
     def release(self, uid: str) -> None:
         self._vacate(uid)
@@ -105,8 +142,10 @@ class Cluster:
     def might_fit(self, template: Template, freed: str) -> bool:
         """Takes a quick look at one node, which spares the engine most of the waiting pods."""
         pod, node = self._prepare(template), self.ledger.nodes[freed]
-        if pod.fits is None or self._has_wide_anti_affinity or self._may_preempt(pod):
+        if self._may_preempt(pod):
             return True
+        if pod.fits is None or self._has_wide_anti_affinity:
+            return not self.fairness.limit_in_the_way(pod.pod_request)
         if not (pod.eligible[node.row] and self.ledger.hosts.fitting(pod.constraints.host, node.row)):
             return False
         for fit in pod.fits:
@@ -175,23 +214,21 @@ class Cluster:
         if not all(map(self._may_preempt, pods.values())):
             return {}, []
         priority = min(pod.template.pod.spec.priority for pod in pods.values())
+        members = self._pending_pods(pods, freed)
+        rule = self.fairness.same_queue(members[0].pod_request.scope.namespace)
         with Draft(self.ledger) as draft:
-            plan = finish(self._planner.plan(draft, self._pending_pods(pods, freed), needed, priority, unix_now=0))
-        if plan is None:
-            return {}, []
-        victims = [victim.uid for victim in plan.victims]
-        for uid in victims:
-            self._vacate(uid)
-        return self._book_all(pods, plan.placements), victims
+            plan = finish(self._planner.plan(draft, members, needed, priority, self.now, rule=rule))
+        return self.carry_out({uid: pod.template for uid, pod in pods.items()}, plan) if plan else ({}, [])
 
     def _book_all(self, pods: Mapping[str, _Pod], placements: Mapping[str, Placement]) -> dict[str, Place]:
         return {uid: self._book(uid, pods[uid], placement) for uid, placement in placements.items()}
 
     def _book(self, uid: str, pod: _Pod, placement: Placement) -> Place:
         self.ledger.book(uid, placement.booking(uid, pod.constraints.host, pod.constraints.info))
-        if self._preemption:
+        if self._preemption or self.fairness.has_queues:
             namespace, priority = pod.pod_request.scope.namespace, pod.template.pod.spec.priority
-            self._planner.running_pods.put(RunningPod(namespace, uid, uid, placement.node, priority, pod.template.gang))
+            running = RunningPod(namespace, uid, uid, placement.node, priority, pod.template.gang, started=self.now)
+            self._planner.running_pods.put(running)
         return placement.node, [card.index for card in placement.cards]
 
     def _vacate(self, uid: str) -> None:
@@ -207,7 +244,8 @@ class Cluster:
                 for each in shapes_of(pod_request)
                 if each.vendor.device_pool in tables
             ]
-            has_quota = pod_request.scope.namespace in self.ledger.quotas.specs
+            namespace = pod_request.scope.namespace
+            has_quota = namespace in self.ledger.quotas.specs or self.ledger.holdings.limits(namespace)
             constraints = self._constraints_of(template)
             rules = constraints.info.rules
             self._has_wide_anti_affinity |= any(term.topology_key != _HOSTNAME for term in rules.anti_affinity)

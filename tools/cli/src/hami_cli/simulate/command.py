@@ -20,7 +20,9 @@ def simulate(
     ],
     workload: Annotated[
         list[str] | None,
-        Option(metavar="FILE", help="The pods, in the same forms. Default: those of the first --nodes."),
+        Option(
+            metavar="FILE", help="The pods, in the same forms, and any Queues. Default: those of the first --nodes."
+        ),
     ] = None,
     policy: Annotated[
         list[str] | None,
@@ -112,6 +114,6 @@ def _describe_flags(*, departures: bool, steering: bool, preemption: bool) -> li
     timed = "Pods arrive at their times, wait until they fit, and then run for their whole duration."
     return [
         timed if departures else "Each pod is offered once, in order, and none leaves.",
-        "A pod may evict those of lower priority." if preemption else "No pod is evicted.",
+        "A pod may evict those of lower priority." if preemption else "No pod is evicted for its priority.",
         f"A policy is written NODE/CARD. least-waste chooses both{', and steers pods without devices' * steering}.",
     ]

@@ -9,6 +9,7 @@ from hami_cli.manifests.files import Level, Manifest, Remark, raise_if_unreadabl
 from hami_cli.manifests.objects import quota_warnings
 from hami_cli.simulate import objects, openb
 from hami_cli.simulate.model import MAX_PODS, Fleet, Job, Template
+from hami_cli.simulate.queues import queue_warnings, read_queues
 from hami_cli.simulate.sheet import InputError, is_sheet
 from hami_sdk.engine.constraints.rules import NODE_RULES, feasible
 from hami_sdk.engine.ledger.ledger import Ledger
@@ -48,6 +49,7 @@ def read_inputs(
         fleet.quotas = [*fleet.quotas, *objects.read_quotas(manifests)]
         others = (each for file in workload_files if file != path for each in files.get(file, ()))
         fleet.objects = [*fleet.objects, *(each.content for each in others if each.kind not in ("Node", "Pod"))]
+        fleet.queues = read_queues([*files.get(path, ()), *manifests], remarks)
         fleets.append(fleet)
 
     def jobs_in(are_sheets: bool, paths: Iterable[str]) -> Iterator[Job]:
@@ -65,6 +67,8 @@ def read_inputs(
     if not jobs:
         causes = "".join(f"; {remark.text}" for remark in remarks[:1] if remark.level is Level.NOT_CHECKED)
         raise InputError(f"{', '.join(workload_files)}: there are no pods to place; name some with --workload{causes}")
+    for fleet in fleets:
+        fleet.namespaces = {template.pod.metadata.namespace for template in first_of_each_template(jobs)}
     return fleets, jobs
 
 
@@ -112,6 +116,7 @@ def likely_mistakes(fleet: Fleet, jobs: Sequence[Job], vendors: Vendors) -> Iter
         for text in unmatched_selectors(template.pod, vendors, ledger):
             first_pod.setdefault(text, name)
     found += (f"pod {name}: {text}" for text, name in first_pod.items())
+    found += queue_warnings(fleet, fleet.build_fairness(ledger))
     return (Remark(Level.WARNING, fleet.name, text) for text in found)
 
 

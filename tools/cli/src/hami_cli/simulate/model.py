@@ -1,7 +1,7 @@
 """A fleet and a workload, whichever files they came from."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,7 +14,11 @@ from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Node, Object, Pod, ResourceQuota
+from hami_sdk.model.queues import Queue
+from hami_sdk.model.steps import finish
 from hami_sdk.model.storage import PersistentVolume, PersistentVolumeClaim
+from hami_sdk.scheduling.fairness.policy import Fairness
+from hami_sdk.scheduling.fairness.tree import build_tree
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire.keys import CORDON
 
@@ -55,6 +59,8 @@ class Fleet:
     from_sheet: bool = False
     # These are the whole objects: each node and resident, and the others from the files, such as volumes.
     objects: Sequence[Json] = field(default_factory=list)
+    queues: Sequence[Queue] = field(default_factory=list)
+    namespaces: Collection[str] = ()  # The workload has pods in these.
 
     def build_ledger(self, vendors: Vendors) -> tuple[Ledger, WorkloadStats]:
         ledger = Ledger(vendors)
@@ -73,6 +79,13 @@ class Fleet:
             book_bound_pod(ledger, pod, vendors)
             workload.observe(pod)
         return ledger, workload
+
+    def build_fairness(self, ledger: Ledger) -> Fairness:
+        fairness = Fairness(ledger)
+        names = {*self.namespaces, *ledger.pods.namespace_labels, *ledger.holdings.by_namespace}
+        labels = {name: ledger.pods.labels_of_namespace(name) for name in names}
+        fairness.set_tree(finish(build_tree(self.queues, labels)))
+        return fairness
 
     def _put_volume_or_namespace(self, ledger: Ledger, content: Json) -> None:
         kind = content.get("kind")

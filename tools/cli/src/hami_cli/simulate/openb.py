@@ -71,7 +71,7 @@ def read_jobs(
 
     @cache
     def template(
-        host: tuple[tuple[str, Quantity], ...], count: int, milli: int, models: str, priority: int
+        host: tuple[tuple[str, Quantity], ...], count: int, milli: int, models: str, *, priority: int, namespace: str
     ) -> Template:
         limits, annotations = dict(host), {}
         if count:
@@ -83,7 +83,7 @@ def read_jobs(
             if words := [word for piece in models.split("|") if (word := piece.strip())]:
                 annotations[nvidia.model_selectors[0][0]] = ",".join(map(_exact, words) if exact_models else words)
         spec = PodSpec((Container("main", Resources(limits)),), priority=priority)
-        pod = Pod(Metadata(namespace="default", annotations=annotations), spec)
+        pod = Pod(Metadata(namespace=namespace, annotations=annotations), spec)
         admit(PodEdit(pod), vendors, AdmissionConfig())
         return Template(pod)
 
@@ -95,9 +95,9 @@ def read_jobs(
         milli = row.whole("gpu_milli", _WHOLE_CARD, least=1) if count else 0
         if not count and row.number("gpu_milli"):
             raise row.wrong("gpu_milli", "must be 0 where num_gpu is 0")
-        alike = template(
-            tuple(_host(row).items()), count, milli, row.text("gpu_spec"), row.whole("priority", default=0)
-        )
+        priority, namespace = row.whole("priority", default=0), row.text("namespace").lower() or "default"
+        host = tuple(_host(row).items())
+        alike = template(host, count, milli, row.text("gpu_spec"), priority=priority, namespace=namespace)
         yield Job(row.text("name"), alike, *_times(row))
 
 

@@ -59,6 +59,8 @@ def as_html(study: Study, method: Sequence[str], warnings: Sequence[str]) -> str
         parts += ["<h2>Warnings</h2>", _list(warnings)]
     if unplaced := [f"<h3>In {escape(runs)}</h3>{_list(causes)}" for runs, causes in report.unplaced(study)]:
         parts += ["<h2>Why pods are unplaced</h2>", *unplaced]
+    if teams := [f"<h3>In {escape(run)}</h3>{_teams_table(rows)}" for run, rows in report.team_tables(study)]:
+        parts += ["<h2>Teams</h2>", *teams]
     if not all(run.nothing_fits for run in study.runs):
         parts += _line_plots(study) if plots.span(study) else [_bar_plot(study)]
         parts += ["<h2>Allocated by model, at the last arrival</h2>", _table("models", study, _by_model(study))]
@@ -101,6 +103,13 @@ def _by_model(study: Study) -> list[dict[str, str]]:
         parts = (f"{model}: {used / cards:.1%} of {cards:,}" for model, (cards, used) in run.outcome.models.items())
         rows.append({"Run": run.policy, "Models": " · ".join(parts)})
     return rows
+
+
+def _teams_table(rows: Sequence[Mapping[str, str]]) -> str:
+    head = "".join(f"<th>{heading}</th>" for heading in rows[0])
+    cells = ("".join(f'<td data-heading="{key}">{escape(text)}</td>' for key, text in row.items()) for row in rows)
+    body = "".join(f"<tr>{row}</tr>" for row in cells)
+    return f'<table class="summary"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
 
 
 def _list(items: Iterable[str]) -> str:

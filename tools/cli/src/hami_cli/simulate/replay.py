@@ -4,16 +4,19 @@ import heapq
 import math
 from array import array
 from collections import Counter, deque
-from collections.abc import Callable, MutableSequence, Sequence
+from collections.abc import Callable, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 from hami_cli.simulate.cluster import Cluster, Place
 from hami_cli.simulate.inputs import capacity
-from hami_cli.simulate.model import Job
+from hami_cli.simulate.model import Job, Template
+from hami_sdk.engine.ledger.holdings import PARTS_OF_A_CARD
 from hami_sdk.engine.score.least_waste.stranded import allocated, in_service
 from hami_sdk.model.steps import finish
+from hami_sdk.scheduling.actions.reclaim import may_reclaim
+from hami_sdk.scheduling.fairness.fair_shares import FairShares
 from hami_sdk.scheduling.gangs import members_needed
 from hami_sdk.scheduling.holds import Claimant, hold_key
 from hami_sdk.scheduling.queue import QueuedPod, SchedulingQueue
@@ -21,6 +24,7 @@ from hami_sdk.scheduling.queue import QueuedPod, SchedulingQueue
 _SAMPLES = 50
 # Planning holds is slow, so they are reviewed only after this much time, and after this many pods have ended.
 _SECONDS_BETWEEN_REVIEWS, _DEPARTURES_BETWEEN_REVIEWS = 30, 20
+_SECONDS_BETWEEN_RECLAIMS = 10  # A group whose search has failed waits this long for its next.
 
 
 class Sample(NamedTuple):
@@ -38,6 +42,8 @@ class Outcome:
     places: list[Place | None]  # There is one for each pod.
     waits: list[float | None]  # These are seconds, for each pod that was placed.
     evictions: int = 0
+    cards_held: dict[int, float] = field(default_factory=dict)  # Each pod that is placed has its cards here.
+    losses: dict[int, list[float]] = field(default_factory=dict)  # An evicted pod has the card-seconds of each loss.
     timed: bool = False  # It is True if the figures are means over time, and not those of the end.
     allocated_percent: float = 0
     peak_allocated_percent: float = 0
@@ -60,13 +66,15 @@ class Replay:
         self._with_holds = holds
         self._cluster, self._jobs, self._advance = cluster, jobs, advance
         self._outcome = Outcome(capacity(cluster.ledger), [None] * len(jobs), [None] * len(jobs))
-        self._queue = SchedulingQueue(cluster.ledger)
+        self._queue = SchedulingQueue(cluster.ledger, cluster.fairness)
         self._departures: list[tuple[float, int]] = []
-        self._ends: dict[int, float] = {}  # Each running pod has its end time here.
+        self._starts: dict[int, float] = {}  # This and the next have an entry for each running pod.
+        self._ends: dict[int, float] = {}
         self._running = Counter[str]()  # The key is the gang.
         self._freed: deque[str] = deque()  # These nodes have gained room since the waiting pods were last tried.
         self._start = self._now = self._card_seconds = 0.0
         self._next_review, self._departures_since_review = -math.inf, 0
+        self._next_reclaim = math.inf
         self._on_node = {name: self._allocated_on(name) for name in cluster.ledger.nodes}
         self._allocated = self._peak = sum(self._on_node.values())
 
@@ -86,7 +94,7 @@ class Replay:
         jobs, outcome = self._jobs, self._outcome
         order = sorted(range(len(jobs)), key=lambda index: jobs[index].arrival)
         start, end = jobs[order[0]].arrival, jobs[order[-1]].arrival
-        self._start = self._now = start
+        self._start = self._now = self._cluster.now = start
         moments = deque(start + (end - start) * (i + 0.5) / _SAMPLES for i in range(_SAMPLES if end > start else 0))
         for index in order:
             while moments and moments[0] < jobs[index].arrival:
@@ -112,8 +120,8 @@ class Replay:
     def _drain(self) -> None:
         """Runs until every pod that can end has ended, so that each waiting pod has had its chance."""
         every, steps = math.ceil((len(self._departures) + len(self._queue.by_uid)) / _SAMPLES), 0
-        while self._departures:
-            self._run_until(self._departures[0][0])
+        while (moment := self._next_event()) < math.inf:
+            self._run_until(moment)
             if not ((steps := steps + 1) % every and self._departures):
                 self._sample(self._now - self._start)
 
@@ -162,8 +170,12 @@ class Replay:
 
     def _try(self, indexes: list[int], needed: int, freed: str = "") -> bool:
         """Starts `needed` of those pods and returns True, or starts none."""
-        places, victims = self._cluster.place({str(i): self._jobs[i].template for i in indexes}, needed, freed)
+        return self._start_pods(*self._cluster.place({str(i): self._jobs[i].template for i in indexes}, needed, freed))
+
+    def _start_pods(self, places: Mapping[str, Place], victims: Sequence[str]) -> bool:
         for index in map(int, victims):  # A victim's controller makes it again, and it starts over.
+            lost = self._outcome.cards_held.pop(index) * (self._now - self._starts[index])
+            self._outcome.losses.setdefault(index, []).append(lost)
             self._stop(index)
             self._outcome.places[index] = self._outcome.waits[index] = None
             self._outcome.evictions += 1
@@ -174,6 +186,8 @@ class Replay:
             job = self._jobs[index]
             self._outcome.places[index], self._outcome.waits[index] = place, max(self._now - job.arrival, 0)
             self._ends[index], self._outcome.last_start = self._now + job.duration, self._now - self._start
+            self._starts[index] = self._now
+            self._outcome.cards_held[index] = self._cluster.ledger.parts_held(uid).total() / PARTS_OF_A_CARD
             self._running[job.template.gang] += 1
             self._cluster.holds.release(hold_key(uid, job.template.pod))
             if math.isfinite(job.duration):
@@ -183,15 +197,22 @@ class Replay:
         return bool(places)
 
     def _stop(self, index: int) -> None:
-        del self._ends[index]
+        del self._starts[index], self._ends[index]
         self._running[self._jobs[index].template.gang] -= 1
         if place := self._outcome.places[index]:
             self._recount(place[0])
             self._freed.append(place[0])
 
+    def _next_event(self) -> float:
+        return min(self._departures[0][0] if self._departures else math.inf, self._next_reclaim)
+
     def _run_until(self, time: float) -> None:
-        while self._departures and self._departures[0][0] <= time:
-            moment, index = heapq.heappop(self._departures)
+        while (moment := self._next_event()) <= time:
+            if moment == self._next_reclaim:
+                self._pass_time(moment)
+                self._retry()
+                continue
+            _, index = heapq.heappop(self._departures)
             if self._ends.get(index) == moment:  # Otherwise it was evicted before its end.
                 self._pass_time(moment)
                 self._cluster.release(str(index))
@@ -208,30 +229,66 @@ class Replay:
         if not (self._with_holds and queue.groups and (is_due or (holds.by_key and not holds.has_pods_to_wait_for))):
             return
         self._next_review, self._departures_since_review = self._now + _SECONDS_BETWEEN_REVIEWS, 0
-        firsts = (members[0] for members in queue.groups.values())
-        in_line = sorted(firsts, key=lambda queued: (queue.rank(queued.pod), self._arrival_of(queued)))
-        finish(holds.review(list(filter(None, map(self._claimant, holds.to_review(in_line)))), self._now, unix_now=0))
+        claimants = filter(None, map(self._claimant, holds.to_review(self._in_line())))
+        finish(holds.review(list(claimants), self._now, unix_now=0))
+
+    def _in_line(self) -> list[QueuedPod]:
+        firsts = (members[0] for members in self._queue.groups.values())
+        return sorted(firsts, key=lambda queued: (self._queue.rank_of(queued), self._arrival_of(queued)))
+
+    def _with_its_gang(self, queued: QueuedPod) -> tuple[dict[str, Template], int]:
+        """Returns the pods that wait together with this one, and how many of them must start at once."""
+        template = self._jobs[int(queued.uid)].template
+        members, needed = self._waiting_members(template.gang) if template.gang_size > 1 else ([queued], 1)
+        return {member.uid: self._jobs[int(member.uid)].template for member in members}, needed
 
     def _claimant(self, queued: QueuedPod) -> Claimant | None:
-        job = self._jobs[int(queued.uid)]
-        members, needed = self._waiting_members(job.template.gang) if job.template.gang_size > 1 else ([queued], 1)
-        if len(members) < needed:
+        templates, needed = self._with_its_gang(queued)
+        if len(templates) < needed:
             return None
-        templates = {member.uid: self._jobs[int(member.uid)].template for member in members}
-        return self._cluster.claimant(hold_key(queued.uid, queued.pod), templates, needed, job.arrival)
+        since = self._jobs[int(queued.uid)].arrival
+        return self._cluster.claimant(hold_key(queued.uid, queued.pod), templates, needed, since)
 
     def _retry(self) -> None:
         while True:
             self._freed += self._cluster.holds.take_opened_nodes()
-            if not self._freed:
+            if self._freed:
+                self._queue.retry_groups(partial(self._try_queued, self._freed.popleft()), self._arrival_of)
+            elif not self._reclaim():
                 return
-            self._queue.retry_groups(partial(self._try_queued, self._freed.popleft()), self._arrival_of)
+
+    def _reclaim(self) -> bool:
+        """Lets the first pod or gang that can take cards back do so. Returns whether there was one."""
+        fairness, generation = self._cluster.fairness, self._queue.generation
+        self._next_reclaim = math.inf
+        if not (fairness.has_queues and self._queue.groups):
+            return False
+        shares = None
+        for queued in self._in_line():
+            templates, needed = self._with_its_gang(queued)
+            if len(templates) < needed or not (queued.pod_request.requests and may_reclaim(fairness, queued.pod)):
+                continue
+            if self._now >= queued.reclaim_backoff_until:
+                if shares is None:
+                    finish((shares := FairShares(fairness)).work_out(self._queue.requests, ()))
+                plan, _, queued.waits_for_min_runtime = self._cluster.reclaim(templates, needed, shares)
+                if plan:
+                    return self._start_pods(*self._cluster.carry_out(templates, plan))
+                queued.reclaim_tried_at, queued.reclaim_backoff_until = (
+                    generation,
+                    self._now + _SECONDS_BETWEEN_RECLAIMS,
+                )
+            if queued.waits_for_min_runtime or queued.reclaim_tried_at != generation:
+                self._next_reclaim = min(self._next_reclaim, queued.reclaim_backoff_until)
+        return False
 
     def _pass_time(self, time: float) -> None:
         if time > self._now:
             self._record(self._now - self._start)
         self._card_seconds += self._allocated * (time - self._now)
-        self._now = time
+        self._now = self._cluster.now = time
+        if self._cluster.fairness.has_queues:
+            self._cluster.fairness.advance_recent_use(time)
 
     def _allocated_on(self, name: str) -> float:
         pools = self._cluster.ledger.nodes[name].cards.values()

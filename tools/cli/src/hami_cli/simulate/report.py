@@ -6,10 +6,12 @@ from typing import Any
 
 from hami_cli.simulate.causes import Cause
 from hami_cli.simulate.results import Run, Study, duration
+from hami_cli.simulate.teams import Team, lost_percent
 from hami_sdk.explain.words import counted, listed
 
 _NAMES_SHOWN = 5
 _CAUSES_SHOWN = 8
+_TEAMS_SHOWN = 20
 
 
 def as_json(study: Study) -> dict[str, Any]:
@@ -37,8 +39,47 @@ def _run_as_json(run: Run) -> dict[str, Any]:
         "gpu_peak_allocated_percent": round(outcome.peak_allocated_percent, 4),
         "gpu_stranded_percent": round(outcome.stranded_percent, 4),
         "waiting_seconds": {name: round(wait, 3) for name, wait in run.waits.items()} if run.departures else None,
+        "work_lost_percent": round(lost_percent(run.teams), 4),
+        "teams": [_team_as_json(team, run) for team in run.teams],
         "placements": placements,
     }
+
+
+def _team_as_json(team: Team, run: Run) -> dict[str, Any]:
+    waits = {"mean": team.mean_wait, "p95": team.p95_wait, "max": team.longest_wait}
+    return {
+        "name": team.name,
+        "kind": "Queue" if team.is_queue else "Namespace",
+        "pods": team.pods,
+        "unplaced": team.unplaced,
+        "waiting_seconds": {name: round(wait, 3) for name, wait in waits.items()} if run.departures else None,
+        "evictions": team.evictions,
+        "card_hours": round(team.card_hours, 3),
+        "lost_card_hours": round(team.lost_card_hours, 3),
+        "work_lost_percent": round(team.lost_percent, 4),
+    }
+
+
+def team_tables(study: Study) -> Iterator[tuple[str, list[dict[str, str]]]]:
+    """Yields each run's name and a row for each of its teams, if there is more than one namespace or any Queue."""
+    for run, figures in zip(study.runs, study.figures, strict=True):
+        if len(run.teams) > 1 or run.fleet.queues:
+            worst_first = sorted(run.teams, key=lambda team: (-team.unplaced, -team.mean_wait))
+            rest = len(run.teams) - _TEAMS_SHOWN
+            title = f"{figures.label} (--json has {rest:,} more, which wait less)" if rest > 0 else figures.label
+            yield title, [_team_row(team, run) for team in sorted(worst_first[:_TEAMS_SHOWN])]
+
+
+def _team_row(team: Team, run: Run) -> dict[str, str]:
+    name = f"{team.name} (no queue)" if run.fleet.queues and not team.is_queue else team.name
+    row = {"Team": name, "Pods": f"{team.pods:,}", "Unplaced": f"{team.unplaced:,}"}
+    if run.departures:
+        waits = {"Mean wait": team.mean_wait, "95% wait": team.p95_wait, "Longest wait": team.longest_wait}
+        row |= {heading: duration(wait) if team.unplaced < team.pods else "forever" for heading, wait in waits.items()}
+    if run.outcome.evictions:
+        row["Evictions"] = f"{team.evictions:,}"
+        row["Work lost"] = f"{team.lost_card_hours:,.1f} card-h ({team.lost_percent:.2f}%)"
+    return row
 
 
 def summary(study: Study) -> list[dict[str, str]]:
@@ -52,6 +93,7 @@ def summary(study: Study) -> list[dict[str, str]]:
         row["Unplaced"] = f"{figures.unplaced:,}"
         if any(each.outcome.evictions for each in study.runs):
             row["Evictions"] = f"{run.outcome.evictions:,}"
+            row["Work lost"] = f"{lost_percent(run.teams):.2f}%"
         if study.departures:
             for heading, seconds in ("Mean wait", figures.mean_wait), ("95% wait", figures.p95_wait):
                 row[heading] = duration(seconds) + "*" * (run.unplaced > 0 and math.isfinite(seconds))
@@ -111,12 +153,16 @@ def _some(names: Sequence[str]) -> str:
     return listed([*names[:_NAMES_SHOWN], f"{rest:,} more"] if rest > 0 else names)
 
 
-def as_text(study: Study) -> list[str]:
-    rows = summary(study)
+def _aligned(rows: Sequence[dict[str, str]]) -> list[str]:
     table = [list(rows[0]), *(list(row.values()) for row in rows)]
     first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-    lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table]
-    lines += ["", *study.verdict()]
+    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table]
+
+
+def as_text(study: Study) -> list[str]:
+    lines = [*_aligned(summary(study)), "", *study.verdict()]
+    for run, rows in team_tables(study):
+        lines += ["", f"Teams in {run}:", *(f"  {line}" for line in _aligned(rows))]
     for runs, causes in unplaced(study):
         lines += ["", f"Unplaced in {runs}:", *(f"  {cause}" for cause in causes)]
     return [*lines, "", *describe_fleets(study), f"{counted(len(study.runs[0].jobs), 'pod')}. {caption(study)}"]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hami_cli.simulate.causes import Cause
 from hami_cli.simulate.model import Fleet, Job
 from hami_cli.simulate.replay import Outcome
+from hami_cli.simulate.teams import Team
 from hami_sdk.explain.words import counted, listed
 
 _ABOUT_EQUAL = 1.01
@@ -26,6 +27,7 @@ class Run(NamedTuple):
     outcome: Outcome
     causes: Sequence[Cause]
     out_of_service: dict[str, str]  # It says, by node, why cards there do not count.
+    teams: Sequence[Team] = ()
 
     @property
     def waits(self) -> dict[str, float]:

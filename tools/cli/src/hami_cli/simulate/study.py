@@ -14,6 +14,7 @@ from hami_cli.simulate.inputs import jobs_on, out_of_service
 from hami_cli.simulate.model import Fleet, Job
 from hami_cli.simulate.replay import Replay
 from hami_cli.simulate.results import Run
+from hami_cli.simulate.teams import teams_of
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.model.policy import CARD_POLICIES, LEAST_WASTE, NODE_POLICIES, DefaultPolicy, unknown_words
 from hami_sdk.vendors.registry import Vendors
@@ -56,4 +57,5 @@ def run_all(
                 if unplaced:
                     empty = Cluster(replace(fleet, residents=[]), vendors, policy, steering=False, preemption=False)
                     causes = unplaced_by_cause(unplaced, cluster, empty)
-                yield Run(fleet, name, departures, own_jobs, outcome, causes, out_of_service(cluster.ledger))
+                teams = teams_of(own_jobs, outcome, cluster.fairness.queue_of)
+                yield Run(fleet, name, departures, own_jobs, outcome, causes, out_of_service(cluster.ledger), teams)

@@ -1,6 +1,7 @@
 """The preempt action: which pods of lower priority would have to be evicted for a waiting pod."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from hami_sdk.engine.constraints.rules import POD_RULES, feasible
 from hami_sdk.engine.ledger.draft import Draft
@@ -16,6 +17,7 @@ from hami_sdk.scheduling.victims.planner import PreemptionPlan
 from hami_sdk.scheduling.victims.running_pods import RunningPods
 
 Proposal = Mapping[str, set[str]]  # These are the UIDs of the victims on each node.
+Search = Callable[[Draft, Sequence[PendingPod], int], Steps[PreemptionPlan | None]]  # It is given how many are needed.
 _BELOW_ANY_PRIORITY = -(2**31)
 
 
@@ -25,21 +27,42 @@ def may_preempt(running_pods: RunningPods, pod: Pod) -> bool:
 
 def is_worth_planning(state: SchedulingState, queued: QueuedPod, now: float) -> bool:
     """True if the pod may preempt now, and a search for victims could find something new."""
-    gang = state.gangs.by_member.get(queued.uid)
     return (
         queued.preemption_tried_at != state.preemption_generation
         and may_preempt(state.running_pods, queued.pod)
         and queued.preemption_backoff_until <= now
-        and not state.preemptions.is_backing_off(queued.uid, now)
+        and may_be_planned_for(state, queued, now)
+    )
+
+
+def may_be_planned_for(state: SchedulingState, queued: QueuedPod, now: float) -> bool:
+    """False while the pod or its gang has room reserved, or backs off after a plan that failed."""
+    gang = state.gangs.by_member.get(queued.uid)
+    return (
+        not state.preemptions.is_backing_off(queued.uid, now)
         and queued.uid not in state.reservations.by_uid
         and (gang is None or (gang.assembly is None and gang.backoff_until <= now))
     )
+
+
+def by_priority(state: SchedulingState, queued: QueuedPod, now: float, unix_now: float) -> Search:
+    """Returns the search for victims of lower priority, in the pod's own queue."""
+    priority = _BELOW_ANY_PRIORITY if queued.is_nominee(now) else queued.pod.spec.priority
+    rule = state.fairness.same_queue(queued.pod.metadata.namespace)
+    return partial(state.victim_planner.plan, priority=priority, unix_now=unix_now, rule=rule)
 
 
 def plan_preemption(
     state: SchedulingState, draft: Draft, queued: QueuedPod, now: float, unix_now: float
 ) -> Steps[PreemptionPlan | None]:
     """Plans for the pod and for as much of its gang as must start with it. Returns None if no eviction would do."""
+    return plan_with(by_priority(state, queued, now, unix_now), state, draft, queued, now)
+
+
+def plan_with(
+    search: Search, state: SchedulingState, draft: Draft, queued: QueuedPod, now: float
+) -> Steps[PreemptionPlan | None]:
+    """Like `plan_preemption`, for any search. It leaves out the nodes on which an earlier plan has failed."""
     gang = state.gangs.by_member.get(queued.uid)
     needed = state.gangs.needed(gang, queued.pod) if gang else 1
     if gang and needed > 1:
@@ -48,7 +71,6 @@ def plan_preemption(
         members = [state.pending_pod(queued.uid, queued.pod, queued.pod_request, queued.nodes)]
     if len(members) < needed or any(member.uid in state.ledger.charges for member in members):
         return None
-    priority = _BELOW_ANY_PRIORITY if now < queued.evicts_nobody_until else queued.pod.spec.priority
     # Where one victim never ended, the next may not either. Such a node is tried only if no other will do.
     has_met_stuck_pods = any(state.preemptions.has_met_stuck_pods(member.uid) for member in members)
     for with_stuck_pods in (True, False) if has_met_stuck_pods else (False,):
@@ -57,9 +79,19 @@ def plan_preemption(
             for member in members
         ]
         yield
-        if plan := (yield from state.victim_planner.plan(draft, narrowed, needed, priority, unix_now)):
+        if plan := (yield from search(draft, narrowed, needed)):
             return plan
     return None
+
+
+def within_own_queue(state: SchedulingState, pod: Pod, proposed: Proposal) -> dict[str, set[str]]:
+    """Leaves out the nodes on which kube-scheduler would take cards from another queue."""
+    rule, running = state.fairness.same_queue(pod.metadata.namespace), state.running_pods.by_uid
+    return {
+        node: uids
+        for node, uids in proposed.items()
+        if rule is None or rule.allows([running[uid] for uid in uids if uid in running])
+    }
 
 
 def could_start(state: SchedulingState, pod: Pod) -> Steps[bool]:
@@ -92,9 +124,11 @@ def gang_has_plan(state: SchedulingState, pod: Pod, proposed: Proposal, unix_now
     if not planner_could_do_the_same(state, members[0], proposed):  # Then only the cards are ours to judge.
         members = [each._replace(constraints=Constraints(node_rules=each.constraints.node_rules)) for each in members]
     members = [member._replace(nodes=everywhere) for member in members]
-    slices_before = state.searches.slices
+    slices_before, rule = state.searches.slices, state.fairness.same_queue(pod.metadata.namespace)
     with Draft(state.ledger) as draft:
-        plan = yield from state.victim_planner.plan(draft, members, needed, pod.spec.priority, unix_now, victims)
+        plan = yield from state.victim_planner.plan(
+            draft, members, needed, pod.spec.priority, unix_now, victims, rule=rule
+        )
         yield from state.discard(draft, slices_before)
     return plan is not None
 
@@ -120,8 +154,11 @@ def extend_proposal(
     assumed_evicted = {uid for uids in proposed.values() for uid in uids}
     # kube-scheduler has checked its own rules for these victims, so only the cards are left to plan for.
     preemptor = preemptor._replace(constraints=Constraints(node_rules=preemptor.constraints.node_rules))
+    rule = state.fairness.same_queue(preemptor.pod_request.scope.namespace)
     with Draft(state.ledger) as draft:
-        plan = yield from state.victim_planner.plan(draft, [preemptor], 1, priority, unix_now, assumed_evicted)
+        plan = yield from state.victim_planner.plan(
+            draft, [preemptor], 1, priority, unix_now, assumed_evicted, rule=rule
+        )
     if plan is None:
         return {}
     node = plan.placements[preemptor.uid].node

@@ -15,6 +15,7 @@ from hami_sdk.model.steps import Steps
 from hami_sdk.scheduling.members import Placements, Tie, hardest_first, nodes_by_domain, place_in_order, ties_of
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.victims.bounds import OwnerUsageIndex
+from hami_sdk.scheduling.victims.rule import VictimRule
 from hami_sdk.scheduling.victims.running_pods import LEAVING, Cost, Disruptions, RunningPod, RunningPods
 from hami_sdk.scheduling.victims.search import VictimSearch
 
@@ -51,6 +52,8 @@ class VictimPlanner:
         priority: int,
         unix_now: float,
         assumed_evicted: Collection[str] = (),
+        *,
+        rule: VictimRule | None = None,
     ) -> Steps[PreemptionPlan | None]:
         """Plans room for `needed` of the members, which must hold nothing. A plan is left booked in the draft.
 
@@ -58,7 +61,7 @@ class VictimPlanner:
         """
 
         def attempt() -> _Attempt:
-            return _Attempt(self, draft, needed, priority, unix_now, assumed_evicted)
+            return _Attempt(self, draft, needed, priority, unix_now, assumed_evicted, rule)
 
         members = hardest_first(members)
         for tie in (yield from ties_of(self.ledger, members)) if needed > 1 else ():
@@ -91,9 +94,10 @@ class _Attempt:
         priority: int,
         unix_now: float,
         assumed_evicted: Collection[str],
+        rule: VictimRule | None,
     ) -> None:
         self._planner, self._ledger, self._draft = planner, planner.ledger, draft
-        self._needed, self._unix_now = needed, unix_now
+        self._needed, self._unix_now, self._rule = needed, unix_now, rule
         # Even if no pod may be evicted, those that are leaving may make room.
         self._levels: Sequence[float] = planner.running_pods.priorities_below(priority) or [LEAVING]
         self._victims: list[RunningPod] = []
@@ -129,6 +133,8 @@ class _Attempt:
             member,
             unix_now=self._unix_now,
             assumed_evicted=self._assumed_evicted,
+            awaited=self._awaited,
+            rule=self._rule,
             within_budgets=lambda victims: running_pods.within_budgets(victims, self._disruptions),
         )
 
@@ -156,6 +162,7 @@ class _Attempt:
 
     def _take(self, victims: list[RunningPod], gone: set[str]) -> None:
         self._victims += victims
+        self._rule = self._rule.after(victims) if self._rule else None
         self._disruptions += self._planner.running_pods.disruptions(victims) or Counter()
         for uids in (self._awaited, self._assumed_evicted):
             uids.update(gone, (victim.uid for victim in victims))

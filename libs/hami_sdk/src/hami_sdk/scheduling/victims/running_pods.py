@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from hami_sdk.engine.ledger.holdings import CardModel
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.model.label_selectors import LabelSelector
 from hami_sdk.model.objects import Model, Object, Pod
@@ -86,6 +87,10 @@ class RunningPod(Struct, gc=False):
     labels: dict[str, str] = {}
     started: float = math.inf  # This is in Unix seconds too.
     gpu: float | None = None  # It is worked out when it is first needed, since the pod may be known before its node.
+    parts: tuple[
+        tuple[CardModel, int], ...
+    ] = ()  # This is what it counts against its queue. It is worked out late too.
+    first_seen: float = math.inf  # This is when we first saw it bound, in Unix seconds.
     grace_period: int | None = None  # It is set once the API server has shown the pod as terminating.
 
     @classmethod
@@ -100,6 +105,10 @@ class RunningPod(Struct, gc=False):
         running = cls(*identity, spec.priority, gang_of(pod), exemptions.cover(pod), leaves_by, meta.labels, started)
         running.grace_period = meta.deletion_grace_period_seconds
         return running
+
+    @property
+    def running_since(self) -> float:
+        return min(self.started, self.first_seen)
 
     def time_by_own_clock(self, earlier: "RunningPod", unix_now: float) -> None:
         """Counts the grace period from the moment that we saw it begin, since the API server's clock may differ."""
@@ -125,6 +134,7 @@ class RunningPods:
         self.by_uid: dict[str, RunningPod] = {}
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}  # The keys are the namespace and then the name.
         self.kueue = KueuePods()
+        self.terminating: set[str] = set()  # The API server has shown these UIDs so.
         self._gangs: dict[str, dict[str, RunningPod]] = {}
         self._priorities: Counter[int] = Counter()
 
@@ -132,6 +142,8 @@ class RunningPods:
         self.drop(pod.uid)
         self.by_uid[pod.uid] = pod
         self._priorities[pod.priority] += 1
+        if pod.leaves_by is not None:
+            self.terminating.add(pod.uid)
         if pod.gang:
             self._gangs.setdefault(pod.gang, {})[pod.uid] = pod
 
@@ -139,6 +151,7 @@ class RunningPods:
         pod = self.by_uid.pop(uid, None)
         if pod is None:
             return
+        self.terminating.discard(uid)
         self.kueue.drop_pod(pod.namespace, uid)
         self._priorities[pod.priority] -= 1
         if not self._priorities[pod.priority]:
@@ -242,6 +255,10 @@ class RunningPods:
             return of_gang[pod.gang]
 
         return list(map(gpu, uids))
+
+    def parts(self, pod: RunningPod) -> tuple[tuple[CardModel, int], ...]:
+        pod.parts = pod.parts or tuple(self.ledger.parts_held(pod.uid).items())
+        return pod.parts
 
     def _gpu(self, pod: RunningPod) -> float:
         if pod.gpu is None:

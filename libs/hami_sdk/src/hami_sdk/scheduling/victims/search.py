@@ -21,6 +21,7 @@ from hami_sdk.engine.node_fitter import NodeFitter
 from hami_sdk.model.steps import Steps
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.victims.bounds import BoundsOfRequest, OwnerUsageIndex
+from hami_sdk.scheduling.victims.rule import VictimRule
 from hami_sdk.scheduling.victims.running_pods import EXEMPT, LEAVING, Cost, RunningPod, RunningPods
 
 _MAX_REQUESTS_BOUNDED = 2
@@ -70,8 +71,12 @@ class VictimSearch:
         *,
         unix_now: float,
         assumed_evicted: Collection[str],
+        awaited: Collection[str],
+        rule: VictimRule | None,
         within_budgets: Callable[[list[RunningPod]], bool],
     ) -> None:
+        """`awaited` are the pods that the same plan counts on to end, on any node. They give back their quota."""
+        self._awaited, self._rule = awaited, rule
         self._ledger, self._running_pods, self._index = running_pods.ledger, running_pods, index
         self._pod, self._unix_now = pod, unix_now
         self._assumed_evicted, self._within_budgets = assumed_evicted, within_budgets
@@ -124,8 +129,20 @@ class VictimSearch:
 
     def _levels(self, uids: Sequence[str]) -> list[float]:
         levels = self._running_pods.levels(uids, self._unix_now)
+        if self._rule is not None:
+            levels = self._under_rule(self._rule, uids, levels)
         if self._assumed_evicted or self._pod.constraints.info.rules.affinity:
             return [self._level_for_this_pod(uid, level) for uid, level in zip(uids, levels, strict=True)]
+        return levels
+
+    def _under_rule(self, rule: VictimRule, uids: Sequence[str], levels: list[float]) -> list[float]:
+        running_pods, may_go = self._running_pods, dict[str, bool]()
+        for position, uid in enumerate(uids):
+            if LEAVING < levels[position] < EXEMPT:
+                if (key := running_pods.by_uid[uid].gang or uid) not in may_go:
+                    may_go[key] = rule.allows(running_pods.evicted_with(uid))
+                if not may_go[key]:
+                    levels[position] = EXEMPT
         return levels
 
     def _level_for_this_pod(self, uid: str, level: float) -> float:
@@ -201,7 +218,8 @@ class VictimSearch:
     def _is_better(self, groups: Sequence[VictimGroup], best: Solution | None) -> bool:
         if best is not None and _cost(groups) >= best.cost:
             return False
-        return self._within_budgets([victim for group in groups for victim in group.pods])
+        victims = [victim for group in groups for victim in group.pods]
+        return self._within_budgets(victims) and (self._rule is None or self._rule.allows(victims))
 
     def _try(self, name: str, groups: Sequence[VictimGroup]) -> Steps[Solution | None]:
         self._trials += 1
@@ -213,7 +231,7 @@ class VictimSearch:
         on_node = without.intersection(self._ledger.charges_on.get(name, ()))
         if not has_resources_without(self._ledger, self._pod.constraints, node, on_node):
             return None
-        allocations = yield from self._fitter.fit(name, without)
+        allocations = yield from self._fitter.fit(name, without.union(self._awaited))
         return None if allocations is None else Solution(name, allocations, groups, gone)
 
     def _leaving(self, node: NodeInfo) -> set[str]:

@@ -1,0 +1,87 @@
+"""The reclaim action: which pods of other queues would have to be evicted for a waiting pod or gang."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from hami_sdk.engine.ledger.charge import usage_by_card
+from hami_sdk.engine.ledger.draft import Draft
+from hami_sdk.engine.ledger.holdings import CardModel, Parts
+from hami_sdk.model.objects import Pod
+from hami_sdk.model.steps import Steps
+from hami_sdk.scheduling.fairness.fair_shares import FairShares
+from hami_sdk.scheduling.fairness.policy import Fairness
+from hami_sdk.scheduling.fairness.reclaim_rule import Donors, Entitlement, ReclaimRule
+from hami_sdk.scheduling.pending import PendingPod
+from hami_sdk.scheduling.victims.planner import PreemptionPlan, VictimPlanner
+from hami_sdk.vendors.pod_request import PodRequest
+
+# Priority does not count between queues, but the classes that Kubernetes keeps for its own pods lie above this.
+_ABOVE_ANY_USERS_PRIORITY = 1_000_000_001
+
+
+class Reclaim(NamedTuple):
+    """The outcome of one search."""
+
+    plan: PreemptionPlan | None
+    is_for_guarantee: bool = False
+    spared_young_pods: bool = False  # If so, a later search may succeed with no change in the cluster.
+
+
+def may_reclaim(fairness: Fairness, pod: Pod) -> bool:
+    return pod.spec.preemption_policy != "Never" and bool(fairness.queue_of(pod.metadata.namespace))
+
+
+def entitlement(fairness: Fairness, shares: FairShares, pod_requests: Sequence[PodRequest], needed: int) -> Entitlement:
+    """Returns what the queue may claim for `needed` of those pods, of which it takes the smallest."""
+    sizes: dict[CardModel, list[int]] = {}
+    for pod_request, count in Counter(pod_requests).items():
+        for model, parts in fairness.request_of(pod_request).parts.items():
+            sizes.setdefault(model, []).extend([parts] * count)
+    asked = {model: sum(sorted(each)[:needed]) for model, each in sizes.items()}
+    return Entitlement(shares, pod_requests[0].scope.namespace, asked)
+
+
+def plan_reclaim(
+    planner: VictimPlanner,
+    draft: Draft,
+    members: Sequence[PendingPod],
+    needed: int,
+    *,
+    claim: Entitlement,
+    shares_now: Callable[[], Steps[FairShares]],
+    unix_now: float,
+) -> Steps[Reclaim]:
+    """Plans room for `needed` of the members, which must hold nothing. A plan is left booked in the draft."""
+    spared_young_pods = False
+    for donors in claim.donors_to_try():
+        rule = ReclaimRule(claim, donors, planner.running_pods, unix_now)
+        if not rule.has_donors():
+            continue
+        plan = yield from planner.plan(draft, members, needed, _ABOVE_ANY_USERS_PRIORITY, unix_now, rule=rule)
+        spared_young_pods |= bool(rule.young_pods)
+        if plan and (exact := _judge_again(planner, (yield from shares_now()), plan, donors, unix_now)):
+            return Reclaim(plan, exact.has_guarantee)
+        yield from draft.discard()
+    return Reclaim(None, spared_young_pods=spared_young_pods)
+
+
+def _judge_again(
+    planner: VictimPlanner, shares: FairShares, plan: PreemptionPlan, donors: Donors, unix_now: float
+) -> Entitlement | None:
+    """The shares may have changed during the search, and the pods may hold more than was reckoned. None refuses."""
+    parts = Parts()
+    for placement in plan.placements.values():
+        if node := planner.ledger.nodes.get(placement.node):
+            parts.update(node.parts_held(usage_by_card(placement.allocations)))
+    namespace = plan.preemptors[0].pod_request.scope.namespace
+    claim = Entitlement(shares, namespace, _on_each_model(shares, parts))
+    if not claim.donors_to_try():
+        return None
+    return claim if ReclaimRule(claim, donors, planner.running_pods, unix_now).allows(plan.victims) else None
+
+
+def _on_each_model(shares: FairShares, parts: Parts) -> Mapping[CardModel, int]:
+    """A victim may hold another model of the same group, if it goes for the sake of its CPU or of a limit."""
+    groups = {shares.group_of[model] for model in parts if model in shares.group_of}
+    return {model: parts.total() for group in groups for model in group}

@@ -1,0 +1,140 @@
+"""What each queue is due: its guarantee, and then its weight's part of the rest, capped by its demand and its limits.
+
+Cards are divided group by group. A *group* has those of one vendor's models that no Queue tells apart.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from hami_sdk.engine.ledger.holdings import PARTS_OF_A_CARD, CardModel, Parts, names_model, parts_named
+from hami_sdk.model.steps import Steps
+from hami_sdk.scheduling.fairness.policy import Fairness
+from hami_sdk.scheduling.fairness.tree import Branch
+from hami_sdk.vendors.pod_request import PodRequest
+
+Group = tuple[CardModel, ...]
+_ITEMS_PER_STEP = 100
+
+
+class Demand(NamedTuple):
+    """What one queue brings to a division, in parts."""
+
+    guarantee: float
+    weight: float
+    wanted: float
+
+
+def divide(total: float, demands: Sequence[Demand]) -> list[float]:
+    """Guarantees that add up to more than the total shrink in proportion."""
+    shares = [min(each.guarantee, each.wanted) for each in demands]
+    rest = total - sum(shares)
+    if rest < 0:
+        return [share * total / (total - rest) for share in shares]
+    weights = sum(each.weight for each in demands)
+    # Those that want the least for their weight come first, and what they leave goes to the others.
+    for i in sorted(range(len(demands)), key=lambda i: (demands[i].wanted - shares[i]) / demands[i].weight):
+        _, weight, wanted = demands[i]
+        extra = min(wanted - shares[i], rest * weight / max(weights, weight))
+        shares[i], rest, weights = shares[i] + extra, rest - extra, weights - weight
+    return shares
+
+
+class FairShares:
+    """The figures of one moment. Amounts are in parts, and each queue's include its children's."""
+
+    def __init__(self, fairness: Fairness) -> None:
+        self.tree, self._fairness = fairness.tree, fairness
+        self.group_of: dict[CardModel, Group] = {}
+        self.groups: list[Group] = []
+        self.used: dict[Branch, Parts] = {}
+        self.pending: defaultdict[Branch, Counter[PodRequest]] = defaultdict(Counter)
+        self.shares: dict[Branch, dict[Group, float]] = {}
+
+    def used_in(self, branch: Branch, group: Group) -> int:
+        used = self.used[branch]
+        return sum(used[model] for model in group)
+
+    def share_of(self, branch: Branch, group: Group) -> float:
+        return self.shares[branch].get(group, 0)
+
+    def pending_on(self, branch: Branch, models: Iterable[CardModel]) -> int:
+        """Returns what a leaf's waiting pods would count on those models, each where it counts least."""
+        total, wanted = 0, set(models)
+        for pod_request, count in self.pending.get(branch, {}).items():
+            parts = self._fairness.request_of(pod_request).parts
+            total += count * min((amount for model, amount in parts.items() if model in wanted), default=0)
+        return total
+
+    def work_out(self, waiting: Mapping[PodRequest, int], leaving: Iterable[str]) -> Steps[None]:
+        """`waiting` counts the pods that lack room. The owners in `leaving` count as gone."""
+        ledger, tree = self._fairness.ledger, self.tree
+        idle, waiting = ledger.census.idle(), dict(waiting)
+        self.used = {branch: branch.account.parts.copy() for branch in tree.branches}
+        self.shares = {branch: {} for branch in tree.branches}
+        gone = [(owner, ledger.charges[owner]) for owner in {*leaving, *ledger.drafted} if owner in ledger.charges]
+        self._group_models(ledger.census.samples)
+        for count, (charge, parts) in enumerate([(charge, ledger.parts_held(owner)) for owner, charge in gone]):
+            for branch in tree.leaf_of(charge.scope.namespace).path:
+                self.used[branch].subtract(parts)
+            if count % _ITEMS_PER_STEP == 0:
+                yield
+        for count, (pod_request, pods) in enumerate(waiting.items()):
+            if pods > 0 and not ledger.quotas.excess(pod_request):
+                self._fairness.request_of(pod_request)  # Reading it is the slow part, and is done here in steps.
+                self.pending[tree.leaf_of(pod_request.scope.namespace)][pod_request] = pods
+            if count % _ITEMS_PER_STEP == 0:
+                yield
+        for group in self.groups:
+            # The rest of a card that is partly booked is left out, because the waiting pods evidently cannot use it.
+            total = sum(self.used_in(branch, group) for branch in tree.top)
+            total += PARTS_OF_A_CARD * sum(idle[model] for model in group)
+            yield from self._divide_group(group, total)
+
+    def _group_models(self, models: Iterable[CardModel]) -> None:
+        alike: dict[object, list[CardModel]] = {}
+        for model in models:
+            naming = frozenset(words for words in self.tree.models_named if names_model(words, model))
+            alike.setdefault((model.device_pool, naming), []).append(model)
+        self.groups = list(map(tuple, alike.values()))
+        self.group_of = {model: group for group in self.groups for model in group}
+
+    def _divide_group(self, group: Group, total: float) -> Steps[None]:
+        tree = self.tree
+        demands: dict[Branch, Demand] = {}
+        for count, branch in enumerate(reversed(tree.branches)):
+            used = self.used_in(branch, group)
+            of_children = sum(demands[child].wanted for child in branch.children if child in demands)
+            wanted = of_children if branch.children else used + self.pending_on(branch, group)
+            if wanted:
+                wanted = min(wanted, used + self._left_under_limits(branch, group))
+                demands[branch] = Demand(self._guarantee_in(branch, group), branch.effective_weight, max(wanted, 0))
+            if count % _ITEMS_PER_STEP == 0:
+                yield
+        self._hand_out(group, total, tree.top, demands)
+        # The pods of no queue never give anything back, so what they hold beyond their share is not there to divide.
+        if (kept := self.used_in(tree.unqueued, group)) > self.share_of(tree.unqueued, group):
+            self.shares[tree.unqueued][group] = kept
+            self._hand_out(group, total - kept, tree.top[1:], demands)
+        for branch in tree.branches:
+            if branch.children and branch in demands:
+                self._hand_out(group, self.share_of(branch, group), branch.children, demands)
+                yield
+
+    def _hand_out(self, group: Group, total: float, siblings: list[Branch], demands: Mapping[Branch, Demand]) -> None:
+        active = [branch for branch in siblings if branch in demands]
+        for branch, share in zip(active, divide(total, [demands[branch] for branch in active]), strict=True):
+            self.shares[branch][group] = share
+
+    def _left_under_limits(self, branch: Branch, group: Group) -> float:
+        limits = (each for each in branch.account.limits if names_model(each[0], group[0]))
+        return min((limit - parts_named(words, self.used[branch]) for words, limit in limits), default=float("inf"))
+
+    def _guarantee_in(self, branch: Branch, group: Group) -> float:
+        """A guarantee that covers several groups is spread over what the queue holds. Any rest counts in each."""
+        amounts, here = [0.0], self.used_in(branch, group)
+        for words, guarantee in branch.guarantees.items():
+            if names_model(words, group[0]):
+                used = parts_named(words, self.used[branch])
+                amounts.append(guarantee * here / used if used > guarantee else here + guarantee - used)
+        return max(amounts)

@@ -1,0 +1,110 @@
+"""Takes borrowed cards back for the queues that lack them."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.control.clock import loop_time
+from hami_scheduler_filter.control.plan_runner import PlanRunner, nodes_of
+from hami_scheduler_filter.control.searcher import Searcher
+from hami_sdk.kube.events import Events
+from hami_sdk.kube.watch import Ref
+from hami_sdk.model.objects import Pod
+from hami_sdk.model.steps import Steps, only_while
+from hami_sdk.scheduling.queue import NEVER, QueuedPod
+from hami_sdk.scheduling.reclaimers import Alternative, Reclaimer, has_yet_to_try, next_reclaimer
+from hami_sdk.scheduling.reserve import queue_unschedulable
+from hami_sdk.scheduling.state import SchedulingState
+
+_SECONDS_BETWEEN_ROUNDS = 0.25
+_MIN_SECONDS_BETWEEN_ROUNDS = 0.02
+_REST_PER_SECOND_OF_FRUITLESS_ROUND = 4
+_MAX_PLANS_BEING_CARRIED_OUT = 16
+_PODS_PER_STEP = 200
+
+
+class Reclaiming:
+    """Makes one plan at a time, so that each sees what the earlier ones have taken from every queue."""
+
+    def __init__(
+        self,
+        cache: ClusterCache,
+        state: SchedulingState,
+        *,
+        runner: PlanRunner,
+        searcher: Searcher,
+        events: Events,
+        alternatives: Sequence[Alternative],
+        is_ours: Callable[[Pod], bool],
+        may_evict: Callable[[], bool],
+        is_placing: Callable[[], bool],
+        unix_now: Callable[[], float],
+    ) -> None:
+        self._cache, self._state, self._runner, self._searcher = cache, state, runner, searcher
+        self._events, self._alternatives, self._is_ours = events, alternatives, is_ours
+        self.may_evict, self._is_placing, self._unix_now = may_evict, is_placing, unix_now
+        self._pod_found_no_room = asyncio.Event()
+        self._being_carried_out = asyncio.Semaphore(_MAX_PLANS_BEING_CARRIED_OUT)
+        self.reclaimed: Counter[str] = Counter()  # This counts the pods that each queue has lost.
+
+    def note_no_room(self, _: Pod) -> None:
+        if self._state.fairness.has_queues:
+            self._pod_found_no_room.set()
+
+    def has_yet_to_try(self, queued: QueuedPod) -> bool:
+        return self.may_evict() and has_yet_to_try(self._state, queued, loop_time())
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                began, reclaimer = loop_time(), None
+                self._pod_found_no_room.clear()
+                if self._is_placing() and self._state.fairness.has_queues and self._cache.unbound:
+                    reclaimer = await self._searcher.run_alone(only_while(self._is_placing, self._round()))
+                if reclaimer:
+                    await self._being_carried_out.acquire()
+                    tasks.create_task(self._carry_out(reclaimer))
+                else:
+                    await self._rest(loop_time() - began)
+
+    async def _rest(self, took: float) -> None:
+        await asyncio.sleep(min(max(_MIN_SECONDS_BETWEEN_ROUNDS, _REST_PER_SECOND_OF_FRUITLESS_ROUND * took), 1))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._pod_found_no_room.wait(), _SECONDS_BETWEEN_ROUNDS)
+
+    def _round(self) -> Steps[Reclaimer | None]:
+        state, unbound = self._state, self._cache.unbound
+        for count, uid in enumerate(sorted(unbound.keys() - state.queue.by_uid.keys())):
+            pod = unbound.get(uid)
+            if pod and state.fairness.queue_of(pod.metadata.namespace) and self._is_ours(pod):
+                queue_unschedulable(state, pod, state.searches.now)
+            if count % _PODS_PER_STEP == 0:
+                yield
+        return (yield from next_reclaimer(state, self._unix_now, self._alternatives)) if self.may_evict() else None
+
+    async def _carry_out(self, reclaimer: Reclaimer) -> None:
+        try:
+            if await self._runner.evict_victims(reclaimer.plan, reclaimer.queued.pod):
+                self._report(reclaimer)
+        finally:
+            self._being_carried_out.release()
+            reclaimer.queued.tried_at = NEVER  # Its room may be free already.
+
+    def _report(self, reclaimer: Reclaimer) -> None:
+        """Queues are named, since anyone may read them. The other side's pods are not."""
+        queued, plan, is_for_guarantee = reclaimer
+        queue_of = self._state.fairness.queue_of
+        taker = queue_of(queued.pod.metadata.namespace)
+        due = "guarantee" if is_for_guarantee else "fair share"
+        for victim in plan.victims:
+            donor = queue_of(victim.namespace)
+            self.reclaimed[donor] += 1
+            message = f"evicted because queue {donor} had borrowed its cards, and queue {taker} is below its {due}"
+            self._events.warning(Ref(victim.namespace, victim.name, victim.uid), "Reclaimed", message)
+        message = (
+            f"queue {taker} is below its {due}; the pod fits on {nodes_of(plan)} "
+            f"once {len(plan.victims)} pods of other queues are evicted"
+        )
+        self._events.normal(queued.pod.metadata, "Reclaiming", message)
