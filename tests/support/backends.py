@@ -82,13 +82,16 @@ def _ascend(chip):
     node = _listed(
         chip.common_word,
         json.dumps,
-        {"hami-vnpu-core": "true"},
+        {"hami-vnpu-core": "true", "hami.io/enpu": "true"},
         lambda i: {"custominfo": {"NetworkID": i // 4}},
         count=4,
         devmem=chip.memory_allocatable,
         devcore=chip.ai_core,
     )
     modes = ({}, {"huawei.com/vnpu-mode": "hami-core"})
+    modes += tuple({"huawei.com/vnpu-mode": "enpu", "huawei.com/enpu-policy": policy} for policy in ("1", "elastic"))
+    if not chip.resource_memory_name:
+        return Backend(chip.common_word, node)
     return Backend(chip.common_word, node, (2000, 8000, chip.memory_capacity), (0, 0, 30, 100), annotations=modes)
 
 
@@ -114,16 +117,29 @@ _SGPU_PODS = (
 )
 
 
+def amd_hive(i):
+    """Cards 0 to 3 are linked with each other, and so are 4 to 7. Each NUMA node has three cards."""
+    peers = [f"0000:{other:02x}:00.0" for other in range(i // 4 * 4, i // 4 * 4 + 4) if other != i]
+    return {"numa": i // 3, "custominfo": {"pciBDF": f"0000:{i:02x}:00.0", "xgmiPeers": peers}}
+
+
 def _die(i):
     return {"custominfo": {"DeviceStrategy": "die", "AIC": str(i // 2)}}
 
 
 _ALL = [
     Backend("NVIDIA", _nvidia, (3000, 12000, 30000), _PERCENTS, annotations=({}, {"nvidia.com/numa-bind": "true"})),
-    Backend("AMD", _listed("AMD", json.dumps, count=10, devmem=65536, devcore=304), (3000, 40000), (10, 25, 100)),
+    Backend(
+        "AMD",
+        _listed("AMD", json.dumps, own=amd_hive, count=10, devmem=65536, devcore=304),
+        (3000, 40000),
+        (10, 25, 100),
+        annotations=({}, {"amd.com/numa-bind": "true"}, {"amd.com/link-bind": "true"}),
+    ),
     Backend("Biren", _listed("Biren", json.dumps, count=2, devmem=65024)),
     Backend("Vastai", _listed("Vastai", json.dumps, own=_die, count=2)),
     Backend("DCU", _listed("DCU", _as_text, count=4, devmem=65520), (2000, 40000), _PERCENTS),
+    Backend("HCU", _listed("HCU", _as_text, count=4, devmem=65520), (2000, 40000), _PERCENTS),
     Backend("XPU", _listed("XPU", json.dumps, count=4, devmem=98304, devcore=100), (1000, 30000, 98304)),
     Backend("Metax-SGPU", _listed("Metax-SGPU", _as_sgpu), (4, 16, 40), _PERCENTS, annotations=_SGPU_PODS),
     Backend("Enflame", _listed("Enflame", _as_drs), (6, 20480), (10, 60), (1, 3, 6), reports_health=False),

@@ -56,6 +56,7 @@ class Ascend:
             f"--driver-root={self.driver}",
             f"--lib-path={root}/vnpu-core",
             f"--shared-region={root}/region",
+            f"--enpu-root={root}/enpu",
             f"--limiter-source={put(root / 'assets', **{'libvnpu.so': LIMITER})}",
         ]
 
@@ -64,6 +65,10 @@ class Ascend:
         asks_first = f'read answer; [ "$answer$1$3$9" = Ysetdevice-share1 ] && echo 1 > {self.state}/$5/$7/shared'
         self.set_npu_smi(asks_first)
         return self
+
+    def install_enpu(self):
+        put(self.root / "enpu/lib", **{"libvruntime.so": LIMITER})
+        put(self.root / "enpu/tools", **{"enpu-monitor": LIMITER})
 
     def set_npu_smi(self, script):
         (put(self.driver / "tools", **{"npu-smi": f"#!/bin/sh\n{script}\n"}) / "npu-smi").chmod(0o755)
@@ -106,6 +111,11 @@ class Amd:
             place = {"domain": 0, "location_id": bus << 8 | part, "drm_render_minor": 128 + card}
             node = _add_kfd_node(self.root, 2 + card, vendor_id=0x1002, device_id=kind, **shape, **place)
             put(node / "mem_banks/0", properties=f"heap_type 1\nsize_in_bytes {memory << 20}\n")
+
+    def link(self, number, other, kind=11):
+        """KFD's type 11 is XGMI, and 2 is PCIe."""
+        links = self.root / f"sys/class/kfd/kfd/topology/nodes/{2 + 8 * number}/io_links"
+        put(links / str(other), properties=f"type {kind}\nnode_from {2 + 8 * number}\nnode_to {2 + 8 * other}\n")
 
     def remove(self, number):
         shutil.rmtree(self.root / f"sys/class/kfd/kfd/topology/nodes/{2 + 8 * number}")

@@ -184,3 +184,12 @@ def test_a_missing_driver_is_told_from_cards_that_are_hidden(host, bench):
     host.remove(0)
     with pytest.raises(HamiError, match="not privileged"):
         bench.scan()
+
+
+def test_xgmi_links_are_published_by_address(host, bench):
+    for number in range(3):
+        host.add(number)
+    host.link(0, 1)
+    host.link(1, 0)
+    host.link(0, 2, kind=2)
+    assert [card.info("xgmiPeers") for card in bench.offer().cards] == [["0000:81:00.0"], ["0000:80:00.0"], None]

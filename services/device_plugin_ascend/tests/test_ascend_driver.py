@@ -15,6 +15,8 @@ from tests.vendors.hardware import Ascend, put
 
 SOFT_NODE = "nodes: [{name: node, hami-vnpu-core: true}]"
 SOFT = {"huawei.com/vnpu-mode": "hami-core"}
+ENPU_NODE = "nodes: [{name: node, hamiVnpuMode: enpu}]"
+ENPU = {"huawei.com/vnpu-mode": "enpu", "huawei.com/enpu-policy": "best-effort"}
 CHIP = "{chipName: 910B3, commonWord: B3, resourceName: huawei.com/B3, memoryAllocatable: 65536, aiCore: 20}"
 
 
@@ -48,7 +50,8 @@ def test_each_chip_is_offered_as_its_config_says(host, name, word, slots, memory
         (each, slots, memory, cores, word) for each in ids
     ]
     assert [card.info("NetworkID") for card in offer.cards] == networks
-    assert (offer.units[0].ids[-1], offer.annotations) == (f"{ids[0]}-{slots - 1}", {"hami-vnpu-core": "false"})
+    assert offer.units[0].ids[-1] == f"{ids[0]}-{slots - 1}"
+    assert offer.annotations == {"hami-vnpu-core": "false", "hami.io/enpu": "false"}
 
 
 def test_hiding_npus_leaves_the_others_their_modules(host):
@@ -144,13 +147,13 @@ def test_without_device_sharing_templates_are_served_and_soft_slices_are_not(hos
     host.set_npu_smi("echo Operation not permitted; exit 1")
     bench = bench_on(host, SOFT_NODE)
     (offer,), (notice,), _ = bench.scan()
-    assert (offer.withheld, offer.annotations) == (False, {"hami-vnpu-core": "false"})
+    assert (offer.withheld, offer.annotations["hami-vnpu-core"]) == (False, "false")
     assert "not permitted): run `npu-smi set -t device-share -i 2 -c 0 -d 1`" in notice.message
     assert "ASCEND_VNPU_SPECS" in bench.run("template", [(npu, 16384, 0)])[0].envs
     with pytest.raises(HamiError, match="device sharing is off"):
         bench.run("soft", [(npu, 1000, 10)], annotations=SOFT)
     host.set(2, shared=1)
-    assert bench.offer().annotations == {"hami-vnpu-core": "true"}
+    assert bench.offer().annotations["hami-vnpu-core"] == "true"
 
 
 def test_without_the_limiter_no_soft_slices_are_offered(host):
@@ -205,7 +208,7 @@ def test_an_old_driver_may_come_after_the_plugin(tmp_path):
     with pytest.raises(HamiError, match="dcmi_init failed with -8005"):
         bench.scan()
     host.add("310P3", 0)
-    assert bench.offer().annotations == {"hami-vnpu-core": "true"}
+    assert bench.offer().annotations["hami-vnpu-core"] == "true"
 
 
 def test_a_soft_slices_memory_is_measured_from_a_sound_file_only(host):
@@ -222,3 +225,60 @@ def test_a_soft_slices_memory_is_measured_from_a_sound_file_only(host):
     bench.scan()
     samples = [sample for family in SliceMetrics(bench.driver.soft).collect() for sample in family.samples]
     assert [(s.labels["container"], s.value) for s in samples] == [("app0", 605), ("app0", 1000 * 2**20)]
+
+
+def enpu_config(reply):
+    lines = Path(mounts(reply)["/etc/enpu/vcann-rt/npu_info.config"]).read_text().splitlines()
+    return dict(line.split("=") for line in lines)
+
+
+def test_enpu_slices_of_a_die_get_their_share_and_distinct_numbers_across_restarts(host):
+    npu = host.add("910B3", 1, physical=5)
+    host.install_enpu()
+    bench = bench_on(host, ENPU_NODE)
+    assert (bench.offer().annotations["hami.io/enpu"], bench.offer().cards[0].cores) == ("true", 100)
+    [first] = bench.run("first", [(npu, 20480, 20)], annotations=ENPU)
+    assert enpu_config(first) == {
+        "physical-npu-id": "5",
+        "virtual-npu-id": "0",
+        "aicore-quota": "20",
+        "memory-request": "20480",
+        "memory-limit": "20480",
+        "memory-quota": "20480",
+        "shm-id": f"hami-enpu-{npu}",
+        "scheduling-policy": "3",
+    }
+    assert mounts(first)[Path(mounts(first)["/etc/ld.so.preload"]).read_text().strip()].endswith("libvruntime.so")
+
+    bench.restart()
+    [second] = bench.run("second", [(npu, 1000, 10)], annotations=ENPU)
+    assert [enpu_config(each)["virtual-npu-id"] for each in (second, bench.serve(bench.tenants[0]))] == ["1", "0"]
+    bench.delete("first")
+    assert enpu_config(bench.run("third", [(npu, 1000, 10)], annotations=ENPU)[0])["virtual-npu-id"] == "0"
+
+
+def test_a_node_without_enpus_runtime_says_so_and_serves_no_such_slice(host):
+    npu, bench = host.add("910B3", 0), bench_on(host, ENPU_NODE)
+    (offer,), (notice,), _ = bench.scan()
+    assert (offer.annotations["hami.io/enpu"], "install vCANN-RT" in notice.message) == ("false", True)
+    with pytest.raises(HamiError, match="asks for an ENPU slice"):
+        bench.run("p", [(npu, 1000, 10)], annotations=ENPU)
+
+
+def test_enpu_on_a_910c_needs_independent_dies(host):
+    npu, bench = host.add("Ascend910", 0, shared=1), bench_on(host, ENPU_NODE)
+    host.install_enpu()
+    host.set_npu_smi("echo 'Multi_die policy : UNION_POLICY'")
+    with pytest.raises(HamiError, match="multi-die-policy -d 1"):
+        bench.run("joined", [(npu, 1000, 10)], annotations=ENPU)
+    host.set_npu_smi("echo 'Multi_die policy : INDEP_POLICY'")
+    assert enpu_config(bench.run("apart", [(npu, 1000, 10)], annotations=ENPU)[0])["aicore-quota"] == "10"
+
+
+@pytest.mark.parametrize(("mode", "slots"), [("template", 1), ("hamiCore", 200), ("enpu", 100)])
+def test_the_split_count_is_for_soft_and_enpu_slices(host, mode, slots):
+    host.add("910B3", 0)
+    host.install_enpu()
+    config = f"vnpus: {{hamiVnpuMode: {mode}, deviceSplitCount: 200, configs: [{CHIP}]}}"
+    for nodes in "", "nodes: [{name: node}]":
+        assert bench_on(host, nodes, config).offer().cards[0].slots == slots

@@ -178,3 +178,13 @@ def test_cards_with_the_same_serial_number_take_no_pods(host, bench):
     put(host.state / "2", serial=twin.removeprefix("DCU-"))
     offer = bench.offer()
     assert ([card.healthy for card in offer.cards], offer.faults) == ([True, False], {twin: "2 cards have this id"})
+
+
+@pytest.mark.parametrize(
+    "config", [HygonSection(resource_prefix="hcu"), HygonSection(resource_count_name="hygon.com/hcunum")]
+)
+def test_cards_are_offered_as_hcus_if_the_config_calls_them_that(host, config):
+    card = host.add(0)
+    offer = Bench(lambda: HygonDriver(parse_settings(HygonSettings, "hygon", host.flags), config), "HCU").offer()
+    assert (offer.resource, offer.word, offer.socket) == ("hygon.com/hcunum", "HCU", "hygon.com_hcunum")
+    assert [(each.id, each.model) for each in offer.cards] == [(card, "HCU-K100_AI")]

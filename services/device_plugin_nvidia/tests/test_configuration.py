@@ -1,6 +1,7 @@
 """Per-node settings, and the memory factor under Volcano."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -77,3 +78,22 @@ def test_under_volcano_the_nodes_factor_replaces_the_global_one(nvml, tmp_path, 
     envs = driver.allocate(tenant("p", "GPU-a", memory=7), EMPTY).reply.envs
     assert envs["CUDA_DEVICE_MEMORY_LIMIT_0"] == f"{7 * factor}m"
     assert envs["CUDA_DEVICE_MEMORY_SHARED_CACHE"].startswith("/tmp/vgpu/")
+
+
+def test_an_entry_named_star_is_for_the_nodes_that_no_other_is_for(tmp_path):
+    listed = [
+        {"name": "*", "devicesplitcount": 2, "reportnodecapacity": None, "limitdelivery": "file"},
+        {"name": "special", "devicecorescaling": 2},
+        {"nodelabelselector": {"matchLabels": {"pool": "a"}}, "devicesplitcount": 4},
+    ]
+    entries = entries_of(tmp_path, json.dumps({"nodeconfig": listed}))
+    nodes = [("other", {}), ("special", {}), ("other", {"pool": "a"})]
+    assert [resolve(NvidiaSection(), entries, *node).nvidia.device_split_count for node in nodes] == [2, 10, 4]
+
+
+def test_a_node_in_remote_mode_offers_no_cards_until_it_is_labelled_as_a_server(nvml, tmp_path):
+    driver = make_driver(tmp_path, operatingmode="remote")
+    (unlabelled,), notices, _ = driver.scan(EMPTY)
+    assert unlabelled.withheld
+    assert any("label the node hami.io/lupine-server" in notice.message for notice in notices)
+    assert not driver.scan(replace(EMPTY, labels={"hami.io/lupine-server": ""})).offers[0].withheld

@@ -81,7 +81,7 @@ def test_a_plugin_that_nvidias_runtime_did_not_start_says_so_and_then_ends_to_ge
     check = RuntimeCheck(settings, lambda: now[0])
     for now[0] in 0, 59:
         (notice,) = check.run(NvidiaHost(settings), V2, ["GPU-a"], has_injected_driver=False)
-        assert "set devicePlugin.runtimeClassName" in notice.message and not check.is_usable
+        assert "set devices.nvidia.runtimeClassName" in notice.message and not check.is_usable
     now[0] = 60
     with pytest.raises(ConfigError, match="did not put it into the plugin's container"):
         check.run(NvidiaHost(settings), V2, ["GPU-a"], has_injected_driver=False)

@@ -228,7 +228,7 @@ def test_memory_written_as_bytes_is_refused_however_small(written, meant):
         admitted(pod(gpu(1, written)))
 
 
-@pytest.mark.parametrize("word", ["MLU", "Mthreads", "DCU", "AMD"])
+@pytest.mark.parametrize("word", ["MLU", "Mthreads", "DCU", "HCU"])
 def test_memory_or_cores_without_a_count_are_refused(word):
     vendor = VENDORS.by_word[word]
     for resource in (vendor.memory, vendor.cores):

@@ -13,9 +13,9 @@ SOFT = {"huawei.com/vnpu-mode": "hami-core"}
 npu = BACKENDS["Ascend910B3"].limits
 
 
-def ascend_node(cards=1, budget=100, word="Ascend910B3", name="n1", soft="true"):
+def ascend_node(cards=1, budget=100, word="Ascend910B3", name="n1", soft="true", **more):
     records = inventory(name, cards, count=8, devmem=65536, devcore=budget, type=word)
-    annotations = {f"hami.io/node-register-{word}": json.dumps(records), "hami-vnpu-core": soft}
+    annotations = {f"hami.io/node-register-{word}": json.dumps(records), "hami-vnpu-core": soft, **more}
     return node_json(name, {f"huawei.com/{word}": 8}, annotations)
 
 
@@ -124,3 +124,57 @@ def test_cards_come_from_the_largest_network_and_the_node_with_one_wins_under_ei
 def test_a_chip_never_gets_the_cards_of_one_whose_name_contains_its_own():
     cluster = FakeCluster(ascend_node(word="Ascend910B4-1"))
     assert cluster.why({"huawei.com/Ascend910B4": 1}) == "NodeInsufficientDevice"
+
+
+def enpu(policy=None):
+    return {"huawei.com/vnpu-mode": "enpu"} | ({"huawei.com/enpu-policy": policy} if policy else {})
+
+
+def enpu_node(cards=1, soft="false", **more):
+    return ascend_node(cards, soft=soft, **{"hami.io/enpu": "true"}, **more)
+
+
+def test_an_enpu_slice_is_one_die_with_the_memory_asked_and_keeps_its_policy():
+    limits, cluster = BACKENDS["Ascend910C"].limits, FakeCluster(enpu_node(2, word="Ascend910C"))
+    annotations = cluster.run(limits(1, 20480, 20), annotations=enpu()).metadata.annotations
+    assert annotations["huawei.com/Ascend910C"] == '[{"UUID":"n1-1","memory":20480,"core":20}]'
+    assert annotations["huawei.com/enpu-policy"] == "elastic"
+    cluster.run(limits(1), annotations={"huawei.com/vnpu-mode": "vcann-rt"})
+    assert cluster.used("n1-0") == (1, 65536, 100)
+
+
+def test_an_enpu_policy_may_be_in_huaweis_label():
+    labels = {"huawei.com/scheduler.softShareDev.policy": "3"}
+    bound = FakeCluster(enpu_node()).run(npu(1, 1000), annotations=enpu(), labels=labels)
+    assert bound.metadata.annotations["huawei.com/enpu-policy"] == "best-effort"
+
+
+@pytest.mark.parametrize(("count", "policy", "cause"), [(2, None, "a single die"), (1, "fast", "must be one of")])
+@pytest.mark.parametrize("webhook", [True, False])
+def test_what_enpu_cannot_give_is_invalid(count, policy, cause, webhook):
+    with pytest.raises(ErrInvalidDeviceRequest, match=cause):
+        FakeCluster(enpu_node(2)).run(npu(count, 1000), annotations=enpu(policy), webhook=webhook)
+
+
+@pytest.mark.parametrize("first", [enpu("fixed-share"), enpu("elastic"), SOFT])
+@pytest.mark.parametrize("second", [enpu("fixed-share"), enpu("elastic"), SOFT])
+def test_a_die_is_shared_only_under_one_enpu_policy_or_without_enpu(first, second):
+    cluster = FakeCluster(enpu_node(soft="true"))
+    running = cluster.run(npu(1, 1000, 10), annotations=first)
+    if first != second:
+        assert cluster.why(npu(1, 1000, 10), annotations=second) == "1/1 CardQosPolicyMismatch"
+        cluster.end(running)
+    assert cluster.cards(npu(1, 1000, 10), annotations=second) == [0]
+
+
+def test_enpu_pods_and_enpu_nodes_are_only_for_each_other():
+    assert FakeCluster(ascend_node()).why(npu(1, 1000), annotations=enpu()) == "1/1 ModeNotFit"
+    assert FakeCluster(enpu_node()).why(npu(1, 1000)) == "1/1 ModeNotFit"
+    by_default = Vendors(replace(CONFIG, vnpus=replace(CONFIG.vnpus, hami_vnpu_mode="enpu")), ascend=True)
+    assert FakeCluster(ascend_node(), vendors=by_default).cards(npu(1, 1000), annotations=enpu()) == [0]
+
+
+def test_the_950dt_comes_whole():
+    cluster = FakeCluster(BACKENDS["Ascend950DT"].node("n1", 2))
+    cluster.run({"huawei.com/Ascend950DT": 2})
+    assert cluster.used("n1-0") == (1, 98304, 0)

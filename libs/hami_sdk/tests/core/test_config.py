@@ -26,7 +26,7 @@ def test_a_key_that_is_left_out_has_the_charts_default():
 
 def test_only_vendors_with_a_section_are_on_and_ascend_needs_its_flag_too():
     text = f"hygon: {{}}\nvnpus: {{configs: [{CHIP}]}}"
-    assert (words(text), words(text, ascend=True)) == (["DCU"], ["DCU", "Ascend910B3"])
+    assert (words(text), words(text, ascend=True)) == (["DCU", "HCU"], ["DCU", "HCU", "Ascend910B3"])
 
 
 def test_the_older_list_of_ascend_chips_is_still_read():
@@ -57,6 +57,21 @@ def test_keys_of_earlier_releases_are_read_or_skipped_and_each_is_named():
         assert new_key in warning
 
 
+def test_ascends_keys_for_all_chips_mean_what_they_did_on_each():
+    own = "overwriteEnv: 'true', runtimeClassName: ascend"
+    earlier = parse_device_config(f"vnpus: {{hamiVnpuCore: true, configs: [{CHIP[:-1]}, {own}}}]}}".encode()).vnpus
+    for chip in CHIP, f"{CHIP[:-1]}, overwriteEnv: true}}":
+        later = parse_device_config(f"vnpus: {{hamiVnpuMode: hamiCore, {own}, configs: [{chip}]}}".encode()).vnpus
+        assert (later.mode, later.configs) == (earlier.mode, earlier.configs)
+
+
+def test_keys_for_what_we_lack_are_skipped_and_named_if_they_are_set():
+    text = b"nvidia: {reportNodeCapacity: false}\nremotegpu: {sessionImage: socat}\ntecorigin: {resourceCountName: a/b}"
+    warnings = []
+    parse_device_config(text, "file", warnings.append)
+    assert [warning.split()[1] for warning in warnings] == ["remotegpu.sessionImage", "tecorigin"]
+
+
 def test_ascend_core_scaling_is_taken():
     assert parse_device_config(b"vnpus: {deviceCoreScaling: 1.5}").vnpus.device_core_scaling == 1.5
 
@@ -75,6 +90,12 @@ def test_ascend_core_scaling_is_taken():
         ("vnpus: {deviceCoreScaling: .inf}", "deviceCoreScaling"),
         ("vnpus: {deviceCoreScaling: 0.5}", "deviceCoreScaling"),
         ("vnpus: {configs: [{chipName: x}]}", "commonWord"),
+        ("vnpus: {hamiVnpuMode: soft}", "hamiVnpuMode must be"),
+        ("vnpus: {enpuPolicy: 4}", "enpuPolicy must be"),
+        ("vnpus: {hamiVnpuCore: true, hamiVnpuMode: enpu}", "hamiVnpuCore is true but hamiVnpuMode is enpu"),
+        ("vnpus: {overwriteEnv: true, configs: [{overwriteEnv: false}]}", r"but vnpus.configs\[0\].overwriteEnv is"),
+        ("vnpus: {overwriteEnv: [1], configs: [{}]}", "vnpus.overwriteEnv"),
+        ("hygon: {resourcePrefix: gpu}", "resourcePrefix"),
         ("nvidia: {memoryFactor: 1}\nnvidia: {memoryFactor: 2}", "`nvidia` is given twice"),
         ("nvidia: [", "line 1"),
         ("", "no vendor"),

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from tests.support.builders import A100_MIG, gpu, nvidia_node, quota
 from tests.support.fake_cluster import FakeCluster
 
@@ -55,3 +56,26 @@ def test_a_card_whose_tenants_come_from_another_mode_takes_no_more():
     no_longer_mig = FakeCluster(nvidia_node())
     no_longer_mig.observe(mig_cluster().run(gpu(1, 100)))
     assert now_mig.why(gpu(1, 100)) == no_longer_mig.why(gpu(1, 100)) == "1/1 CardNotHealth"
+
+
+def preferring(profiles):
+    return {"annotations": {"nvidia.com/mig-profile-preference": profiles}}
+
+
+def test_preferred_profiles_are_tried_in_order_and_then_the_smallest():
+    cluster = mig_cluster()
+    got = [instances(cluster.run(gpu(1, 100), **preferring("3g, 2g.10gb")))[0][1] for _ in range(2)]
+    assert got == ["3g.20gb", "3g.20gb"]
+    cluster = mig_cluster()
+    cluster.run(gpu(3, 8000))
+    assert instances(cluster.run(gpu(1, 100), **preferring("3g, 2g.10gb")))[0][1] == "1g.5gb"
+
+
+def test_a_preferred_profile_that_is_too_small_is_passed_over():
+    assert instances(mig_cluster().run(gpu(1, 8000), **preferring("1g,3g")))[0][1] == "3g.20gb"
+
+
+@pytest.mark.parametrize("profiles", ["5g", "3g,big", " , "])
+def test_a_preference_that_no_allowed_profile_can_meet_is_invalid(profiles):
+    with pytest.raises(ErrInvalidDeviceRequest, match="no profile in migProfileAllowlist"):
+        mig_cluster().run(gpu(1, 100), **preferring(profiles))

@@ -133,7 +133,7 @@ def test_node_policies(backend, policy, node):
     assert cluster.run(backend.smallest(), annotations={"hami.io/node-scheduler-policy": policy}).spec.node_name == node
 
 
-@backends(lambda backend: scored(backend) and backend.word not in ("GCU", "Metax-GPU", "kunlun", "XPU"))
+@backends(lambda backend: scored(backend) and backend.word not in ("GCU", "Metax-GPU", "kunlun", "XPU", "Ascend950DT"))
 @pytest.mark.parametrize(("policy", "together"), [("binpack", True), ("spread", False), ("mutex", False)])
 def test_card_policies_where_cards_are_shared_and_wings_do_not_decide(backend, policy, together):
     cluster = FakeCluster(backend.node("a", 4))

@@ -3,10 +3,12 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from hami_sdk.engine.fit.vendors.kunlun import choose_indexes
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
-from tests.support.backends import BACKENDS, VENDORS
+from hami_sdk.vendors.registry import Vendors
+from tests.support.backends import BACKENDS, CONFIG, VENDORS
 from tests.support.builders import gpu, node_json, pod, quota, with_fields
 from tests.support.fake_cluster import NOW_NS, FakeCluster
 
@@ -358,3 +360,23 @@ def test_a_remote_pod_with_a_memory_request_gets_the_limiter_preloaded():
         "2000m",
     )
     assert [container.name for container in bound.spec.init_containers] == ["hami-remote-gpu-lib", "init0"]
+
+
+@pytest.mark.parametrize(("listed", "whole"), [((160,), "160"), (160, "160"), ((96, 160), None)])
+def test_moore_threads_sizes_follow_the_memory_of_the_cards(listed, whole):
+    vendors = Vendors(replace(CONFIG, mthreads=replace(CONFIG.mthreads, memory_per_card=listed)))
+    s5000 = node_json("n1", {"mthreads.com/vgpu": 20, "mthreads.com/sgpu-core": 32, "mthreads.com/sgpu-memory": 320})
+    cluster, limits = FakeCluster(s5000, vendors=vendors), BACKENDS["Mthreads"].limits
+    assert cluster.run(limits(1)).containers[0].amount("mthreads.com/sgpu-memory") == whole
+    cluster.run(limits(1, 128, 2))
+    assert [cluster.used(f"n1-mthreads-{index}")[1] for index in (1, 0)] == [160 * 512, 128 * 512]
+    with pytest.raises(ErrInvalidDeviceRequest, match="128, 160"):
+        cluster.run(limits(1, 100, 2))
+
+
+@pytest.mark.parametrize("selector", [{"cambricon.com/use-mlutype": "590"}, {"cambricon.com/nouse-mlutype": "mlu370"}])
+def test_cambricons_models_are_selected_by_the_nodes_label(selector):
+    nodes = [BACKENDS["MLU"].node(name, 1) for name in "abcd"]
+    for node, model in zip(nodes[1:], ["R740", "MLU370-X8", "MLU590"], strict=True):
+        node["metadata"]["labels"] = {"Model": model}
+    assert FakeCluster(*nodes).run(BACKENDS["MLU"].smallest(), annotations=selector).spec.node_name == "d"

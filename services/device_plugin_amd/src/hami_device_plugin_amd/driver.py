@@ -12,7 +12,7 @@ from hami_sdk.plugin import kfd
 from hami_sdk.plugin.device_cache import DeviceCache
 from hami_sdk.plugin.driver import Allocation, CardUsage, Driver, NodeView, Notice, Offer, Reply, Scan, Tenant, Units
 from hami_sdk.plugin.libraries import install_limiter
-from hami_sdk.vendors.amd import CU_ALLOCATED, Amd
+from hami_sdk.vendors.amd import ADDRESS, CU_ALLOCATED, PEERS, Amd
 from hami_sdk.wire.inventory import CardRecord, encode_json
 
 _LIMITER_INSIDE = "/usr/local/vgpu/libamvgpu.so"
@@ -44,6 +44,7 @@ class AmdDriver(Driver):
         return Scan([offer], notices, list(map(_usage, present)))
 
     def _card(self, gpu: Gpu, *, healthy: bool) -> CardRecord:
+        peers = sorted({other.address for other in self._gpus.cards.values() if other.order in gpu.peers})
         return CardRecord(
             id=gpu.id,
             index=gpu.minors[0],
@@ -53,7 +54,7 @@ class AmdDriver(Driver):
             model=gpu.model,
             numa=gpu.numa or 0,
             healthy=healthy,
-            custom={"pciBDF": gpu.address},
+            custom={ADDRESS: gpu.address, PEERS: peers} if peers else {ADDRESS: gpu.address},
         )
 
     def _reasons_to_withhold(self, node: NodeView) -> Iterator[str]:

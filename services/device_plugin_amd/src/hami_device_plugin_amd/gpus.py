@@ -11,6 +11,7 @@ from hami_sdk.plugin import kfd
 _AMD = 0x1002
 _VRAM_HEAPS = (1, 2)  # These are the public and the private part of the frame buffer.
 _FIRST_RDNA = 100000  # This is how KFD writes gfx10.0.0.
+_XGMI = 11  # This is the type of such a link in KFD's topology.
 ModelNames = Mapping[tuple[int, int], str]  # The key is the PCI device id and revision.
 
 
@@ -28,6 +29,7 @@ class Gpu(NamedTuple):
     units: int  # This counts its compute units.
     paired: bool  # If True, the kernel refuses a mask that splits a pair of neighbouring units.
     numa: int | None
+    peers: frozenset[int]  # These are the KFD nodes that it has an XGMI link to.
 
 
 class Topology:
@@ -75,6 +77,7 @@ def _gpu(sysfs: Path, folder: Path, properties: kfd.Properties, names: ModelName
     serial = _read_hex(pci / "unique_id") or runtime_id or (domain << 16) | location
     banks = map(kfd.read_properties, folder.glob("mem_banks/*"))
     memory_bytes = sum(bank.get("size_in_bytes", 0) for bank in banks if bank.get("heap_type") in _VRAM_HEAPS)
+    links = map(kfd.read_properties, folder.glob("io_links/*"))
     listed_name = names.get((device_id, _read_hex(pci / "revision")))
     return Gpu(
         id=_uuid(serial, device_id, partition),
@@ -88,6 +91,7 @@ def _gpu(sysfs: Path, folder: Path, properties: kfd.Properties, names: ModelName
         units=kfd.compute_units(properties),
         paired=properties.get("gfx_target_version", 0) >= _FIRST_RDNA,
         numa=read_number(pci / "numa_node"),
+        peers=frozenset(link["node_to"] for link in links if link.get("type") == _XGMI and "node_to" in link),
     )
 
 

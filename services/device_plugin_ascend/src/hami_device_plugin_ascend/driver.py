@@ -3,6 +3,7 @@
 import math
 
 from hami_device_plugin_ascend.dcmi import Dcmi, Npu
+from hami_device_plugin_ascend.enpu import MAX_SLICES, EnpuSlices
 from hami_device_plugin_ascend.idle_vnpus import IdleVnpuRemover
 from hami_device_plugin_ascend.node_config import NodeConfig, read_node_configs
 from hami_device_plugin_ascend.settings import AscendSettings
@@ -11,14 +12,15 @@ from hami_sdk.config.sections import AscendSection
 from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.device_cache import DeviceCache
 from hami_sdk.plugin.driver import Allocation, Driver, NodeView, Notice, Offer, Reply, Scan, Tenant, Units
-from hami_sdk.vendors.ascend import SOFT_NODE, Ascend, is_soft
+from hami_sdk.vendors.ascend import ENPU_NODE, SOFT_NODE, Ascend, is_enpu, is_soft
+from hami_sdk.wire.ascend import ENPU, SOFT
 from hami_sdk.wire.inventory import CardRecord
 
 _NPUS_IN_A_NETWORK = 4
 
 
 class AscendDriver(Driver):
-    """Offers the NPUs of each kind of chip, and gives a container whole NPUs, a vNPU template or a soft slice."""
+    """Offers the NPUs of each kind of chip, and gives a container whole NPUs, a template, or a soft or ENPU slice."""
 
     def __init__(self, settings: AscendSettings, section: AscendSection) -> None:
         self._section, self._node_configs = section, read_node_configs(settings.node_config_file)
@@ -27,25 +29,35 @@ class AscendDriver(Driver):
         self._dcmi, self._npus = Dcmi(settings.driver_root), DeviceCache[Npu]()
         self._idle_vnpus = IdleVnpuRemover(self._dcmi, settings.check_idle_vnpu_interval)
         self.soft = SoftSlices(settings, self._dcmi)
-        self._why_not_soft = "the node has not been scanned"
+        self._enpu = EnpuSlices(settings)
+        self._why_not_soft = self._why_not_enpu = "the node has not been scanned"
 
     # What is offered
 
     def scan(self, node: NodeView) -> Scan:
-        config = self._node_configs.get(node.name) or NodeConfig(name=node.name, soft=self._section.hami_vnpu_core)
+        config = self._node_configs.get(node.name) or NodeConfig(name=node.name, hami_vnpu_mode=self._section.mode)
         try:
             present, notices = self._discover(config)
         except HamiError:
             self.soft.forget_sharing()
             raise
         self._npus.update(present)
-        self._why_not_soft = "" if config.soft else "hami-vnpu-core is off for this node"
-        if config.soft:
+        mode, healthy = config.mode(self._section), [npu for npu in present if not npu.fault]
+        self._why_not_soft = "" if mode == SOFT else "hami-vnpu-core is off for this node"
+        self._why_not_enpu = "" if mode == ENPU else "ENPU is off for this node"
+        if mode == SOFT:
             try:
-                self.soft.prepare([npu for npu in present if not npu.fault])
+                self.soft.prepare(healthy)
             except HamiError as error:
                 self._why_not_soft = str(error)
                 notices.append(Notice("SoftSlicesWithheld", f"no soft slices are offered: {error}"))
+        elif mode == ENPU:
+            try:
+                self._enpu.prepare()
+                self.soft.share(healthy)
+            except HamiError as error:
+                self._why_not_enpu = str(error)
+                notices.append(Notice("SoftSlicesWithheld", f"no ENPU slices are offered: {error}"))
         self._idle_vnpus.remove_if_due(present)
         names = dict.fromkeys(npu.name for npu in self._npus.cards.values())
         offers = [self._offer(self._vendors[name], config) for name in names]
@@ -62,18 +74,21 @@ class AscendDriver(Driver):
         return known, [Notice("CardWithheld", problem) for problem in problems]
 
     def _offer(self, vendor: Ascend, config: NodeConfig) -> Offer:
-        chip, soft = vendor.chip, not self._why_not_soft
+        chip, soft, enpu = vendor.chip, not self._why_not_soft, not self._why_not_enpu
         npus = [npu for npu in self._npus.cards.values() if npu.name == chip.chip_name]
         faults = {npu.id: fault for npu in npus if (fault := self._npus.faults.get(npu.id, npu.fault))}
         scaling = config.device_core_scaling or self._section.device_core_scaling
+        slots, cores = config.slots(chip, self._section), math.floor(100 * scaling + 0.5) if soft else chip.ai_core
+        if enpu:
+            slots, cores = min(slots, MAX_SLICES), 100
         cards = [
             CardRecord(
                 id=npu.id,
                 # The physical number keeps modules and networks right when an NPU is hidden or lost.
                 index=npu.physical,
-                slots=config.slots(chip),
+                slots=slots,
                 memory=chip.memory_allocatable,
-                cores=math.floor(100 * scaling + 0.5) if soft else chip.ai_core,
+                cores=cores,
                 model=vendor.word,
                 healthy=npu.id not in faults,
                 custom={"NetworkID": _network(vendor, npu)} if vendor.networked else None,
@@ -81,7 +96,7 @@ class AscendDriver(Driver):
             for npu in npus
         ]
         units = [Units.of(card, f"{card.id}-") for card in cards]
-        annotations = {SOFT_NODE: str(soft).lower()}
+        annotations = {SOFT_NODE: str(soft).lower(), ENPU_NODE: str(enpu).lower()}
         return Offer(chip.resource_name, f"{vendor.word}.sock", units, vendor.word, cards, annotations, faults)
 
     # What a container is given
@@ -90,8 +105,14 @@ class AscendDriver(Driver):
         """Sizes come from the container's checked share, as the `huawei.com/` annotation names no container."""
         npus = [self._npus[share.card] for share in tenant.shares]
         reply = Reply(envs={Ascend.visibility_variable: ",".join(str(npu.physical) for npu in npus)})
-        if not is_soft(tenant.pod.metadata.annotations):
-            reply.envs.update(_template_variables(self._vendors[npus[0].name], tenant.shares[0].memory))
+        annotations, vendor = tenant.pod.metadata.annotations, self._vendors[npus[0].name]
+        if is_enpu(annotations):
+            if self._why_not_enpu:
+                raise HamiError(f"it asks for an ENPU slice, but {self._why_not_enpu}")
+            self._enpu.check_dies_are_independent(vendor)
+            self._enpu.add_runtime(reply, tenant, npus[0], vendor, node)
+        elif not is_soft(annotations):
+            reply.envs.update(_template_variables(vendor, tenant.shares[0].memory))
         elif self._why_not_soft:
             raise HamiError(f"it asks for a soft slice, but {self._why_not_soft}")
         else:
@@ -101,9 +122,13 @@ class AscendDriver(Driver):
     def restore(self, tenant: Tenant, node: NodeView) -> None:
         if is_soft(tenant.pod.metadata.annotations):
             self.soft.add_limiter(Reply(), tenant, self._npus[tenant.shares[0].card])
+        elif is_enpu(tenant.pod.metadata.annotations):
+            npu = self._npus[tenant.shares[0].card]
+            self._enpu.add_runtime(Reply(), tenant, npu, self._vendors[npu.name], node)
 
     def tidy(self, node: NodeView) -> None:
         self.soft.garbage_collect(node)
+        self._enpu.garbage_collect(node)
 
 
 def _network(vendor: Ascend, npu: Npu) -> int:

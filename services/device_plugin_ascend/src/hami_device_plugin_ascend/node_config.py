@@ -6,9 +6,10 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from hami_sdk.config.reader import convert_document, load_document
-from hami_sdk.config.sections import AscendChip, CoreOversell, Section
+from hami_sdk.config.sections import AscendChip, AscendSection, CoreOversell, Section
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.service.settings import read_config_file
+from hami_sdk.wire.ascend import SOFT, TEMPLATE, read_vnpu_mode
 
 _MAX_SLOTS = 1000
 
@@ -24,16 +25,31 @@ class NodeConfig(Section):
     """One node's entry in --node-config-file."""
 
     name: str
-    # As in HAMi, an entry that leaves this out turns soft slices off, whatever the device config says.
-    soft: bool = field(name="hami-vnpu-core", default=False)
+    hami_vnpu_mode: str = ""
+    soft: bool | None = field(name="hami-vnpu-core", default=None)  # This is the older way to give the mode.
     v_device_count: Annotated[int, Meta(ge=0, le=_MAX_SLOTS)] = 0
     device_core_scaling: CoreOversell | None = None
     filter_devices: DeviceFilter = field(default_factory=DeviceFilter)
 
-    def slots(self, chip: AscendChip) -> int:
+    def __post_init__(self) -> None:
+        mode = read_vnpu_mode(self.hami_vnpu_mode, "hamiVnpuMode")
+        if self.soft and mode not in ("", SOFT):
+            raise ValueError(f"hami-vnpu-core is true but hamiVnpuMode is {mode}; remove hami-vnpu-core")
+
+    def mode(self, section: AscendSection) -> str:
+        if mode := read_vnpu_mode(self.hami_vnpu_mode, "hamiVnpuMode"):
+            return mode
+        # As in HAMi, an entry inherits the device config's `hamiVnpuMode`, but not its `hamiVnpuCore`.
+        if self.soft is None and section.hami_vnpu_mode:
+            return section.mode
+        return SOFT if self.soft else TEMPLATE
+
+    def slots(self, chip: AscendChip, section: AscendSection) -> int:
         """Returns how many containers may share an NPU. By default, that is how often its smallest template fits."""
         if self.v_device_count:
             return self.v_device_count
+        if section.device_split_count and self.mode(section) != TEMPLATE:
+            return min(section.device_split_count, _MAX_SLOTS)
         smallest = min((template.memory for template in chip.templates), default=0)
         if not smallest:
             return 1

@@ -26,6 +26,8 @@ class AscendSettings(PluginSettings):
     """The host folder for the limiter and its files. It must be mounted here at its path on the host."""
     shared_region: Path = Path("/usr/local/hami-shared-region")
     """The host folder through which the soft slices of an NPU take turns. It is mounted likewise."""
+    enpu_root: Path = Path("/usr/local/enpu/vcann-rt")
+    """Where the host has ENPU's runtime, for nodes in that mode. It is mounted likewise."""
     check_idle_vnpu_interval: Duration = Field(30, gt=0)
     """How often to look for vNPUs that no container uses. One that is found twice in a row is destroyed."""
     metrics_bind_address: Address = ":9395"

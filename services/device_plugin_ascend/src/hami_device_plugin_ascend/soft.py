@@ -1,13 +1,11 @@
 """Soft slices: containers share a whole NPU, and the preloaded libvnpu.so holds each to its share."""
 
-import os
-import shutil
-import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from hami_device_plugin_ascend.dcmi import Dcmi, Npu
+from hami_device_plugin_ascend.npu_smi import run_npu_smi
 from hami_device_plugin_ascend.settings import AscendSettings
 from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.driver import NodeView, Reply, Tenant
@@ -17,7 +15,7 @@ from hami_sdk.vendors.ascend import is_soft
 
 LOCAL_STATE = "vnpu_local_shmem"
 _LIMITER_INSIDE, _REGION_INSIDE, _OWN_INSIDE = "/hami-vnpu-core", "/hami-shared-region", "/hami-vnpu-shmem"
-_NPU_SMI_TIMEOUT, _RETRY_INTERVAL = 10, 60
+_RETRY_INTERVAL = 60
 
 
 class SoftSlices:
@@ -37,6 +35,10 @@ class SoftSlices:
             make_folder(self._settings.shared_region, 0o777)
         except OSError as error:
             raise HamiError(f"{error}; --lib-path and --shared-region must be writable host folders") from error
+        self.share(healthy)
+
+    def share(self, healthy: Sequence[Npu]) -> None:
+        """Turns device sharing on, so that several containers can open an NPU. Raises HamiError."""
         self._shared.intersection_update(npu.id for npu in healthy)  # A reset turns sharing off.
         for npu in healthy:
             if npu.id not in self._shared and not self._dcmi.is_shared(npu):
@@ -53,21 +55,13 @@ class SoftSlices:
 
     def _turn_sharing_on(self, npu: Npu) -> str:
         """Returns why that failed, or an empty string."""
-        folders = os.pathsep.join([f"{self._settings.driver_root}/tools", "/usr/local/sbin", *os.get_exec_path()])
         card, chip = npu.address
         arguments = f"set -t device-share -i {card} -c {chip} -d 1"
-        program = shutil.which(self._settings.npu_smi or "npu-smi", path=folders)
         try:
-            if program is None:
-                raise FileNotFoundError("there is no npu-smi here")
-            command = [program, *arguments.split()]
-            done = subprocess.run(command, input=b"Y\n", capture_output=True, timeout=_NPU_SMI_TIMEOUT, check=False)
-            if not done.returncode:
-                return ""
-            why = " ".join((done.stdout + done.stderr).decode(errors="replace").split())[-200:]
-        except (OSError, subprocess.TimeoutExpired) as error:
-            why = str(error)
-        return f"device sharing is off ({why}): run `npu-smi {arguments}` on the host"
+            run_npu_smi(self._settings, arguments)
+        except HamiError as error:
+            return f"device sharing is off ({error}): run `npu-smi {arguments}` on the host"
+        return ""
 
     def folder_of(self, tenant: Tenant) -> Path:
         return self._folder / "containers" / tenant.folder_name

@@ -7,7 +7,7 @@ from hami_sdk.config.sections import HygonSection
 from hami_sdk.plugin import kfd
 from hami_sdk.plugin.device_cache import DeviceCache
 from hami_sdk.plugin.driver import Allocation, Driver, NodeView, Notice, Offer, Reply, Scan, Tenant, Units
-from hami_sdk.vendors.hygon import Hygon
+from hami_sdk.vendors.hygon import Hygon, HygonHcu
 from hami_sdk.wire.inventory import CardRecord
 
 
@@ -15,7 +15,8 @@ class HygonDriver(Driver):
     """Offers the DCUs, and gives a container virtual devices unless it was granted whole cards."""
 
     def __init__(self, settings: HygonSettings, config: HygonSection) -> None:
-        self._settings, self._resource = settings, config.resource_count_name
+        self._settings = settings
+        self._vendor = HygonHcu(config) if config.prefix == "hcu" else Hygon(config)
         self._smi, self._vdevs = Smi(settings), Vdevs(settings.limiter_folder / "dcu", settings.vdev_folder)
         self._dcus = DeviceCache[Dcu]()
 
@@ -36,17 +37,18 @@ class HygonDriver(Driver):
             notices.append(Notice("CardsWithheld", f"no cards are offered: {error}; {fix}"))
             withheld = True
         units = [Units.of(card, f"{card.id}-fake-") for card in cards]
-        offer = Offer(self._resource, "hygon.com_dcunum", units, Hygon.word, cards, faults=faults, withheld=withheld)
+        resource, word = self._vendor.count.name, self._vendor.word
+        offer = Offer(resource, f"hygon.com_{word.lower()}num", units, word, cards, faults=faults, withheld=withheld)
         return Scan([offer], notices, list(map(self._smi.usage, present)))
 
     def _card(self, dcu: Dcu, *, healthy: bool) -> CardRecord:
         return CardRecord(
-            id=dcu.id,
+            id=dcu.id,  # It is the same under both names, so that running pods' virtual devices still count.
             index=dcu.number,
             slots=self._settings.device_split_count,
             memory=dcu.memory,
             cores=100,
-            model=dcu.model,
+            model=dcu.model.replace("DCU", self._vendor.word, 1),
             mode="hami",
             healthy=healthy,
         )

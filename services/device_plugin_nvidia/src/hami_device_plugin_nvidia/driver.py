@@ -26,6 +26,7 @@ from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.plugin.driver import Allocation, CardUsage, Driver, NodeView, Notice, Offer, Scan, Tenant, Units
 from hami_sdk.plugin.volcano import VolcanoGpu
 from hami_sdk.vendors.nvidia.links import LINK_SCORES, LinkScores
+from hami_sdk.vendors.nvidia.vendor import SERVER_LABEL
 from hami_sdk.wire.inventory import MEMORY_CHUNK, CardRecord, encode_json
 
 _UNKNOWN_LIMITER = (
@@ -118,6 +119,9 @@ class NvidiaDriver(Driver):
             card, faults[gpu.uuid] = self._card(gpu, node)
             cards.append(card)
         obstacles = list(self._obstacles([card.id for card in cards if card.healthy]))
+        if config.mode == "remote" and SERVER_LABEL not in node.labels:  # Only the label keeps local pods away.
+            fix = f"run a Lupine server there, and label the node {SERVER_LABEL}"
+            obstacles.append(Notice("CardsWithheld", f"no cards are offered in operatingmode remote: {fix}"))
         notices += obstacles
         if not self._limiter.can_write_regions:
             notices.append(Notice("LimiterUnknown", _UNKNOWN_LIMITER))

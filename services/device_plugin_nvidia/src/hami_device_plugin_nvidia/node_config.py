@@ -52,7 +52,7 @@ class Entry(_Lower):
 
     name: str | None = None
     node_label_selector: _Selector | None = None
-    operating_mode: Literal["", "hami-core", "mig", "mps"] | None = None
+    operating_mode: Literal["", "hami-core", "mig", "mps", "remote"] | None = None
     filter_devices: Filter | None = None
     chunk: Count | None = field(name="memoryfactor", default=None)
     # These replace the device config's values of the same name.
@@ -65,6 +65,8 @@ class Entry(_Lower):
     # Accepted and unused.
     mig_strategy: str | None = None
     enable_get_preferred_allocation: bool | None = None
+    limit_delivery: str | None = None
+    report_node_capacity: bool | None = None
 
 
 class _File(_Lower):
@@ -116,10 +118,12 @@ def _lower_keys(document: Any) -> Any:
 
 
 def resolve(nvidia: NvidiaSection, entries: tuple[Entry, ...], name: str, labels: Mapping[str, str]) -> NodeConfig:
-    """The entries that name the node apply, in order. If none does, those whose selector matches it."""
-    chosen = [entry for entry in entries if entry.name == name] or [
-        entry for entry in entries if entry.node_label_selector and entry.node_label_selector.matches(labels)
-    ]
+    """The entries that name the node apply, in order. If none does, those whose selector matches it, or else `*`."""
+    chosen = (
+        [entry for entry in entries if entry.name == name]
+        or [entry for entry in entries if entry.node_label_selector and entry.node_label_selector.matches(labels)]
+        or [entry for entry in entries if entry.name == "*"]
+    )
     values = {key: value for entry in chosen for key, value in asdict(entry).items() if value is not None}
     nvidia = replace(nvidia, **{key: value for key, value in values.items() if key in nvidia.__struct_fields__})
     if nvidia.device_split_count > _MAX_SLOTS:

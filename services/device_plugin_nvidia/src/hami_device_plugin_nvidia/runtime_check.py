@@ -20,7 +20,7 @@ from hami_sdk.plugin.driver import Notice
 _USE_CDI = "set devicePlugin.deviceListStrategy=cdi-cri; with GPU Operator, use deploy/values/gpu-operator.yaml"
 _NOT_STARTED_BY_TOOLKIT = (
     "the node has NVIDIA's driver, but NVIDIA's runtime did not put it into the plugin's container, so it would not "
-    "give pods their cards either: make `nvidia` the default runtime or set devicePlugin.runtimeClassName, and then "
+    "give pods their cards either: make `nvidia` the default runtime or set devices.nvidia.runtimeClassName, and then "
     f"delete the plugin's pod; or {_USE_CDI}"
 )
 _SECONDS_BEFORE_RESTART = 60

@@ -8,6 +8,7 @@ import msgspec
 import yaml
 
 from hami_sdk.config.earlier import bring_up_to_date
+from hami_sdk.config.later import accept_later_keys
 from hami_sdk.config.sections import DeviceConfig
 from hami_sdk.model.errors import ConfigError
 
@@ -78,9 +79,13 @@ def convert_document(document: Any, shape: type[T], source: str) -> T:
 def parse_device_config(
     content: bytes, source: str = "device config", warn: Callable[[str], object] = id
 ) -> DeviceConfig:
-    """`warn` is told of each key that is from an earlier release of HAMi."""
+    """It takes the layouts of all of HAMi's releases. `warn` is told of each key that does not do what it did there."""
     document = load_document(content, source)
-    for warning in bring_up_to_date(document) if isinstance(document, dict) else ():
+    try:
+        warnings = [*bring_up_to_date(document), *accept_later_keys(document)] if isinstance(document, dict) else []
+    except ValueError as error:
+        raise ConfigError(f"{source}: {error}") from error
+    for warning in warnings:
         warn(f"{source}: {warning}")
     config = convert_document(document, DeviceConfig, source)
     if config == DeviceConfig():

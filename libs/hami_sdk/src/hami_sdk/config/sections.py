@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from hami_sdk.model.quantity import INT32_MAX
+from hami_sdk.wire.ascend import ENPU_POLICIES, SOFT, TEMPLATE, read_enpu_policy, read_vnpu_mode
 from hami_sdk.wire.inventory import Count
 
 Name = Annotated[str, Meta(min_length=1)]
@@ -12,6 +13,7 @@ Percent = Annotated[int, Meta(ge=0, le=100)]
 # The upper bound also keeps out NaN and infinity, and 100 times the value within 32 bits.
 Scaling = Annotated[float, Meta(gt=0, le=INT32_MAX // 100)]
 CoreOversell = Annotated[float, Meta(ge=1, le=INT32_MAX // 100)]
+CardMemory = Annotated[int, Meta(ge=1, le=2**14)]
 
 
 class Section(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
@@ -48,6 +50,9 @@ class NvidiaSection(Section):
     lib_cuda_log_level: int | str = 1
     disable_core_limit: bool = False
     mig_profile_allowlist: tuple[MigAllowance, ...] = ()
+    # These are accepted and not used. docs/migrating.md says what the plugin does instead.
+    limit_delivery: str = "file"
+    adopt_existing_mig_instances: bool = field(name="adoptExistingMIGInstances", default=False)
 
 
 class AmdSection(Section):
@@ -55,7 +60,12 @@ class AmdSection(Section):
 
     resource_count_name: Name = "amd.com/gpu"
     resource_memory_name: str = "amd.com/gpumem"
+    resource_memory_percentage_name: str = "amd.com/gpumem-percentage"
     resource_core_name: str = "amd.com/gpucores"
+    default_memory: Count = 0
+    default_cores: Percent = 0  # 0 means all of them.
+    default_gpu_num: Count = field(name="defaultGPUNum", default=1)  # As in HAMi, 0 means 1.
+    runtime_class_name: str = ""
 
 
 class CambriconSection(Section):
@@ -67,12 +77,18 @@ class CambriconSection(Section):
 
 
 class HygonSection(Section):
-    """The `hygon` section."""
+    """The `hygon` section. HAMi v2.10 calls these cards DCUs and v2.11 HCUs, and both names are served."""
 
     resource_count_name: Name = "hygon.com/dcunum"
     resource_memory_name: str = "hygon.com/dcumem"
     resource_core_name: str = "hygon.com/dcucores"
     memory_factor: Count = 1
+    resource_prefix: Literal["", "dcu", "hcu"] = ""
+
+    @property
+    def prefix(self) -> str:
+        """This is the name that renamed resources belong to, and under which our plugin offers the cards."""
+        return self.resource_prefix or ("hcu" if "hcu" in self.resource_count_name else "dcu")
 
 
 class MthreadsSection(Section):
@@ -81,6 +97,7 @@ class MthreadsSection(Section):
     resource_count_name: Name = "mthreads.com/vgpu"
     resource_memory_name: str = "mthreads.com/sgpu-memory"
     resource_core_name: str = "mthreads.com/sgpu-core"
+    memory_per_card: tuple[CardMemory, ...] | CardMemory = (96,)  # The unit is 512 MiB.
 
 
 class MetaxSection(Section):
@@ -173,9 +190,23 @@ class AscendChip(Section):
 class AscendSection(Section):
     """The `vnpus` section."""
 
-    hami_vnpu_core: bool = False
+    hami_vnpu_mode: str = ""  # This is how nodes slice their NPUs, unless they say otherwise.
+    hami_vnpu_core: bool = False  # This is HAMi v2.10's way to say `hamiVnpuMode: hami-core`.
+    enpu_policy: str | int = "elastic"
+    device_split_count: Count = 0  # This is for soft and ENPU slices. With 0, it follows from the smallest template.
     device_core_scaling: CoreOversell = 1.0
     configs: tuple[AscendChip, ...] = ()
+
+    def __post_init__(self) -> None:
+        mode = read_vnpu_mode(self.hami_vnpu_mode, "hamiVnpuMode")
+        if self.hami_vnpu_core and mode not in ("", SOFT):
+            raise ValueError(f"hamiVnpuCore is true but hamiVnpuMode is {mode}; remove hamiVnpuCore")
+        if not read_enpu_policy(str(self.enpu_policy) or "elastic"):
+            raise ValueError(f"enpuPolicy must be one of {', '.join(ENPU_POLICIES)}")
+
+    @property
+    def mode(self) -> str:
+        return read_vnpu_mode(self.hami_vnpu_mode, "hamiVnpuMode") or (SOFT if self.hami_vnpu_core else TEMPLATE)
 
 
 class RemoteSection(Section):

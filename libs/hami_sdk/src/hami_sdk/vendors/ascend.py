@@ -1,43 +1,60 @@
-"""Huawei Ascend: one vendor for each chip, sliced by hardware templates or, in soft mode, by a limiter."""
+"""Huawei Ascend: one vendor for each chip, sliced by hardware templates, by HAMi's limiter or by Huawei's ENPU."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from hami_sdk.config.sections import AscendChip, AscendSection, AscendTemplate
+from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.objects import Container, Node
 from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.model.request import DeviceQuantities, Resource
 from hami_sdk.model.text import comma_list
-from hami_sdk.vendors.contract.encoding import Grant, grant_keys
+from hami_sdk.vendors.cards import Card, DeviceUsage
+from hami_sdk.vendors.contract.encoding import Grant, ShareLocation, grant_keys
 from hami_sdk.vendors.contract.vendor import Vendor
+from hami_sdk.wire.ascend import ENPU, ENPU_POLICIES, SOFT, read_enpu_policy
 from hami_sdk.wire.inventory import CardRecord, encode_json
+from hami_sdk.wire.slots import Share
 
-MODE = "huawei.com/vnpu-mode"  # With the value `hami-core`, this pod annotation asks for soft slicing.
+MODE = "huawei.com/vnpu-mode"  # This pod annotation asks for soft slicing with `hami-core`, and for ENPU with `enpu`.
 SOFT_NODE = "hami-vnpu-core"  # This node annotation says whether the node allows soft slicing.
+ENPU_NODE = "hami.io/enpu"  # This one says whether it allows ENPU.
+ENPU_POLICY = "huawei.com/enpu-policy"  # Admission writes this on every ENPU pod, so that a new default changes none.
+_HUAWEI_POLICY = "huawei.com/scheduler.softShareDev.policy"  # Huawei's own name for that is an annotation or a label.
+NOT_ENPU = "not ENPU"  # Among `NpuTraits.policies`, this stands for pods of another mode.
 # This lists the containers whose count admission raised from 1 to 2, in case admission runs again.
 _PAIRED = "hami.io/ascend-paired"
 
 
 class NpuTraits(NamedTuple):
-    """An NPU's network, and whether its node allows soft slicing."""
+    """An NPU's network, and how its node may slice it."""
 
     network: str | None
     allows_soft: bool
+    allows_enpu: bool
+    policies: frozenset[object] = frozenset()  # These are its pods' ENPU policies. Only a card's state has them.
 
 
 def is_soft(annotations: Mapping[str, str]) -> bool:
-    return annotations.get(MODE) == "hami-core"
+    return annotations.get(MODE) == SOFT
+
+
+def is_enpu(annotations: Mapping[str, str]) -> bool:
+    return annotations.get(MODE, "").strip().lower() in (ENPU, "ubs-virt", "vcann-rt")
 
 
 class Ascend(Vendor):
     """One model of Ascend NPU."""
 
-    more_options = (MODE,)
+    more_options = (MODE, ENPU_POLICY, _HUAWEI_POLICY)
     visibility_variable = "ASCEND_VISIBLE_DEVICES"
     limit_variables = ("ASCEND_VNPU_SPECS", "NPU_MEM_QUOTA", "NPU_PRIORITY", "NPU_GLOBAL_SHM", "NPU_LOCAL_SHM")
 
     def __init__(self, chip: AscendChip, section: AscendSection) -> None:
-        self.chip, self._soft_by_default = chip, section.hami_vnpu_core
+        self.chip, self._default_mode = chip, section.mode
+        self._default_policy = str(section.enpu_policy) or "elastic"
         self.word = word = chip.common_word
         self.networked = word.startswith("Ascend910")
         self.count = Resource(chip.resource_name)
@@ -53,7 +70,21 @@ class Ascend(Vendor):
         """Returns the smallest template that is large enough, or None if the whole card is needed."""
         return min((t for t in self.chip.templates if t.memory >= memory), key=lambda t: t.memory, default=None)
 
+    def enpu_policy(self, annotations: Mapping[str, str], label: str = "") -> str:
+        """Raises ErrInvalidDeviceRequest."""
+        written = annotations.get(ENPU_POLICY, "").strip() or annotations.get(_HUAWEI_POLICY, "").strip() or label
+        if policy := read_enpu_policy(written or self._default_policy):
+            return policy
+        choices = ", ".join(ENPU_POLICIES)
+        raise ErrInvalidDeviceRequest(f"its {ENPU_POLICY} is {written[:40]!r}, which must be one of {choices}")
+
     def read_quantities(self, container: Container, count: int, annotations: Mapping[str, str]) -> DeviceQuantities:
+        if is_enpu(annotations):
+            if count > 1:
+                raise self.count.invalid(container, "must be 1, because ENPU slices a single die")
+            self.enpu_policy(annotations)  # This is called only because it raises on a bad policy.
+            written = super().read_quantities(container, count, annotations)
+            return replace(written, cores=written.cores or 100)
         if self.chip.super_pod and count > 1 and count % 2:
             raise self.count.invalid(container, "must be 1 or even, because these NPUs come in modules of two")
         cores, unit = self.cores.read(container) or 0, self.memory.unit
@@ -73,6 +104,12 @@ class Ascend(Vendor):
         annotations = edit.pod.metadata.annotations
         if (quantities := self.read_request(container, annotations)) is None:
             return
+        edit.default_runtime_class(self.chip.runtime_class_name)
+        if is_enpu(annotations):
+            edit.annotate(ENPU_POLICY, self.enpu_policy(annotations, edit.pod.metadata.labels.get(_HUAWEI_POLICY, "")))
+            if self.memory.name and not quantities.memory:
+                edit.set_resource(container, self.memory.name, self.chip.memory_allocatable // self.memory.unit)
+            return
         paired = comma_list(annotations.get(_PAIRED, ""))
         if quantities.detail and quantities.count > (2 if self.chip.super_pod and container.name in paired else 1):
             raise self.memory.invalid(container, "is a template, and those come only on a single NPU")
@@ -82,12 +119,31 @@ class Ascend(Vendor):
         if self.memory.name and not (is_soft(annotations) and self.memory.read(container) is not None):
             memory = quantities.memory or self.chip.memory_allocatable
             edit.set_resource(container, self.memory.name, memory // self.memory.unit)
-        edit.default_runtime_class(self.chip.runtime_class_name)
 
     def traits(self, record: CardRecord, node: Node) -> NpuTraits:
-        network, stated = record.info("NetworkID"), node.metadata.annotations.get(SOFT_NODE)
-        allows_soft = self._soft_by_default if stated is None else stated == "true"
-        return NpuTraits(None if network is None else str(network), allows_soft)
+        def allows(mode: str, key: str) -> bool:
+            stated = node.metadata.annotations.get(key)
+            return self._default_mode == mode if stated is None else stated == "true"
+
+        network = record.info("NetworkID")
+        return NpuTraits(None if network is None else str(network), allows(SOFT, SOFT_NODE), allows(ENPU, ENPU_NODE))
+
+    def state(self, card: Card) -> NpuTraits:
+        npu: NpuTraits = card.traits
+        usages = card.usage_by_owner.values()
+        if not (npu.allows_enpu or any(usage.tags for usage in usages)):
+            return npu
+        return npu._replace(policies=frozenset(policy for usage in usages for policy in usage.tags or [NOT_ENPU]))
+
+    def read_usage(self, share: Share, location: ShareLocation) -> DeviceUsage:
+        usage, annotations = super().read_usage(share, location), location.pod.metadata.annotations
+        if not is_enpu(annotations):
+            return usage
+        try:
+            policy = self.enpu_policy(annotations)
+        except ErrInvalidDeviceRequest:
+            policy = "unknown"  # No pod has this policy, so none joins it.
+        return replace(usage, tags=frozenset([policy]))
 
     def annotations(self, grant: Grant) -> Iterator[tuple[str, str]]:
         entries = []

@@ -10,6 +10,7 @@ class VendorResources:
     """The base of the classes in `contract`."""
 
     word: str  # This is the vendor's name in annotations, which HAMi calls its "common word".
+    other_word: str | None = None  # A node's cards may also be listed under this vendor's name, and with other ids.
     count: Resource
     memory: Resource = NO_RESOURCE
     cores: Resource = NO_RESOURCE

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 
 from hami_sdk.config.sections import CambriconSection
-from hami_sdk.model.objects import Container
+from hami_sdk.model.objects import Container, Node
 from hami_sdk.model.request import DeviceQuantities, Resource
 from hami_sdk.vendors.capacity import SlicedCapacityVendor
 from hami_sdk.vendors.contract.admission import uuid_keys
 from hami_sdk.vendors.contract.encoding import Grant, grant_keys
 from hami_sdk.wire import keys
+from hami_sdk.wire.inventory import CardRecord
 
 _PROFILE = "CAMBRICON_DSMLU_PROFILE"
 _ASSIGNED = ("CAMBRICON_DSMLU_ASSIGNED", "CAMBRICON_DSMLU_ASSIGHED")  # The vendor's plugin reads the misspelt one.
@@ -23,6 +24,7 @@ class Cambricon(SlicedCapacityVendor):
     allocated_key, pending_key = grant_keys("cambricon-mlu")
     more_grant_keys = (_PROFILE, *_ASSIGNED)
     id_selectors = uuid_keys("cambricon.com")
+    model_selectors = (("cambricon.com/use-mlutype", "cambricon.com/nouse-mlutype"),)
 
     def __init__(self, config: CambriconSection) -> None:
         self.count = Resource(config.resource_count_name)
@@ -32,6 +34,13 @@ class Cambricon(SlicedCapacityVendor):
     def read_quantities(self, container: Container, count: int, annotations: Mapping[str, str]) -> DeviceQuantities:
         written = super().read_quantities(container, count, annotations)
         return written if count == 1 else DeviceQuantities(count, cores=100)
+
+    def inventory(self, node: Node) -> list[CardRecord]:
+        records, model = super().inventory(node), node.metadata.labels.get("Model", "")
+        if self.word in model.upper():  # The label's name is so general that it may be about something else.
+            for record in records:
+                record.model = model
+        return records
 
     def annotations(self, grant: Grant) -> Iterator[tuple[str, str]]:
         _, _, card, usage = grant.shares[0]

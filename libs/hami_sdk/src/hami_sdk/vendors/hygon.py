@@ -1,4 +1,4 @@
-"""Hygon DCU: the plain rule, and nothing else."""
+"""Hygon: the plain rule, under two names. A node's plugin lists its cards as DCUs or, since HAMi v2.11, as HCUs."""
 
 from hami_sdk.config.sections import HygonSection
 from hami_sdk.model.request import Resource
@@ -9,17 +9,29 @@ from hami_sdk.wire.inventory import decode_text_inventory
 
 
 class Hygon(Vendor):
-    """Hygon DCUs."""
+    """Hygon's cards under the name DCU."""
 
-    word = "DCU"
-    inventory_key = "hami.io/node-dcu-register"
+    word, other_word = "DCU", "HCU"
     decode_inventory = staticmethod(decode_text_inventory)
-    handshake_key = "hami.io/node-handshake-dcu"
-    allocated_key, pending_key = grant_keys("dcu")
     id_selectors = uuid_keys("hygon.com")
-    model_selectors = (("hygon.com/use-dcutype", "hygon.com/nouse-dcutype"),)
 
     def __init__(self, config: HygonSection) -> None:
-        self.count = Resource(config.resource_count_name)
-        self.memory = Resource.memory(config.resource_memory_name, config.memory_factor)
-        self.cores = Resource.percent(config.resource_core_name)
+        prefix = self.word.lower()
+
+        def name(configured: str, ending: str) -> str:
+            is_renamed = configured not in (f"hygon.com/dcu{ending}", f"hygon.com/hcu{ending}")
+            return configured if is_renamed and config.prefix == prefix else f"hygon.com/{prefix}{ending}"
+
+        self.count = Resource(name(config.resource_count_name, "num"))
+        self.memory = Resource.memory(name(config.resource_memory_name, "mem"), config.memory_factor)
+        self.cores = Resource.percent(name(config.resource_core_name, "cores"))
+        self.inventory_key, self.handshake_key = f"hami.io/node-{prefix}-register", f"hami.io/node-handshake-{prefix}"
+        self.allocated_key, self.pending_key = grant_keys(prefix)
+        self.model_selectors = ((f"hygon.com/use-{prefix}type", f"hygon.com/nouse-{prefix}type"),)
+
+
+class HygonHcu(Hygon):
+    """Hygon's cards under the name HCU."""
+
+    word, other_word = "HCU", "DCU"
+    default_cores = 0  # Such a container runs on what others leave, as NVIDIA's does.

@@ -10,8 +10,6 @@ from hami_sdk.vendors.capacity import SlicedCapacityVendor
 from hami_sdk.vendors.contract.admission import uuid_keys
 from hami_sdk.vendors.contract.encoding import Grant
 
-_MEMORY_SIZES = (2, 4, 8, 16, 32, 64, 96)  # The unit is 512 MiB, and the last size is the whole card.
-
 
 class Mthreads(SlicedCapacityVendor):
     """Moore Threads GPUs."""
@@ -28,6 +26,10 @@ class Mthreads(SlicedCapacityVendor):
         self.count = Resource(config.resource_count_name)
         self.memory = Resource.memory(config.resource_memory_name, 512, managed=False)
         self.cores = Resource.percent(config.resource_core_name, managed=False)
+        listed = config.memory_per_card
+        self._card_sizes = {listed} if isinstance(listed, int) else set(listed or [96])
+        powers_of_two = {2**power for power in range(1, max(self._card_sizes).bit_length())}
+        self._slice_sizes = sorted(powers_of_two | self._card_sizes)
 
     def read_quantities(self, container: Container, count: int, annotations: Mapping[str, str]) -> DeviceQuantities:
         memory, cores = (resource.read_per_card(container, count) for resource in (self.memory, self.cores))
@@ -43,9 +45,10 @@ class Mthreads(SlicedCapacityVendor):
         self.cores._replace(maximum=100 * count).read(container)
         if count > 1 or memory is None:
             edit.set_resource(container, self.cores.name, count * self.card_cores)
-            edit.set_resource(container, self.memory.name, count * _MEMORY_SIZES[-1])
-        elif memory not in _MEMORY_SIZES:
-            raise self.memory.invalid(container, f"must be one of {', '.join(map(str, _MEMORY_SIZES))}")
+            if len(self._card_sizes) == 1:  # Otherwise a whole card's memory is not known until the node is.
+                edit.set_resource(container, self.memory.name, count * max(self._card_sizes))
+        elif memory not in self._slice_sizes:
+            raise self.memory.invalid(container, f"must be one of {', '.join(map(str, self._slice_sizes))}")
         if count > 1:
             edit.annotate("mthreads.com/request-gpu-num", str(count))
 

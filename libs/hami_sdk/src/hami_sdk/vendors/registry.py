@@ -26,7 +26,7 @@ from hami_sdk.vendors.biren import Biren
 from hami_sdk.vendors.cambricon import Cambricon
 from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.enflame import Drs, Gcu
-from hami_sdk.vendors.hygon import Hygon
+from hami_sdk.vendors.hygon import Hygon, HygonHcu
 from hami_sdk.vendors.iluvatar import Iluvatar
 from hami_sdk.vendors.kunlun import Vxpu, Xpu
 from hami_sdk.vendors.metax_gpu import MetaxGpu
@@ -50,6 +50,7 @@ _VENDORS: tuple[tuple[Callable[..., Vendor], str | None], ...] = (
     (Gcu, "enflame"),
     (Drs, "enflame"),
     (Hygon, "hygon"),
+    (HygonHcu, "hygon"),
     (Xpu, "kunlun"),
     (Vxpu, "kunlun"),
     (MetaxGpu, "metax"),

@@ -220,6 +220,9 @@ class Ledger:
             for vendor, _ in charge.unreadable:
                 detail = f"a pod there has an unreadable {vendor.word} grant"
                 info.closed.setdefault(vendor.device_pool, node_refusal(Reason.CLOSED, detail))
+            for vendor in _vendors_under_another_name(charge, info):
+                detail = f"a pod there still holds a card under the name {vendor.word}"
+                info.closed.setdefault(str(vendor.other_word), node_refusal(Reason.CLOSED, detail))
         for pool in info.cards.keys() - self.tables.keys():
             self.tables[pool] = CardTable(len(self.by_row))
         for pool, table in self.tables.items():
@@ -305,10 +308,15 @@ class Ledger:
                 self._count_holding(charge, pool, card, usage, 1 if present else -1)
                 if pool not in info.closed:
                     self.tables[pool].store_usage(position, info.row, card)
-            if charge.unreadable:
+            if charge.unreadable or _vendors_under_another_name(charge, info):
                 self._store_node(info)
             else:
                 self._note_change(info)
+
+
+def _vendors_under_another_name(charge: Charge, info: NodeInfo) -> list[Vendor]:
+    """Returns the charge's vendors whose cards the node lists under their other name, where it does not count."""
+    return [allocation.vendor for allocation in charge.allocations if allocation.vendor.other_word in info.cards]
 
 
 def _update_cards(

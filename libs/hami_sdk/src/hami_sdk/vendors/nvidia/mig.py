@@ -1,15 +1,28 @@
 """Dynamic MIG: which profile a request gets on a card, and where on the card."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from hami_sdk.model.errors import WireError
+from hami_sdk.model.text import comma_list
 from hami_sdk.vendors.cards import Card, DeviceUsage
 from hami_sdk.vendors.contract.encoding import Grant, ShareLocation
 from hami_sdk.wire.inventory import MigPlacement, MigProfile, encode_json
 from hami_sdk.wire.mig import MIG_ALLOCATIONS, MigAllocation, decode_mig_allocations
 from hami_sdk.wire.slots import Share
+
+PREFERENCE = "nvidia.com/mig-profile-preference"  # This pod annotation lists the profiles to try first.
+
+
+def names_of(profile: str) -> tuple[str, str]:
+    """A preference names a profile in full, as in `4g.20gb`, or by its compute slices, as in `4g`."""
+    return profile, profile.partition(".")[0]
+
+
+@lru_cache(maxsize=32)  # It is read for every container.
+def read_preference(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(comma_list(text)))
 
 
 class Instance(NamedTuple):
@@ -45,12 +58,16 @@ class MigCard(NamedTuple):
         tags = (tag for usage in card.usage_by_owner.values() for tag in usage.tags if isinstance(tag, Instance))
         return cls(profiles, card.memory, card.mask, frozenset(t for t in tags if not t.placement.mask & card.mask))
 
-    def find(self, memory: int, cores: int, *, whole: bool) -> DeviceUsage | None:
-        """The smallest instance that covers the request. All of a pod's instances are made before it starts."""
+    def find(self, memory: int, cores: int, *, whole: bool, preferred: Sequence[str] = ()) -> DeviceUsage | None:
+        """The first preferred instance that covers the request, or else the smallest that does.
+
+        All of a pod's instances are made before it starts.
+        """
         if whole:  # The full-card profile has a little less memory than the card.
             memory = max((profile.memory for profile in self.profiles.ordered), default=memory)
         blocked = self.taken | sum({instance.placement.mask for instance in self.spare})
-        for profile in (p for p in self.profiles.ordered if p.memory >= memory and p.core >= cores):
+        covering = [p for p in self.profiles.ordered if p.memory >= memory and p.core >= cores]
+        for profile in [p for name in preferred for p in covering if name in names_of(p.name)] + covering:
             # Odd sizes go to the far end, where they leave the even sizes their aligned places.
             places = sorted(profile.placements, key=lambda p: p.start, reverse=profile.name.startswith(("1g.", "3g.")))
             instances = [Instance(profile.name, place) for place in places]

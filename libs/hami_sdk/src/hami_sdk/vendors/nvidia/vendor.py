@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from hami_sdk.config.sections import NvidiaSection
+from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.objects import Container, EnvVar, Node
 from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.model.request import DeviceQuantities, Resource
@@ -32,7 +33,7 @@ class Nvidia(Vendor):
     more_grant_keys = (MIG_ALLOCATIONS,)
     id_selectors = uuid_keys("nvidia.com")
     model_selectors = (("nvidia.com/use-gputype", "nvidia.com/nouse-gputype"),)
-    more_options = (card_state.NUMA_BIND, card_state.MODE)
+    more_options = (card_state.NUMA_BIND, card_state.MODE, mig.PREFERENCE)
     state = staticmethod(card_state.state_of)
     visibility_variable = "NVIDIA_VISIBLE_DEVICES"
     limit_variables = ("CUDA_DEVICE_MEMORY_", "CUDA_DEVICE_SM_LIMIT", limiter.LIBRARY_VARIABLE)
@@ -53,8 +54,20 @@ class Nvidia(Vendor):
     def read_quantities(self, container: Container, count: int, annotations: Mapping[str, str]) -> DeviceQuantities:
         plain, percent = super().read_quantities(container, count, annotations), self.percent.read(container)
         self.priority.read(container)  # The priority has no part in placement, but it must be valid.
+        if mig.PREFERENCE in annotations:
+            self._check_preference(annotations[mig.PREFERENCE])
         memory = plain.memory or (0 if percent else self.config.default_memory)
         return DeviceQuantities(count, memory, 100 if memory else percent or 100, plain.cores)
+
+    def _check_preference(self, text: str) -> None:
+        profiles = (profile for allowance in self.config.mig_profile_allowlist for profile in allowance.profiles)
+        known = {name for profile in profiles for name in mig.names_of(profile)}
+        for name in mig.read_preference(text) or [text]:
+            if name not in known:
+                raise ErrInvalidDeviceRequest(
+                    f"annotation {mig.PREFERENCE} has {name[:40]!r}, which is no profile in migProfileAllowlist; "
+                    "list names such as 3g.20gb or 3g"
+                )
 
     def mutate(self, edit: PodEdit, container: Container) -> None:
         memory, percent, cores = (resource.read(container) for resource in (self.memory, self.percent, self.cores))

@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 
+from msgspec.structs import replace
+
 from hami_sdk.engine.fit import checks
 from hami_sdk.engine.fit.check import check
 from hami_sdk.engine.fit.context import CacheBy, CardSequences, FitContext
@@ -10,8 +12,8 @@ from hami_sdk.engine.ledger.charge import DeviceAllocation
 from hami_sdk.engine.ledger.columns import Cards, Column, at_least, each
 from hami_sdk.engine.ledger.ledger import NodeInfo
 from hami_sdk.engine.reasons import Reason, ReasonCounts
-from hami_sdk.vendors.ascend import Ascend, NpuTraits, is_soft
-from hami_sdk.vendors.cards import Card
+from hami_sdk.vendors.ascend import NOT_ENPU, Ascend, NpuTraits, is_enpu, is_soft
+from hami_sdk.vendors.cards import Card, DeviceUsage
 
 
 def _network(card: Card) -> Hashable:
@@ -20,20 +22,38 @@ def _network(card: Card) -> Hashable:
 
 
 @check(Reason.MODE, eviction_helps=False, cacheable=True)
-def no_soft_slicing(cards: Cards, fit: FitContext) -> Column:
-    return is_soft(fit.options) and each(cards.state, lambda npu: not npu.allows_soft)
+def wrong_mode(cards: Cards, fit: "AscendFit") -> Column:
+    if fit.enpu_policy != NOT_ENPU:
+        return each(cards.state, lambda npu: not npu.allows_enpu)
+    if is_soft(fit.options):
+        return each(cards.state, lambda npu: not npu.allows_soft)
+    return fit.has_enpu_cards and each(cards.state, lambda npu: npu.allows_enpu and not npu.allows_soft)
+
+
+@check(Reason.QOS, cacheable=True)
+def other_enpu_policy(cards: Cards, fit: "AscendFit") -> Column:
+    """A die is shared under one ENPU policy, or without ENPU."""
+    return fit.has_enpu_cards and each(cards.state, lambda npu: not npu.policies <= {fit.enpu_policy})
 
 
 class AscendFit(FitContext):
     """It takes whole modules on a SuperPod, and otherwise prefers NPUs on one network."""
 
     vendor: Ascend
-    checks = (no_soft_slicing, *checks.PLAIN)
+    checks = (wrong_mode, other_enpu_policy, *checks.PLAIN)
     cache_by = CacheBy.CARD_STATES
+
+    def _prepare(self) -> None:
+        self.enpu_policy = self.vendor.enpu_policy(self.options) if is_enpu(self.options) else NOT_ENPU
+        self.has_enpu_cards = any(npu.allows_enpu or npu.policies for npu in self.table.state.values)
+
+    def usage_on(self, card: Card) -> DeviceUsage:
+        usage = super().usage_on(card)
+        return usage if self.enpu_policy == NOT_ENPU else replace(usage, tags=frozenset([self.enpu_policy]))
 
     def core_budget_on(self, cards: Cards) -> Column:
         # Older plugins advertise the number of physical cores, which is no percentage.
-        return at_least(cards.cores, 100) if is_soft(self.options) else cards.cores
+        return at_least(cards.cores, 100) if is_soft(self.options) or self.enpu_policy != NOT_ENPU else cards.cores
 
     def card_sequences(self, cards: Sequence[Card], failures: ReasonCounts) -> CardSequences:
         if self.quantities.count > 1 and self.vendor.chip.super_pod:

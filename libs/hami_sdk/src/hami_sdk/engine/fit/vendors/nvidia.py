@@ -12,7 +12,7 @@ from hami_sdk.engine.ledger.columns import Cards, Column, each, where
 from hami_sdk.engine.reasons import Reason, ReasonCounts
 from hami_sdk.vendors.cards import NO_USAGE, Card, DeviceUsage
 from hami_sdk.vendors.nvidia.links import links_or_none
-from hami_sdk.vendors.nvidia.mig import MigCard
+from hami_sdk.vendors.nvidia.mig import PREFERENCE, MigCard, read_preference
 from hami_sdk.vendors.nvidia.state import MODE, NUMA_BIND, ModeMismatch, Server
 from hami_sdk.wire.keys import is_true
 
@@ -75,7 +75,9 @@ class NvidiaFit(FitContext):
         if card not in self._instances:
             quantities = self.quantities
             memory = quantities.memory or card.memory * quantities.percent // 100
-            self._instances[card] = card.find(memory, quantities.cores, whole=quantities.whole_cards) or NO_USAGE
+            preferred = read_preference(self.options.get(PREFERENCE, ""))
+            found = card.find(memory, quantities.cores, whole=quantities.whole_cards, preferred=preferred)
+            self._instances[card] = found or NO_USAGE
         return self._instances[card]
 
     def quota_usage_on(self, cards: Cards) -> tuple[Column, Column]:

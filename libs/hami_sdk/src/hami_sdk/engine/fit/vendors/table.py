@@ -6,6 +6,7 @@ from hami_sdk.engine.fit.context import FitContext
 from hami_sdk.engine.fit.queue_limits import near_limits, with_queue_limits
 from hami_sdk.engine.fit.vendors.amd import AmdFit
 from hami_sdk.engine.fit.vendors.ascend import AscendFit
+from hami_sdk.engine.fit.vendors.cambricon import CambriconFit
 from hami_sdk.engine.fit.vendors.enflame import DrsFit
 from hami_sdk.engine.fit.vendors.kunlun import VxpuFit, XpuFit
 from hami_sdk.engine.fit.vendors.metax_gpu import MetaxGpuFit
@@ -21,6 +22,7 @@ from hami_sdk.engine.ledger.quota import QuotaHeadroom
 from hami_sdk.vendors.amd import Amd
 from hami_sdk.vendors.ascend import Ascend
 from hami_sdk.vendors.biren import Biren
+from hami_sdk.vendors.cambricon import Cambricon
 from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.enflame import Drs, Gcu
 from hami_sdk.vendors.kunlun import Vxpu, Xpu
@@ -38,6 +40,7 @@ FIT_RULES: dict[type[Vendor], type[FitContext]] = {
     Amd: AmdFit,
     Ascend: AscendFit,
     Biren: SlotsOnlyFit,
+    Cambricon: CambriconFit,
     Drs: DrsFit,
     Gcu: IdleCardFit,
     MetaxGpu: MetaxGpuFit,
