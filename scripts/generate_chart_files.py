@@ -9,8 +9,9 @@ import msgspec
 import yaml
 
 from hami_sdk.config.defaults import DEFAULT_CONFIG
-from hami_sdk.config.sections import RemoteSection
+from hami_sdk.config.sections import DeviceConfig, RemoteSection, Section
 from hami_sdk.model.policy import CARD_POLICIES, NODE_POLICIES
+from hami_sdk.wire.ascend import ENPU, ENPU_POLICIES, SOFT, TEMPLATE
 
 CHARTS = Path(__file__).absolute().parents[1] / "deploy/charts"
 CHART = CHARTS / "hami"
@@ -27,7 +28,7 @@ _CARD_POLICY = f" *({'|'.join(CARD_POLICIES)}) *"
 _RULES: dict[str, Schema] = {
     suffix: rule
     for suffixes, rule in [
-        ("overwriteEnv disablecorelimit metaxsGPUTopologyAware", _SWITCH),
+        ("overwriteEnv disablecorelimit sgpuTopologyAware", _SWITCH),
         ("passDeviceSpecsEnabled gdrcopyEnabled gdsEnabled mofedEnabled", {"type": ["boolean", "null"]}),
         ("nvidiaDriverRoot nvidiaHookPath", {"type": ["string", "null"]}),
         ("runAsUser", {"type": ["integer", "null"], "minimum": 1}),
@@ -35,8 +36,13 @@ _RULES: dict[str, Schema] = {
         ("libCudaLogLevel", {"enum": [*range(5), *map(str, range(5))]}),
         ("hygon.deviceSplitCount", {"type": "integer", "minimum": 1, "maximum": 4}),
         ("replicas deviceSplitCount", {"type": "integer", "minimum": 1}),
-        ("deviceMemoryScaling devicePlugin.deviceCoreScaling", {"type": "number", "exclusiveMinimum": 0}),
-        ("ascend.deviceCoreScaling", {"type": "number", "minimum": 1}),
+        ("extenderHTTPTimeout", {"type": "integer", "minimum": 1}),
+        ("kubeTimeout", {"type": ["number", "string"], "minimum": 0, "pattern": r"^(\d+(\.\d+)?)?$"}),
+        ("nodeLockRetryTimeout", {"type": ["integer", "string"], "pattern": r"^(0|([0-9.]+(ms|s|m|h))*)$"}),
+        ("monitorTargetPort", {"type": ["integer", "string"]}),
+        ("imageSource", {"enum": ["upstream", "cn"]}),
+        ("hamiVnpuMode", {"enum": [None, "", TEMPLATE, SOFT, "hamiCore", "hamicore", ENPU]}),
+        ("enpuPolicy", {"enum": ["", *ENPU_POLICIES, 1, 2, 3, "1", "2", "3"]}),
         ("nodeLockExpire shutdownDelay lifetime overlap", {"type": "string", "pattern": r"^([0-9.]+(ms|s|m|h))+$"}),
         ("pluginPath libPath gpuHookPath nvidiaCtkPath", {"type": "string", "pattern": "^/"}),
         ("metricsBindAddress", {"type": "string", "pattern": ":[0-9]+$"}),
@@ -60,10 +66,33 @@ _RULES: dict[str, Schema] = {
     ]
     for suffix in suffixes.split()
 }
+_EVERY_VENDOR = msgspec.structs.replace(DEFAULT_CONFIG, remotegpu=RemoteSection())
+# Each section of the device config, under its name in `devices`. Iluvatar's is a list.
+_SECTIONS: dict[str, Section] = {
+    "ascend" if name == "vnpus" else name: section
+    for name, section in msgspec.structs.asdict(_EVERY_VENDOR).items()
+    if name != "iluvatars"
+}
+# The chart writes these keys only if they are given. During an upgrade, our earlier programs read the new file too.
+_LEFT_OUT = {
+    "amd": ("resourceMemoryPercentageName", "defaultMemory", "defaultCores", "defaultGPUNum", "runtimeClassName"),
+    "hygon": ("resourcePrefix",),
+    "mthreads": ("memoryPerCard",),
+    "nvidia": ("limitDelivery", "adoptExistingMIGInstances"),
+    "vnpus": ("deviceCoreScaling", "deviceSplitCount", "enpuPolicy", "hamiVnpuMode"),
+}
+
+
+def _read(name: str) -> Any:
+    return yaml.safe_load((CHART / name).read_text())
+
+
+def _rule_for(path: str) -> Schema | None:
+    return next((rule for suffix, rule in _RULES.items() if path.endswith(f".{suffix}")), None)
 
 
 def _schema_of(default: Any, path: str) -> Schema:
-    if rule := next((rule for suffix, rule in _RULES.items() if path.endswith(f".{suffix}")), None):
+    if rule := _rule_for(path):
         return rule
     if isinstance(default, dict) and default:
         properties = {key: _schema_of(value, f"{path}.{key}") for key, value in default.items()}
@@ -73,19 +102,44 @@ def _schema_of(default: Any, path: str) -> Schema:
     return {"type": _TYPES[type(default)]}
 
 
+def _parent_of(schema: Schema, path: str) -> tuple[Schema, str]:
+    """Returns the properties that hold a value, and its key there. Missing parents are added."""
+    *parents, key = path.split(".")
+    for parent in parents:
+        schema = schema["properties"].setdefault(parent, {"additionalProperties": False, "properties": {}})
+    return schema["properties"], key
+
+
+def _add_sections(schema: Schema) -> None:
+    """Lets each vendor's values have the keys of its section, within the ranges that the services accept."""
+    _, shapes = msgspec.json.schema_components([DeviceConfig], ref_template="#/definitions/{name}")
+    vendors = schema["properties"]["devices"]["properties"]
+    for vendor, section in _SECTIONS.items():
+        for key, shape in shapes[type(section).__name__]["properties"].items():
+            if key != "overwriteEnv":  # The value for that is scheduler.overwriteEnv.
+                stated = {word: rule for word, rule in shape.items() if word != "default"}
+                vendors[vendor]["properties"][key] = _rule_for(f".{vendor}.{key}") or stated
+    vendors["iluvatar"]["properties"]["configs"] = {"type": "array", "items": {"$ref": "#/definitions/IluvatarChip"}}
+    vendors["nvidia"]["properties"]["createRuntimeClass"] = {"type": "boolean"}
+    vendors["remotegpu"]["properties"]["libImage"] = {"type": ["string", "null"]}
+    schema["definitions"] = {name: shape for name, shape in shapes.items() if not name.endswith(("Section", "Config"))}
+
+
 def values_schema() -> str:
-    schema = _schema_of(yaml.safe_load((CHART / "values.yaml").read_text()), "")
+    schema = _schema_of(_read("values.yaml"), "")
+    _add_sections(schema)
+    for old_path, new_path in _read("files/moved-values.yaml").items():
+        (old_parent, old_key), (new_parent, new_key) = _parent_of(schema, old_path), _parent_of(schema, new_path)
+        old_parent[old_key] = {"description": f"The earlier name of {new_path}.", **new_parent[new_key]}
     services = sorted(chart.name.removeprefix("hami-") for chart in CHARTS.glob("hami-*"))
     schema["properties"]["separateReleases"] = {"type": "array", "items": {"enum": services}}
     schema["properties"]["enabled"] = {"type": "boolean", "description": "For a parent chart's `condition`."}
     del schema["properties"]["global"]["additionalProperties"]  # a parent chart's globals come here too
-    for group in yaml.safe_load((CHART / "files/hami-only.yaml").read_text()):
+    for group in _read("files/hami-only.yaml"):
+        effect = "No effect" if group.get("harmless") else "Only at HAMi's default"
         for path in group["defaults"]:
-            *parents, key = path.split(".")
-            place = schema
-            for parent in parents:
-                place = place["properties"].setdefault(parent, {"additionalProperties": False, "properties": {}})
-            place["properties"][key] = {"description": f"Only at HAMi's default: {group['reason']}."}
+            parent, key = _parent_of(schema, path)
+            parent[key] = {"description": f"{effect}: {group['reason']}."}
     return json.dumps({"$schema": "http://json-schema.org/draft-07/schema#", **schema}, indent=1) + "\n"
 
 
@@ -95,13 +149,19 @@ def _as_yaml(document: Any) -> str:
 
 def device_config() -> str:
     config = json.loads(msgspec.json.encode(DEFAULT_CONFIG))
-    del config["vnpus"]["deviceCoreScaling"]  # HAMi v2.10's programs, which may read this file too, do not know it
+    for section, keys in _LEFT_OUT.items():
+        for key in keys:
+            del config[section][key]
     return _as_yaml(config)
+
+
+def section_keys() -> str:
+    return _as_yaml({vendor: list(msgspec.to_builtins(section)) for vendor, section in _SECTIONS.items()})
 
 
 def default_resources() -> str:
     """For each vendor, the resource names that a section has if it leaves them out."""
-    defaults = msgspec.to_builtins(msgspec.structs.replace(DEFAULT_CONFIG, remotegpu=RemoteSection()))
+    defaults = msgspec.to_builtins(_EVERY_VENDOR)
     del defaults["iluvatars"], defaults["vnpus"]  # their chips have no defaults
     return _as_yaml(
         {
@@ -115,6 +175,7 @@ def main() -> None:
     files = {
         "values.schema.json": values_schema(),
         "files/device-config.yaml": device_config(),
+        "files/section-keys.yaml": section_keys(),
         "files/default-resources.yaml": default_resources(),
     }
     for name, text in files.items():

@@ -22,6 +22,7 @@ FILES = Path(CHARTS, "hami/files")
 HAMI_ONLY = [
     (p, default, g["reason"])
     for g in yaml.safe_load((FILES / "hami-only.yaml").read_text())
+    if not g.get("harmless")
     for p, default in g["defaults"].items()
 ]
 SERVICES = sorted(chart.name.removeprefix("hami-") for chart in Path(CHARTS).glob("hami-*"))
@@ -120,6 +121,9 @@ OLD_ASCEND = "vnpus:\n- {chipName: X, commonWord: X, resourceName: huawei.com/X,
         {},
         {"resourceMem": "example.com/memory", "mluResourceName": "example.com/mlu"},
         {"device-config": {"content": "nvidia: {resourcePriorityName: ''}\nenflame: {}\nremotegpu: {}\namd:"}},
+        {"dcuResourceMem": "example.com/memory", "dcuResourceCores": ""},
+        {"device-config": {"content": "hygon: {resourceCountName: example.com/card, resourcePrefix: hcu}"}},
+        {"device-config": {"content": "hygon: {resourceCountName: hygon.com/hcunum, resourceCoreName: a.io/cores}"}},
         {"device-config": {"content": f"hygon: {{}}\n{OLD_ASCEND}"}},
     ],
 )
@@ -147,6 +151,8 @@ async def test_every_service_accepts_the_flags_that_its_chart_gives_it(monkeypat
         "scheduler": {
             "nodeLabelSelector": {"gpu": "on", "pool": "a"},
             "preemption": {"mode": False},
+            "kubeTimeout": 7,
+            "nodeLockRetryTimeout": 0,
             "extender": {"extraArgs": ["--debug", "-v=4", "--node-lock-retry-timeout=9s"]},
         },
         "global": {"gpuHookPath": "/var/lib/hami"},

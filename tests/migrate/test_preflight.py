@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from pathlib import Path
 
 import pytest
 import yaml
@@ -13,6 +14,7 @@ from hami_lab.binaries import fetch_binaries
 from hami_lab.manifests import container, nvidia, pod
 from hami_lab.process import clean_environment
 from hami_sdk.model.errors import HamiError
+from tests.support.backends import BACKENDS
 from tests.support.builders import nvidia_json
 
 GRANT = "hami.io/vgpu-devices-allocated"
@@ -311,3 +313,46 @@ async def test_a_live_cluster_is_read_with_the_right_to_list_and_its_other_write
     expected = {"Pod default/bytes": ["write 4096"], "Program own-scheduler": [GRANT, "admissionPolicy.schedulers"]}
     expected["InferenceService default/idle"] = ["write 2048"]
     assert_says(without_values(found), expected)
+
+
+def test_what_differs_from_hami_v2_11_is_named_where_it_is_used(preflight):
+    entries = [
+        {"name": "a", "operatingmode": "mig", "reportnodecapacity": True},
+        {"name": "b", "operatingMode": "remote"},
+    ]
+    values = {
+        "scheduler": {"extenderPort": 9000, "kubeQPS": "", "service": {"httpTargetPort": 9443}},
+        "devicePlugin": {"deviceSplitCount": 20, "nodeConfiguration": {"config": json.dumps({"nodeconfig": entries})}},
+        "devices": {
+            "nvidia": {"deviceSplitCount": 10, "limitDelivery": "env", "defaultMemroy": 1},
+            "hygon": {"devicePlugin": True},
+        },
+    }
+    hamis = {"kind": "ConfigMap", "metadata": {"name": "any", "labels": {"helm.sh/chart": "hami-2.11.0"}}}
+    hcus = {"kind": "Node", **BACKENDS["HCU"].node("n1", 1)}
+    status, found = preflight([hamis, hcus, pod("p", annotations={"hami.io/overwrite-env": "false"})], values)
+
+    assert status == 1
+    expected = {
+        "value scheduler.extenderPort": ["changed", "no effect"],
+        "value devicePlugin.deviceSplitCount": ["refused", "devices.nvidia.deviceSplitCount is 10"],
+        "value devices.nvidia.defaultMemroy": ["refused", "Did you mean defaultMemory?"],
+        "value devices.nvidia.limitDelivery": ["changed"],
+        "value devices.nvidia.adoptExistingMIGInstances": ["changed", "destroy"],
+        "value devices.hygon.resourcePrefix": ["refused", "hcu"],
+        "value devicePlugin.nodeConfiguration": ["reportnodecapacity", "Lupine"],
+        "value devicePlugin.passDeviceSpecsEnabled": ["changed"],
+        "value global.imageTag": ["changed"],
+        "Pod default/p": ["changed", "hami.io/overwrite-env"],
+    }
+    for_any_release = preflight([pod("p")], {})[1]
+    assert_says({subject: text for subject, text in found.items() if subject not in for_any_release}, expected)
+
+
+def test_a_device_config_in_v2_11s_words_is_no_edit_by_hand(preflight):
+    config = yaml.safe_load(Path("deploy/charts/hami/files/device-config.yaml").read_text())
+    config["hygon"] = {"resourceCountName": "hygon.com/hcunum", "resourceMemoryName": "hygon.com/hcumem"}
+    config["vnpus"] |= {"hamiVnpuMode": "template", "deviceSplitCount": 10, "overwriteEnv": False}
+    config["nvidia"]["migProfileAllowlist"] = [{"models": ["B200"], "profiles": ["1g.23gb"]}]
+    live = {"kind": "ConfigMap", "metadata": {"name": "hami-scheduler-device"}}
+    assert without_values(preflight([live | {"data": {"device-config.yaml": json.dumps(config)}}])[1]) == {}

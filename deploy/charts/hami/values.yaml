@@ -1,5 +1,5 @@
-# The values of every chart here. HAMi's keep their names, so a values file written for HAMi's chart works.
-# Those of HAMi's that have no meaning here are in files/hami-only.yaml.
+# The values of every chart here. The layout is HAMi v2.11's, and the names of v2.10 in files/moved-values.yaml work too.
+# Those of HAMi's values that have no meaning here are in files/hami-only.yaml.
 
 images:
   # The services' images are <registry>/<repository>/<service>:<tag>.
@@ -10,6 +10,7 @@ images:
 
 global:
   imageRegistry: "" # replaces the registry of every image
+  imageSource: upstream # `cn` takes kube-scheduler and HAMi's own image from the mirrors that HAMi names
   imagePullSecrets: []
   imageTag: v2.10.0 # of devicePlugin.image
   gpuHookPath: /usr/local
@@ -19,6 +20,17 @@ global:
 nameOverride: ""
 fullnameOverride: ""
 namespaceOverride: ""
+
+platform:
+  openshift: false # OpenShift chooses the control plane's user, and the nodes' pods get the SCC below
+openshift:
+  securityContextConstraints:
+    name: hami-device-plugin # with an empty name, you grant one yourself
+    create: true # false for one that exists, such as `privileged`
+selinux:
+  enabled: false # label the host folders that NVIDIA slices mount
+  type: container_file_t
+  level: s0
 
 # Services that the umbrella leaves out, because each is installed from its own chart.
 separateReleases: []
@@ -52,6 +64,9 @@ scheduler:
   yieldToHamiIn: [kube-system] # nothing is placed while HAMi's scheduler leads there, or in the release's namespace
   nodeLabelSelector: {}
   nodeLockExpire: 5m
+  nodeLockRetryTimeout: "" # how long a bind waits for a node's lock; the default is 28s
+  extenderHTTPTimeout: 30 # seconds for a bind, which must be more than that
+  kubeTimeout: "" # seconds for a call to the API server
   metricsBindAddress: ":9395"
 
   # For every pod of the control plane.
@@ -159,29 +174,23 @@ devicePlugin: # NVIDIA
   enabled: true
   nvidiaNodeSelector:
     gpu: "on"
-  tolerations: []
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
   image: # where libvgpu.so comes from
     registry: docker.io
     repository: projecthami/hami
     tag: "" # global.imageTag
     pullPolicy: IfNotPresent
     pullSecrets: []
-  deviceSplitCount: 10
-  deviceMemoryScaling: 1
-  deviceCoreScaling: 1
-  preConfiguredDeviceMemory: 0
-  enableNumaTopology: false
   disablecorelimit: false
   migStrategy: none
   volcano: false # offer the cards to Volcano's scheduler instead of ours
   nodeConfiguration:
     config: '{"nodeconfig": []}'
     externalConfigName: ""
-  runtimeClassName: ""
-  createRuntimeClass: false
   deviceListStrategy: envvar
   passDeviceSpecsEnabled: false
-  nvidiaDriverRoot: null # that in the container toolkit's config, or else /
+  nvidiaDriverRoot: null # with null or `auto`, that in the container toolkit's config, or else /
   nvidiaHookPath: null
   nvidiaCtkPath: /usr/bin/nvidia-ctk # on the host; the CDI strategies run it
   gdrcopyEnabled: null
@@ -198,6 +207,7 @@ devicePlugin: # NVIDIA
 
   # For the node agent and every vendor's plugin.
   publishCapacity: false # the cards' total memory and cores, as the node's capacity
+  reportNodeCapacity: false # HAMi's name for the same; either turns it on
   pluginPath: /var/lib/kubelet/device-plugins
   podResourcesPath: "" # pod-resources, beside pluginPath
   libPath: /usr/local/vgpu
@@ -213,6 +223,7 @@ devicePlugin: # NVIDIA
 
   monitor: # the node agent
     ctrPath: /usr/local/vgpu/containers # must be the default, or `containers` in libPath
+    metricsBindAddress: ":9394"
     extraArgs: []
     extraEnvs: null
     resources: {}
@@ -229,18 +240,30 @@ devicePlugin: # NVIDIA
     labels: {}
     annotations: {}
 
+# Each vendor also takes every key of its section in the device config: files/section-keys.yaml lists them, and
+# `hami config defaults` prints their defaults. The comments below show the usual ones. They are not set here, so that
+# the chart can tell when a value is given under both its names.
 # `customresources` are more resources for kube-scheduler to leave to the filter. Those of the device config always are.
 devices:
   nvidia:
+    # resourceCountName: nvidia.com/gpu
+    # deviceSplitCount: 10
+    # deviceMemoryScaling: 1
+    # deviceCoreScaling: 1
+    # defaultMemory: 0
+    # enableNumaTopology: false
+    # runtimeClassName: ""
+    # createRuntimeClass: false
     gpuCorePolicy: default
     libCudaLogLevel: 1
   ascend:
     enabled: false
     devicePlugin: false # run our plugin; otherwise the vendor's is expected
-    hamiVnpuCore: false
-    deviceCoreScaling: 1
+    # hamiVnpuMode: template # or hami-core, or enpu
+    # enpuPolicy: elastic
+    # deviceCoreScaling: 1
     runtimeClassName: ""
-    nodeConfig: [] # entries of {name, hami-vnpu-core, vDeviceCount, deviceCoreScaling, filterDevices}
+    nodeConfig: [] # entries of {name, hamiVnpuMode, vDeviceCount, deviceCoreScaling, filterDevices}
     image: "" # where the limiter for soft slices comes from: docker.io/projecthami/ascend-device-plugin:v1.4.0
     imagePullPolicy: IfNotPresent
     nodeSelector:
@@ -262,6 +285,7 @@ devices:
     customresources: []
   hygon:
     devicePlugin: false
+    # resourcePrefix: dcu # or hcu: the name under which our plugin offers the cards
     deviceSplitCount: 4
     driverRoot: /opt/hyhal
     toolkitPath: /opt/dtk
@@ -273,35 +297,16 @@ devices:
     customresources: []
   awsneuron: {customresources: []}
   biren: {enabled: true, customresources: []}
+  cambricon: {customresources: []}
   enflame: {enabled: true, customresources: []}
   iluvatar: {enabled: false, customresources: []}
   kunlun: {enabled: true, customresources: []}
+  metax: {customresources: []}
   mthreads: {enabled: true, customresources: []}
+  remotegpu:
+    enabled: false
+    server: {enabled: true} # set it to false, to say that you run the Lupine servers yourself
   vastai: {enabled: true, customresources: []}
-
-resourceName: nvidia.com/gpu
-resourceMem: nvidia.com/gpumem
-resourceMemPercentage: nvidia.com/gpumem-percentage
-resourceCores: nvidia.com/gpucores
-resourcePriority: nvidia.com/priority
-birenResourceName: birentech.com/gpu
-dcuResourceName: hygon.com/dcunum
-dcuResourceMem: hygon.com/dcumem
-dcuResourceCores: hygon.com/dcucores
-enflameResourceNameDRSGCU: enflame.com/drs-gcu
-enflameResourceNameGCUMemory: enflame.com/gcu-memory
-enflameResourceNameGCUCore: enflame.com/gcu-core
-kunlunResourceName: kunlunxin.com/xpu
-kunlunResourceVCountName: kunlunxin.com/vxpu
-kunlunResourceVMemoryName: kunlunxin.com/vxpu-memory
-metaxResourceName: metax-tech.com/sgpu
-metaxResourceMem: metax-tech.com/vmemory
-metaxResourceCore: metax-tech.com/vcore
-metaxsGPUTopologyAware: false
-mluResourceName: cambricon.com/vmlu
-mluResourceMem: cambricon.com/mlu.smlu.vmemory
-mluResourceCores: cambricon.com/mlu.smlu.vcore
-vastaiResourceName: vastaitech.com/va
 
 device-config:
   content: "" # the whole device-config.yaml, in place of what the values above make

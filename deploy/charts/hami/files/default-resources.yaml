@@ -1,7 +1,8 @@
 # Written by scripts/generate_chart_files.py.
 nvidia: {resourceCountName: nvidia.com/gpu, resourceMemoryName: nvidia.com/gpumem, resourceMemoryPercentageName: nvidia.com/gpumem-percentage,
   resourceCoreName: nvidia.com/gpucores, resourcePriorityName: nvidia.com/priority}
-amd: {resourceCountName: amd.com/gpu, resourceMemoryName: amd.com/gpumem, resourceCoreName: amd.com/gpucores}
+amd: {resourceCountName: amd.com/gpu, resourceMemoryName: amd.com/gpumem, resourceMemoryPercentageName: amd.com/gpumem-percentage,
+  resourceCoreName: amd.com/gpucores}
 awsneuron: {resourceCountName: aws.amazon.com/neuron, resourceCoreName: aws.amazon.com/neuroncore}
 biren: {resourceCountName: birentech.com/gpu}
 cambricon: {resourceCountName: cambricon.com/vmlu, resourceMemoryName: cambricon.com/mlu.smlu.vmemory, resourceCoreName: cambricon.com/mlu.smlu.vcore}

@@ -23,31 +23,31 @@ nvidia:
   - models: [A30]
     profiles: [1g.6gb, 2g.12gb, 4g.24gb]
   - models: [A100-SXM4-40GB, A100-40GB-PCIe, A100-PCIE-40GB]
-    profiles: [1g.5gb, 2g.10gb, 3g.20gb, 7g.40gb]
+    profiles: [1g.5gb, 2g.10gb, 3g.20gb, 4g.20gb, 7g.40gb]
   - models: [A100-SXM4-80GB, A100-80GB-PCIe, A100-PCIE-80GB, A100 80GB PCIe]
-    profiles: [1g.10gb, 2g.20gb, 3g.40gb, 7g.79gb]
+    profiles: [1g.10gb, 2g.20gb, 3g.40gb, 4g.40gb, 7g.79gb]
   - models: [A800-SXM4-40GB, A800 40GB]
-    profiles: [1g.5gb, 2g.10gb, 3g.20gb, 7g.40gb]
+    profiles: [1g.5gb, 2g.10gb, 3g.20gb, 4g.20gb, 7g.40gb]
   - models: [A800-SXM4-80GB, A800 80GB, H800]
-    profiles: [1g.10gb, 2g.20gb, 3g.40gb, 7g.80gb]
+    profiles: [1g.10gb, 2g.20gb, 3g.40gb, 4g.40gb, 7g.80gb]
   - models: [H100-PCIE-80GB, H100-SXM5-80GB, H100 80GB HBM3, H100 PCIe]
-    profiles: [1g.10gb, 2g.20gb, 3g.40gb, 7g.80gb]
+    profiles: [1g.10gb, 2g.20gb, 3g.40gb, 4g.40gb, 7g.80gb]
   - models: [H100-PCIE-94GB, H100-SXM5-94GB, H100 NVL, H800 NVL]
-    profiles: [1g.12gb, 2g.24gb, 3g.47gb, 7g.94gb]
+    profiles: [1g.12gb, 2g.24gb, 3g.47gb, 4g.47gb, 7g.94gb]
   - models: [H20, H100 on GH200, GH200]
-    profiles: [1g.12gb, 2g.24gb, 3g.48gb, 7g.96gb]
+    profiles: [1g.12gb, 2g.24gb, 3g.48gb, 4g.48gb, 7g.96gb]
   - models: [H200 NVL, H200-SXM5, NVIDIA H200]
-    profiles: [1g.18gb, 2g.35gb, 3g.71gb, 7g.141gb]
+    profiles: [1g.18gb, 2g.35gb, 3g.71gb, 4g.71gb, 7g.141gb]
   - models: [GH200 144G]
-    profiles: [1g.18gb, 2g.36gb, 3g.72gb, 7g.144gb]
+    profiles: [1g.18gb, 2g.36gb, 3g.72gb, 4g.72gb, 7g.144gb]
   - models: [B200]
-    profiles: [1g.23gb, 2g.45gb, 3g.90gb, 7g.180gb]
+    profiles: [1g.23gb, 2g.45gb, 3g.90gb, 4g.90gb, 7g.180gb]
   - models: [GB200]
-    profiles: [1g.23gb, 2g.47gb, 3g.93gb, 7g.186gb]
+    profiles: [1g.23gb, 2g.47gb, 3g.93gb, 4g.93gb, 7g.186gb]
   - models: [B300]
-    profiles: [1g.34gb, 2g.67gb, 3g.135gb, 7g.269gb]
+    profiles: [1g.34gb, 2g.67gb, 3g.135gb, 4g.135gb, 7g.269gb]
   - models: [GB300]
-    profiles: [1g.35gb, 2g.70gb, 3g.139gb, 7g.278gb]
+    profiles: [1g.35gb, 2g.70gb, 3g.139gb, 4g.139gb, 7g.278gb]
   - models: [RTX PRO 6000 Blackwell Server Edition]
     profiles: [1g.24gb, 2g.48gb, 4g.96gb]
 amd: {resourceCountName: amd.com/gpu, resourceMemoryName: amd.com/gpumem, resourceCoreName: amd.com/gpucores}
@@ -61,8 +61,12 @@ hygon: {resourceCountName: hygon.com/dcunum, resourceMemoryName: hygon.com/dcume
 iluvatars:
 - {commonWord: MR-V100, resourceCountName: iluvatar.ai/MR-V100-vgpu, resourceMemoryName: iluvatar.ai/MR-V100.vMem, resourceCoreName: iluvatar.ai/MR-V100.vCore,
   chipName: MR-V100}
+- {commonWord: MR-V100A, resourceCountName: iluvatar.ai/MR-V100A-vgpu, resourceMemoryName: iluvatar.ai/MR-V100A.vMem, resourceCoreName: iluvatar.ai/MR-V100A.vCore,
+  chipName: MR-V100A}
 - {commonWord: MR-V50, resourceCountName: iluvatar.ai/MR-V50-vgpu, resourceMemoryName: iluvatar.ai/MR-V50.vMem, resourceCoreName: iluvatar.ai/MR-V50.vCore,
   chipName: MR-V50}
+- {commonWord: MR-V50A, resourceCountName: iluvatar.ai/MR-V50A-vgpu, resourceMemoryName: iluvatar.ai/MR-V50A.vMem, resourceCoreName: iluvatar.ai/MR-V50A.vCore,
+  chipName: MR-V50A}
 - {commonWord: BI-V150, resourceCountName: iluvatar.ai/BI-V150-vgpu, resourceMemoryName: iluvatar.ai/BI-V150.vMem, resourceCoreName: iluvatar.ai/BI-V150.vCore,
   chipName: BI-V150}
 - {commonWord: BI-V100, resourceCountName: iluvatar.ai/BI-V100-vgpu, resourceMemoryName: iluvatar.ai/BI-V100.vMem, resourceCoreName: iluvatar.ai/BI-V100.vCore,
@@ -191,3 +195,17 @@ vnpus:
     templates:
     - {name: vir05_1c_16g, memory: 16384, aiCore: 5, aiCPU: 1}
     - {name: vir10_3c_32g, memory: 32768, aiCore: 10, aiCPU: 3}
+  - chipName: Ascend950DT
+    commonWord: Ascend950DT
+    resourceName: huawei.com/Ascend950DT
+    memoryAllocatable: 98304
+    memoryCapacity: 98304
+    resourceMemoryName: ''
+    resourceCoreName: ''
+    memoryFactor: 1
+    aiCore: 32
+    aiCPU: 0
+    runtimeClassName: ''
+    overwriteEnv: false
+    superPod: false
+    templates: []

@@ -10,6 +10,8 @@ flags:
   filter-address: {{ include "hami.host" (list . "scheduler-filter") }}:9396
   scheduler-name: {{ quote .Values.schedulerName }}
   node-lock-timeout: {{ quote .Values.scheduler.nodeLockExpire }}
+  node-lock-retry-timeout: {{ toJson .Values.scheduler.nodeLockRetryTimeout }}
+  kube-timeout: {{ toJson .Values.scheduler.kubeTimeout }}
   shutdown-delay: {{ quote .Values.scheduler.shutdownDelay }}
 values:
   resources: {{ toJson .Values.binder.resources }}

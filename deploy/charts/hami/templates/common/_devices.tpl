@@ -6,68 +6,66 @@
 {{- end }}
 {{- end }}
 
+{{/* As JSON: `devices`, with the values that were given under their earlier names. */}}
+{{- define "hami.devices" -}}
+{{- $devices := deepCopy .Values.devices }}
+{{- $givenAs := dict }}
+{{- range $old, $new := .Files.Get "files/moved-values.yaml" | fromYaml }}
+{{- $given := $.Values }}
+{{- range splitList "." $old }}{{ $given = index ($given | default dict) . }}{{ end }}
+{{- if not (kindIs "invalid" $given) }}
+{{- $vendor := index (splitList "." $new) 1 }}
+{{- $key := splitList "." $new | last }}
+{{- $section := get $devices $vendor | default dict }}
+{{- $other := index $section $key }}
+{{- /* HAMi's values quote some booleans. */}}
+{{- if and (not (kindIs "invalid" $other)) (ne (toJson $given | trimAll `"`) (toJson $other | trimAll `"`)) }}
+{{- fail (printf "%s is %s, but its other name %s is %s: remove one of them" $old (toJson $given) (get $givenAs $new | default $new) (toJson $other)) }}
+{{- end }}
+{{- $_ := set $devices $vendor (set $section $key $given) }}
+{{- $_ := set $givenAs $new $old }}
+{{- end }}
+{{- end }}
+{{- toJson $devices }}
+{{- end }}
+
 {{- define "hami.deviceConfig" -}}
 {{- with (index .Values "device-config").content }}{{ . }}
 {{- else }}
 {{- $config := .Files.Get "files/device-config.yaml" | fromYaml }}
-{{- range $section, $keys := include "hami.deviceValues" .Values | fromYaml }}
-{{- range $key, $value := $keys }}{{ $_ := set (get $config $section) $key $value }}{{ end }}
+{{- $devices := include "hami.devices" . | fromJson }}
+{{- $_ := set $config "remotegpu" (dict "libImage" (include "hami.image" (list . .Values.devicePlugin.image .Values.global.imageTag))) }}
+{{- range $vendor, $keys := .Files.Get "files/section-keys.yaml" | fromYaml }}
+{{- $section := get $config (ternary "vnpus" $vendor (eq $vendor "ascend")) }}
+{{- range $key, $value := get $devices $vendor | default dict }}
+{{- if and (has $key $keys) (not (kindIs "invalid" $value)) }}{{ $_ := set $section $key $value }}{{ end }}
 {{- end }}
+{{- end }}
+{{- if kindIs "slice" $devices.iluvatar.configs }}{{ $_ := set $config "iluvatars" $devices.iluvatar.configs }}{{ end }}
+{{- $_ := set $config.nvidia "overwriteEnv" (eq (toString .Values.scheduler.overwriteEnv) "true") }}
 {{- range $config.vnpus.configs }}
-{{- $_ := set . "runtimeClassName" $.Values.devices.ascend.runtimeClassName }}
+{{- $_ := set . "runtimeClassName" (.runtimeClassName | default $devices.ascend.runtimeClassName) }}
 {{- $_ := set . "overwriteEnv" $config.nvidia.overwriteEnv }}
 {{- end }}
-{{- range list "biren" "enflame" "kunlun" "mthreads" "vastai" }}
-{{- if not (get $.Values.devices .).enabled }}{{ $_ := unset $config . }}{{ end }}
+{{- /* Huawei's plugins before ENPU know only the earlier key. */}}
+{{- if regexMatch "(?i)core" ($config.vnpus.hamiVnpuMode | default "") }}{{ $_ := set $config.vnpus "hamiVnpuCore" true }}{{ end }}
+{{- range list "biren" "enflame" "kunlun" "mthreads" "remotegpu" "vastai" }}
+{{- if not (get $devices .).enabled }}{{ $_ := unset $config . }}{{ end }}
 {{- end }}
 {{- toYaml $config }}
 {{- end }}
 {{- end }}
 
-{{- define "hami.deviceValues" -}}
-nvidia:
-  resourceCountName: {{ quote .resourceName }}
-  resourceMemoryName: {{ quote .resourceMem }}
-  resourceMemoryPercentageName: {{ quote .resourceMemPercentage }}
-  resourceCoreName: {{ quote .resourceCores }}
-  resourcePriorityName: {{ quote .resourcePriority }}
-  overwriteEnv: {{ .scheduler.overwriteEnv }}
-  gpuCorePolicy: {{ quote .devices.nvidia.gpuCorePolicy }}
-  libCudaLogLevel: {{ .devices.nvidia.libCudaLogLevel }}
-  runtimeClassName: {{ quote .devicePlugin.runtimeClassName }}
-  {{- range list "deviceSplitCount" "deviceMemoryScaling" "deviceCoreScaling" "preConfiguredDeviceMemory" "enableNumaTopology" }}
-  {{ . }}: {{ get $.devicePlugin . }}
-  {{- end }}
-biren:
-  resourceCountName: {{ quote .birenResourceName }}
-cambricon:
-  resourceCountName: {{ quote .mluResourceName }}
-  resourceMemoryName: {{ quote .mluResourceMem }}
-  resourceCoreName: {{ quote .mluResourceCores }}
-enflame:
-  resourceNameDRSGCU: {{ quote .enflameResourceNameDRSGCU }}
-  resourceNameGCUMemory: {{ quote .enflameResourceNameGCUMemory }}
-  resourceNameGCUCore: {{ quote .enflameResourceNameGCUCore }}
-hygon:
-  resourceCountName: {{ quote .dcuResourceName }}
-  resourceMemoryName: {{ quote .dcuResourceMem }}
-  resourceCoreName: {{ quote .dcuResourceCores }}
-kunlun:
-  resourceCountName: {{ quote .kunlunResourceName }}
-  resourceVCountName: {{ quote .kunlunResourceVCountName }}
-  resourceVMemoryName: {{ quote .kunlunResourceVMemoryName }}
-metax:
-  resourceVCountName: {{ quote .metaxResourceName }}
-  resourceVMemoryName: {{ quote .metaxResourceMem }}
-  resourceVCoreName: {{ quote .metaxResourceCore }}
-  sgpuTopologyAware: {{ .metaxsGPUTopologyAware }}
-vastai:
-  resourceCountName: {{ quote .vastaiResourceName }}
-vnpus:
-  hamiVnpuCore: {{ .devices.ascend.hamiVnpuCore }}
-  {{- if ne (float64 .devices.ascend.deviceCoreScaling) 1.0 }}
-  deviceCoreScaling: {{ .devices.ascend.deviceCoreScaling }}
-  {{- end }}
+{{/* Hygon's resources under both its names, as JSON: (list section names). A renamed one belongs to only one name. */}}
+{{- define "hami.hygonResources" -}}
+{{- $given := last . }}
+{{- $own := (first .).resourcePrefix | default (ternary "hcu" "dcu" (contains "hcu" $given.resourceCountName)) }}
+{{- $names := dict }}
+{{- range $key, $ending := dict "resourceCountName" "num" "resourceMemoryName" "mem" "resourceCoreName" "cores" }}
+{{- range list "dcu" "hcu" }}{{ $_ := set $names (print . $ending) (print "hygon.com/" . $ending) }}{{ end }}
+{{- if not (regexMatch (print `^hygon\.com/[dh]cu` $ending "$") (get $given $key)) }}{{ $_ := set $names (print $own $ending) (get $given $key) }}{{ end }}
+{{- end }}
+{{- toJson $names }}
 {{- end }}
 
 {{/* As JSON: `all`, every resource of the device config; and `managed`, those that kube-scheduler must leave to us. */}}
@@ -88,11 +86,12 @@ vnpus:
 {{- range $parts }}
 {{- $names := get $leftOut $vendor | default dict | deepCopy }}
 {{- range $key, $name := . }}
-{{- if and (hasPrefix "resource" $key) (kindIs "string" $name) (ne $key "resourceNameVGCUPercentage") }}
+{{- if and (hasPrefix "resource" $key) (kindIs "string" $name) (not (has $key (list "resourceNameVGCUPercentage" "resourcePrefix"))) }}
 {{- /* An empty name turns a resource off, but for three of Enflame's, which then have their defaults. */}}
 {{- if or $name (not (regexMatch "GCU.|DRSGCU" $key)) }}{{ $_ := set $names $key $name }}{{ end }}
 {{- end }}
 {{- end }}
+{{- if eq $vendor "hygon" }}{{ $names = include "hami.hygonResources" (list . $names) | fromJson }}{{ end }}
 {{- range $key, $name := $names }}
 {{- $all = append $all $name }}
 {{- /* These two vendors' plugins advertise memory and cores, so kube-scheduler counts them. */}}
@@ -100,7 +99,7 @@ vnpus:
 {{- end }}
 {{- end }}
 {{- end }}
-{{- range $vendor, $values := .Values.devices }}
+{{- range $vendor, $values := omit .Values.devices "tecorigin" }}
 {{- if dig "enabled" true $values }}{{ $managed = concat $managed ($values.customresources | default list) }}{{ end }}
 {{- end }}
 {{- dict "all" ($all | compact | uniq | sortAlpha) "managed" ($managed | compact | uniq | sortAlpha) | toJson }}

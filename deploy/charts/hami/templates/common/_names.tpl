@@ -79,7 +79,13 @@ metadata:
 {{- define "hami.image" -}}
 {{- $ := first . }}
 {{- $image := index . 1 }}
-{{- list ($.Values.global.imageRegistry | default $image.registry) $image.repository | compact | join "/" }}:{{ $image.tag | default (last .) }}
+{{- $name := list ($.Values.global.imageRegistry | default $image.registry) $image.repository | compact | join "/" }}
+{{- if and (eq $.Values.global.imageSource "cn") (not $.Values.global.imageRegistry) }}
+{{- $mirrors := dict "registry.k8s.io/kube-scheduler" "registry.cn-hangzhou.aliyuncs.com/google_containers/kube-scheduler"
+  "docker.io/projecthami/hami" "m.daocloud.io/docker.io/projecthami/hami" }}
+{{- $name = get $mirrors $name | default $name }}
+{{- end }}
+{{- $name }}:{{ $image.tag | default (last .) }}
 {{- end }}
 
 {{/* The release's own namespace is left alone, unless it is `default`, where users' pods run too. */}}

@@ -7,7 +7,12 @@
 
 {{/* Not empty if so. A 1.30 kubelet refuses a pod whose init container asks for a resource that the node lacks. */}}
 {{- define "hami.publishesCapacity" -}}
-{{- if or .Values.devicePlugin.publishCapacity (semverCompare "<1.31.0" (include "hami.kubeVersion" .)) }}true{{ end }}
+{{- if or .Values.devicePlugin.publishCapacity .Values.devicePlugin.reportNodeCapacity (semverCompare "<1.31.0" (include "hami.kubeVersion" .)) }}true{{ end }}
+{{- end }}
+
+{{/* The SecurityContextConstraints that the nodes' pods run under, if any. */}}
+{{- define "hami.scc" -}}
+{{- if .Values.platform.openshift }}{{ .Values.openshift.securityContextConstraints.name }}{{ end }}
 {{- end }}
 
 {{/* By vendor, as JSON: the nodeSelector and tolerations of each plugin that is turned on. */}}
@@ -37,6 +42,7 @@ and type; `spec`, more fields of the pod's spec; and `limiter`, {image, pullPoli
 {{- define "hami.daemonSet" -}}
 {{- with .Error }}{{ fail . }}{{ end }}
 {{- $ := .root }}
+{{- $service := . }}
 {{- $values := $.Values.devicePlugin }}
 {{- $libPath := .libPath | default (include "hami.libPath" $) }}
 {{- $host := list
@@ -71,6 +77,7 @@ and type; `spec`, more fields of the pod's spec; and `limiter`, {image, pullPoli
 {{- /* A plugin is not ready on a node without a driver, and that must not stall a rollout. */}}
 {{- $_ := set . "readyPath" (.readyPath | default "/healthz") }}
 {{- $_ := set $flags "lib-path" $libPath }}
+{{- with include "hami.scc" $ }}{{ $_ := set $service "rules" (merge (dict "scc" .) ($service.rules | default dict)) }}{{ end }}
 {{- include "hami.rights" . }}
 {{ include "hami.object" (dict "root" $ "kind" "apps/v1/DaemonSet" "service" .service) }}
 spec:

@@ -139,7 +139,7 @@ spec:
             matchLabels: {{- $selector | nindent 14 }}
       securityContext:
         runAsNonRoot: true
-        {{- with $values.runAsUser }}
+        {{- with and (not $.Values.platform.openshift) $values.runAsUser }}
         runAsUser: {{ int . }}
         {{- end }}
         seccompProfile: {type: RuntimeDefault}
@@ -192,7 +192,7 @@ spec:
 
 {{/*
 A service account and its rights. `rules` has any of: `cluster` and `namespace`, each a list of RBAC rules;
-`clusterRoles`, built-in ones to bind; and `readsAuthentication`, for a server that checks its callers with the API server.
+`clusterRoles`, built-in ones to bind; `scc`, the name of OpenShift's constraints to use; and `readsAuthentication`, for a server that checks its callers with the API server.
 */}}
 {{- define "hami.rights" -}}
 {{- $ := .root }}
@@ -211,6 +211,9 @@ rules: {{- toYaml $rules | nindent 2 }}
 {{- end }}
 {{- range .clusterRoles }}
 {{- $bindings = append $bindings (dict "kind" "ClusterRole" "role" . "name" (printf "%s-as-%s" $service (trimPrefix "system:" .)) "namespace" "") }}
+{{- end }}
+{{- with .scc }}
+{{- $bindings = append $bindings (dict "kind" "ClusterRole" "role" (print "system:openshift:scc:" .) "name" (print $service "-scc") "namespace" "") }}
 {{- end }}
 {{- if .readsAuthentication }}
 {{- $bindings = append $bindings (dict "kind" "Role" "role" "extension-apiserver-authentication-reader" "name" (print $service "-authentication") "namespace" "kube-system") }}

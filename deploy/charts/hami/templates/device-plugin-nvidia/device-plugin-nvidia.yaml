@@ -1,7 +1,8 @@
 {{- define "hami.nvidia" }}
 {{- $values := .Values.devicePlugin }}
+{{- $nvidia := (include "hami.devices" . | fromJson).nvidia }}
 {{- $name := include "hami.name" (list . "device-plugin") }}
-{{- $needsToolkit := or (regexMatch "envvar|volume-mounts" $values.deviceListStrategy) $values.runtimeClassName }}
+{{- $needsToolkit := or (regexMatch "envvar|volume-mounts" $values.deviceListStrategy) $nvidia.runtimeClassName }}
 {{- $mayMakeMig := or $values.nodeConfiguration.externalConfigName (regexMatch `(?i)operatingmode\W+mig` $values.nodeConfiguration.config) }}
 {{- $image := include "hami.image" (list . $values.image .Values.global.imageTag) }}
 service: device-plugin-nvidia
@@ -24,7 +25,7 @@ flags:
   disable-core-limit: {{ $values.disablecorelimit }}
   device-list-strategy: {{ quote $values.deviceListStrategy }}
   pass-device-specs: {{ toJson $values.passDeviceSpecsEnabled }}
-  nvidia-driver-root: {{ toJson $values.nvidiaDriverRoot }}
+  nvidia-driver-root: {{ ternary "" $values.nvidiaDriverRoot (eq (toString $values.nvidiaDriverRoot) "auto") | toJson }}
   nvidia-cdi-hook-path: {{ $values.nvidiaHookPath | default $values.nvidiaCtkPath | quote }}
   gdrcopy-enabled: {{ toJson $values.gdrcopyEnabled }}
   gds-enabled: {{ toJson $values.gdsEnabled }}
@@ -58,12 +59,21 @@ volumes:
 spec:
   nodeSelector: {{ toJson $values.nvidiaNodeSelector }}
   tolerations: {{ toJson $values.tolerations }}
-  runtimeClassName: {{ quote $values.runtimeClassName }}
+  runtimeClassName: {{ toJson $nvidia.runtimeClassName }}
   {{- if $mayMakeMig }}
   hostPID: true # MIG is turned on only for an idle card, and NVML may list only the processes of its own PID namespace.
   {{- end }}
-  {{- with $values.gpuOperatorToolkitReady }}{{ if .enabled }}
   initContainers:
+  {{- with .Values.selinux }}{{ if .enabled }}
+    - name: label-folders # What the plugin creates in them later has their label too.
+      image: {{ quote $image }}
+      imagePullPolicy: {{ $values.image.pullPolicy }}
+      command: [chcon, -R, -t, {{ quote .type }}, -l, {{ quote .level }}, /folders/lib, /folders/lock]
+      env: [{name: NVIDIA_VISIBLE_DEVICES, value: void}]
+      securityContext: {privileged: true}
+      volumeMounts: [{name: lib, mountPath: /folders/lib}, {name: lock, mountPath: /folders/lock}]
+  {{- end }}{{ end }}
+  {{- with $values.gpuOperatorToolkitReady }}{{ if .enabled }}
     - name: wait-for-toolkit
       image: {{ quote $image }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
@@ -87,8 +97,9 @@ data:
 data:
   cards.yaml: {{- toYaml . | indent 2 }}
 {{- end }}
-{{- if and $values.createRuntimeClass $values.runtimeClassName }}
-{{ include "hami.object" (dict "root" . "kind" "node.k8s.io/v1/RuntimeClass" "service" "device-plugin" "fullName" $values.runtimeClassName "namespace" "") }}
+{{- $nvidia := (include "hami.devices" . | fromJson).nvidia }}
+{{- if and $nvidia.createRuntimeClass $nvidia.runtimeClassName }}
+{{ include "hami.object" (dict "root" . "kind" "node.k8s.io/v1/RuntimeClass" "service" "device-plugin" "fullName" $nvidia.runtimeClassName "namespace" "") }}
 handler: nvidia
 {{- end }}
 {{- end }}

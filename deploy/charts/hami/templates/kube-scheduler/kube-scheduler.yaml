@@ -33,7 +33,7 @@ extenders:
   - urlPrefix: https://{{ include "hami.host" (list . "binder") }}
     bindVerb: bind
     nodeCacheCapable: true
-    httpTimeout: 30s
+    httpTimeout: {{ .Values.scheduler.extenderHTTPTimeout }}s
     enableHTTPS: true
     tlsConfig: {{ $tls }}
 {{- end }}

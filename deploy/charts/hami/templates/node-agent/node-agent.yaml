@@ -15,14 +15,17 @@ memory: 128Mi
 port: 9380
 readyPath: /readyz
 ports:
-  metrics: 9394
+  metrics: {{ splitList ":" $values.monitor.metricsBindAddress | last }}
   usage: 9398 # The scheduler filter finds this port by its name.
 flags:
   usage-bind: ":9398"
+  metrics-bind-address: {{ quote $values.monitor.metricsBindAddress }}
   legacy-metrics: {{ .Values.legacyMetrics }}
   publish-capacity: {{ include "hami.publishesCapacity" . | default "false" }}
 values: {{ toJson $values.monitor }}
-securityContext: {{ toJson $values.monitor.securityContext }}
+{{- /* SELinux keeps an ordinary container from the kubelet's socket. */}}
+{{- $selinux := ternary (dict "seLinuxOptions" (dict "type" "spc_t")) dict (or .Values.selinux.enabled .Values.platform.openshift) }}
+securityContext: {{ merge dict ($values.monitor.securityContext | default dict) $selinux | toJson }}
 host:
   - name: pod-resources
     path: {{ $values.podResourcesPath | default (print (dir (clean $values.pluginPath)) "/pod-resources") | quote }}
@@ -47,6 +50,6 @@ rules:
 {{- include "hami.daemonSet" (set (include "hami.nodeAgent" . | fromYaml) "root" .) }}
 {{- $values := .Values.devicePlugin.service }}
 {{ include "hami.metricsService" (dict "root" . "service" "device-plugin" "name" "device-plugin-monitor" "values" $values
-  "selector" (include "hami.selector" (list . "node-agent")) "port" (dict "name" "monitorport" "port" $values.httpPort "targetPort" 9394)) }}
+  "selector" (include "hami.selector" (list . "node-agent")) "port" (dict "name" "monitorport" "port" $values.httpPort "targetPort" (splitList ":" .Values.devicePlugin.monitor.metricsBindAddress | last | int))) }}
 {{- include "hami.serviceMonitor" (dict "root" . "service" "device-plugin" "port" "monitorport") }}
 {{- end }}

@@ -19,6 +19,7 @@ flags:
   advertise-address: $(POD_IP):9396
   metrics-bind-address: {{ quote $scheduler.metricsBindAddress }}
   legacy-metrics: {{ .Values.legacyMetrics }}
+  kube-timeout: {{ toJson $scheduler.kubeTimeout }}
   shutdown-delay: {{ quote $scheduler.shutdownDelay }}
   leader-elect: {{ $scheduler.leaderElect }}
   {{- if $scheduler.kubeScheduler.enabled }}

@@ -23,10 +23,10 @@ _NEW_DEFAULTS = {  # HAMi's default, and what ours does instead
     "scheduler.overwriteEnv": ("false", "a container that asks for no card sees none"),
     "scheduler.admissionWebhook.failurePolicy": ("Ignore", "device pods are refused while the webhook is down"),
     "scheduler.admissionWebhook.reinvocationPolicy": ("Never", "containers that other webhooks add are checked too"),
-    "scheduler.service.type": ("NodePort", "the scheduler's metrics have no node port"),
+    "scheduler.service.type": ("NodePort (before v2.11)", "the scheduler's metrics have no node port"),
     "devicePlugin.service.type": ("NodePort", "the nodes' metrics have no node port"),
     "scheduler.kubeScheduler.image.registry": (
-        "registry.cn-hangzhou.aliyuncs.com (with the repository google_containers/kube-scheduler)",
+        "registry.cn-hangzhou.aliyuncs.com (before v2.11, with the repository google_containers/kube-scheduler)",
         "kube-scheduler is pulled from registry.k8s.io",
     ),
 }
@@ -49,7 +49,7 @@ class Chart(NamedTuple):
     def read(self, name: str) -> Any:
         if not Path(self.folder, "files/hami-only.yaml").is_file():
             raise ConfigError(f"{self.folder} is not our chart: give --chart the folder deploy/charts/hami")
-        return yaml.safe_load(Path(self.folder, name).read_bytes())
+        return yaml.load(Path(self.folder, name).read_bytes(), yaml.CSafeLoader)
 
     def render(self, values: Json) -> list[Json]:
         command = ["helm", "template", f"--namespace={self.namespace}", "--kube-version=1.34.0", "--values=-", "--"]
@@ -70,9 +70,9 @@ class Release:
     """As it would run, less the values that are refused. `findings` says which those are, and which defaults change."""
 
     def __init__(self, chart: Chart, files: Sequence[str], subchart: str = "") -> None:
-        self.namespace, self._defaults = chart.namespace, chart.read("values.yaml")
+        self.namespace, self._schema = chart.namespace, chart.read("values.schema.json")
         self.values = read_values(files)
-        self.subchart = subchart or find_subchart(self.values, self._defaults)
+        self.subchart = subchart or find_subchart(self.values, self._schema["properties"])
         if self.subchart:
             self.values = values_of_subchart(self.values, self.subchart)
         found = [*bring_up_to_date(self.values), *self._drop_hami_only(chart), *self._new_defaults()]
@@ -115,9 +115,13 @@ class Release:
         for group in chart.read("files/hami-only.yaml"):
             for path, default in group["defaults"].items():
                 given = take(self.values, path)
-                if isinstance(given, dict) and isinstance(default, dict):
-                    given = default | given
-                if given not in (None, default):
+                if given is None or any(_is_default(given, d) for d in (default, group.get("later", {}).get(path))):
+                    continue
+                if group.get("harmless"):
+                    yield Finding(
+                        Effect.CHANGED, f"value {path}", f"It has no effect: {group['reason']}.", "Remove it."
+                    )
+                else:
                     yield Finding(
                         Effect.REFUSED, f"value {path}", "It is not supported.", f"Remove it: {group['reason']}."
                     )
@@ -150,7 +154,8 @@ class Release:
             if unknown := _UNKNOWN_KEYS.fullmatch(complaint):
                 for key in re.findall("'([^']*)'", unknown[1]):
                     if _remove(self.values, [*keys, key]):
-                        close = get_close_matches(key, list(section(self._defaults, *keys)), 1, 0.75)
+                        place = [word for parent in keys for word in ("properties", parent)]
+                        close = get_close_matches(key, list(section(self._schema, *place, "properties")), 1, 0.75)
                         remedy = f"Did you mean {close[0]}?" if close else "Remove it, or correct its spelling."
                         self._refuse(".".join([*keys, key]), "The chart has no such value.", remedy)
                         dropped = True
@@ -182,6 +187,13 @@ class Release:
         ]
         shared = [f"--{name.replace('_', '-')}=" for name in AdmissionSettings.model_fields]
         return parse_settings(AdmissionSettings, "helm", [flag for flag in arguments if flag.startswith(tuple(shared))])
+
+
+def _is_default(given: Any, default: Any) -> bool:
+    """As in the chart, a mapping may leave keys out, and an image's digest is not compared."""
+    if isinstance(given, dict) and isinstance(default, dict):
+        return all(_is_default(value, default.get(key)) for key, value in given.items())
+    return bool((given.partition("@sha256:")[0] if isinstance(given, str) else given) == default)
 
 
 def _remove(values: Any, keys: Sequence[str]) -> bool:

@@ -7,6 +7,7 @@ from hami_cli.insight.commands import Format
 from hami_cli.insight.output import Json, console, emit
 from hami_cli.manifests.files import Level, Manifest, Remark
 from hami_cli.preflight.findings import Effect, Finding
+from hami_cli.preflight.later import check_later_features
 from hami_cli.preflight.release import Release
 from hami_cli.preflight.running import book_nodes, check_running
 from hami_cli.preflight.startup import check_startup
@@ -22,6 +23,7 @@ def run(release: Release, objects: Sequence[Manifest], remarks: list[Remark], ou
     ledger = Ledger(release.vendors)
     found = [*release.findings, *check_startup(objects, release), *book_nodes(objects, ledger)]
     found += [*check_running(objects, ledger, release), *check_workloads(objects, ledger, release, remarks)]
+    found += check_later_features(objects, ledger, release)
     found += map(_as_finding, remarks)
     findings = sorted(dict.fromkeys(found), key=lambda finding: list(Effect).index(finding.effect))
     result = {

@@ -10,6 +10,7 @@ from hami_cli.manifests.templates import entries, section
 from hami_cli.preflight.findings import Effect, Finding
 from hami_cli.preflight.release import Release
 from hami_sdk.config.reader import convert_document, load_document, parse_device_config
+from hami_sdk.config.sections import DeviceConfig
 from hami_sdk.engine.fit.capacity import may_be_overbooked
 from hami_sdk.engine.grants import charge_of
 from hami_sdk.engine.ledger.charge import Booking
@@ -18,6 +19,7 @@ from hami_sdk.explain.unmatched import unmatched_cordon
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.model.objects import Node, Pod, ResourceQuota
 from hami_sdk.model.request import Role
+from hami_sdk.vendors.hygon import Hygon, HygonHcu
 from hami_sdk.wire.slots import decode_slots
 
 # Field managers are named after programs: HAMi's scheduler and plugin, ours, and Volcano's scheduler.
@@ -112,10 +114,10 @@ def _edited_by_hand(live: Json, release: Release) -> Iterator[Finding]:
             config = parse_device_config(data["device-config.yaml"].encode(), "device-config.yaml", earlier.append)
             for warning in earlier:
                 yield Finding(Effect.CHANGED, subject, f"{warning}.", "Carry over what you edited, under the new key.")
-            if changed := sorted(set(_differences(*map(msgspec.to_builtins, (config, release.config))))):
+            if changed := sorted(set(_differences(_comparable(config), _comparable(release.config)))):
                 problem = f"It would be rewritten from the values, which differ in {', '.join(changed)}."
                 yield Finding(Effect.CHANGED, subject, problem, "Set those values, or device-config.content.")
-        if "config.json" in ours and _node_entries(data) != _node_entries(ours):
+        if "config.json" in ours and node_entries(data) != node_entries(ours):
             problem = "Its settings for nodes are not those in the values, and would be lost."
             yield Finding(Effect.CHANGED, subject, problem, "Copy them to devicePlugin.nodeConfiguration.config.")
     except ConfigError as error:
@@ -123,20 +125,35 @@ def _edited_by_hand(live: Json, release: Release) -> Iterator[Finding]:
         yield Finding(Effect.CHANGED, subject, f"We could not read it: {error}.", remedy)
 
 
-def _node_entries(data: Json) -> list[Json]:
+def node_entries(data: Json) -> list[Json]:
     text = data.get("config.json", "").replace("\t", " ")  # JSON may be indented with tabs, which YAML forbids.
     config = convert_document(load_document(text.encode(), "config.json"), dict[str, list[Json]], "config.json")
     return [entry for entry in config.get("nodeconfig", ()) if entry.get("name") != "your-node-name"]  # HAMi's sample
+
+
+def _comparable(config: DeviceConfig) -> Json:
+    """Writes alike what HAMi v2.10 and v2.11 say in different words."""
+    plain: Json = msgspec.to_builtins(config)
+    if config.hygon:
+        plain["hygon"] = [vendor(config.hygon).resources for vendor in (Hygon, HygonHcu)]
+    if config.vnpus:
+        slots = config.vnpus.device_split_count or 10  # HAMi's own plugin has that default.
+        plain["vnpus"] |= {"hamiVnpuMode": config.vnpus.mode, "hamiVnpuCore": None, "deviceSplitCount": slots}
+    return plain
 
 
 def _differences(live: object, ours: object, path: str = "") -> Iterator[str]:
     if isinstance(live, dict) and isinstance(ours, dict):
         for key in (live.keys() | ours.keys()) - {"overwriteEnv"}:  # That key is reported with the values.
             yield from _differences(live.get(key), ours.get(key), f"{path}.{key}".lstrip("."))
-    elif isinstance(live, tuple) and isinstance(ours, tuple) and all(item in ours for item in live):
+    elif isinstance(live, tuple) and isinstance(ours, tuple) and all(_is_among(item, ours) for item in live):
         return  # Nothing is lost, since our defaults only add to it, as they do with MIG models.
     elif isinstance(live, tuple) and isinstance(ours, tuple) and len(live) == len(ours):
         for pair in zip(live, ours, strict=True):
             yield from _differences(*pair, path)
     elif live != ours:
         yield path
+
+
+def _is_among(live: object, ours: Sequence[object]) -> bool:
+    return any(next(_differences(live, each), None) is None for each in ours)

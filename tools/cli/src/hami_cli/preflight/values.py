@@ -1,6 +1,6 @@
 """The operator's values: as Helm merges them, from inside a parent chart's, and under the names of earlier releases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
@@ -14,6 +14,9 @@ from hami_sdk.service.settings import read_config_file
 _RENAMED = {
     "version": "global.imageTag",
     "imagePullSecrets": "global.imagePullSecrets",
+    "scheduler.defaultMem": "devices.nvidia.defaultMemory",
+    "scheduler.defaultCores": "devices.nvidia.defaultCores",
+    "scheduler.defaultGPUNum": "devices.nvidia.defaultGPUNum",
     "scheduler.kubeScheduler.imageTag": "scheduler.kubeScheduler.image.tag",
     "scheduler.kubeScheduler.imagePullPolicy": "scheduler.kubeScheduler.image.pullPolicy",
     "scheduler.extender.imagePullPolicy": "images.pullPolicy",
@@ -31,20 +34,20 @@ _RENAMED = {
     "devices.mthreads.resources": "devices.mthreads.customresources",
 }
 _IMAGES_AS_TEXT = ("scheduler.kubeScheduler.image", "devicePlugin.image")  # Each is a mapping since v2.7.
-_IN_DEVICE_CONFIG = "Set {} in device-config.content instead, if you need it; `hami config defaults` prints a start."
+_IN_DEVICE_CONFIG = "Set {} instead, if you need it; `hami config defaults` prints a start."
 _OWN_IMAGES = "Remove it: each service has an image of its own, which `images` names."
 _RETIRED = {
-    "scheduler.defaultMem": _IN_DEVICE_CONFIG.format("nvidia.defaultMemory"),
-    "scheduler.defaultCores": _IN_DEVICE_CONFIG.format("nvidia.defaultCores"),
-    "scheduler.defaultGPUNum": _IN_DEVICE_CONFIG.format("nvidia.defaultGPUNum"),
-    **{f"iluvatarResource{part}": _IN_DEVICE_CONFIG.format("iluvatars") for part in ("Name", "Mem", "Core")},
     **{
-        f"{chip}Resource{part}": _IN_DEVICE_CONFIG.format("vnpus.configs")
+        f"iluvatarResource{part}": _IN_DEVICE_CONFIG.format("devices.iluvatar.configs")
+        for part in ("Name", "Mem", "Core")
+    },
+    **{
+        f"{chip}Resource{part}": _IN_DEVICE_CONFIG.format("devices.ascend.configs")
         for chip in ("ascend", "ascend310P")
         for part in ("Name", "Mem")
     },
-    "enflameResourceNameVGCU": "Remove it: slices are now enflameResourceNameDRSGCU.",
-    "enflameResourceNameVGCUPercentage": "Remove it: a slice's size is now enflameResourceNameGCUMemory.",
+    "enflameResourceNameVGCU": "Remove it: slices are now devices.enflame.resourceNameDRSGCU.",
+    "enflameResourceNameVGCUPercentage": "Remove it: a slice's size is now devices.enflame.resourceNameGCUMemory.",
     "devicePlugin.monitorimage": _OWN_IMAGES,
     "devicePlugin.hygonimage": _OWN_IMAGES,
     "devicePlugin.mlunodeSelector": "Remove it: Cambricon's own device plugin serves those nodes.",
@@ -72,9 +75,9 @@ def merge(base: Json, over: Json) -> Json:
     return base | over | {key: merge(base[key], over[key]) for key in both}
 
 
-def find_subchart(values: Json, defaults: Json) -> str:
+def find_subchart(values: Json, own_keys: Iterable[str]) -> str:
     """Returns the path under which a parent chart's values hold ours, or "" if they are not a parent's."""
-    known = {*defaults, *_RENAMED, *_RETIRED, "enabled", "podSecurityPolicy", "mockDevicePlugin"}
+    known = {*own_keys, *_RENAMED, *_RETIRED}
 
     def candidates(holder: Json, prefix: str, depth: int) -> Iterator[str]:
         for key, inner in holder.items():

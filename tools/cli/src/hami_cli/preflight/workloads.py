@@ -24,6 +24,12 @@ _REMEDIES = {  # by what the refusal says
     "is privileged": "Drop `privileged` from the container that has the device.",
     "": "Correct the pod's spec; `hami check` tests it.",
 }
+_IGNORED_ANNOTATIONS = {  # HAMi v2.11 has these. Each has what to do instead.
+    "hami.io/overwrite-env": "Only the operator can exempt a namespace, in trustedNamespaces.",
+    "hami.io/overwrite-env-containers": "Only the operator can exempt a namespace, in trustedNamespaces.",
+    "hami.io/limit-delivery": "Remove it: limits are always mounted at /overrideEnv too.",
+    "huawei.com/enpu-memory-limit": "Under our Ascend plugin, request as much memory as the pod may use.",
+}
 
 
 def check_workloads(
@@ -48,6 +54,8 @@ def check_workloads(
             continue
         for effect, problem, remedy in _check(pod, workload, release, pod.metadata.namespace in exempt):
             yield Finding(effect, subject, problem, remedy)
+        for key in sorted(_IGNORED_ANNOTATIONS.keys() & pod.metadata.annotations.keys()):
+            yield Finding(Effect.CHANGED, subject, f"We do not read its annotation {key}.", _IGNORED_ANNOTATIONS[key])
         for warning in unmatched_selectors(pod, release.vendors, ledger):
             yield Finding(Effect.WARNING, subject, f"Its {warning}.", "Correct it, or remove it.")
         if workload.left_out:

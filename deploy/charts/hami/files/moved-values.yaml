@@ -1,0 +1,35 @@
+# Values that HAMi v2.11 moved, each with its new name. Both names work, and setting them differently is an error.
+# The templates, the schema and `hami preflight` all read this table.
+resourceName: devices.nvidia.resourceCountName
+resourceMem: devices.nvidia.resourceMemoryName
+resourceMemPercentage: devices.nvidia.resourceMemoryPercentageName
+resourceCores: devices.nvidia.resourceCoreName
+resourcePriority: devices.nvidia.resourcePriorityName
+devicePlugin.deviceSplitCount: devices.nvidia.deviceSplitCount
+devicePlugin.deviceMemoryScaling: devices.nvidia.deviceMemoryScaling
+devicePlugin.deviceCoreScaling: devices.nvidia.deviceCoreScaling
+devicePlugin.preConfiguredDeviceMemory: devices.nvidia.preConfiguredDeviceMemory
+devicePlugin.enableNumaTopology: devices.nvidia.enableNumaTopology
+devicePlugin.runtimeClassName: devices.nvidia.runtimeClassName
+devicePlugin.createRuntimeClass: devices.nvidia.createRuntimeClass
+birenResourceName: devices.biren.resourceCountName
+mluResourceName: devices.cambricon.resourceCountName
+mluResourceMem: devices.cambricon.resourceMemoryName
+mluResourceCores: devices.cambricon.resourceCoreName
+dcuResourceName: devices.hygon.resourceCountName
+dcuResourceMem: devices.hygon.resourceMemoryName
+dcuResourceCores: devices.hygon.resourceCoreName
+hcuResourceName: devices.hygon.resourceCountName
+hcuResourceMem: devices.hygon.resourceMemoryName
+hcuResourceCores: devices.hygon.resourceCoreName
+enflameResourceNameDRSGCU: devices.enflame.resourceNameDRSGCU
+enflameResourceNameGCUMemory: devices.enflame.resourceNameGCUMemory
+enflameResourceNameGCUCore: devices.enflame.resourceNameGCUCore
+kunlunResourceName: devices.kunlun.resourceCountName
+kunlunResourceVCountName: devices.kunlun.resourceVCountName
+kunlunResourceVMemoryName: devices.kunlun.resourceVMemoryName
+metaxResourceName: devices.metax.resourceVCountName
+metaxResourceMem: devices.metax.resourceVMemoryName
+metaxResourceCore: devices.metax.resourceVCoreName
+metaxsGPUTopologyAware: devices.metax.sgpuTopologyAware
+vastaiResourceName: devices.vastai.resourceCountName
