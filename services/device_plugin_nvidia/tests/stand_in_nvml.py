@@ -35,6 +35,11 @@ class Card:
     pending_mig: int = 0
     mig_needs_reset: bool = False
     busy: bool = False
+    processes: dict = field(default_factory=dict)  # the MiB of each pid, or None where the driver does not say
+    graphics: dict = field(default_factory=dict)
+    mps_clients: dict = field(default_factory=dict)
+    hidden_memory: int = 0  # MiB
+    samples: list | None = None  # (pid, time, SM percent, decoder percent); None if the card takes none
     recovery_action: int = 0
     links: list = field(default_factory=list)  # the index of the card at each link's end, or "switch"
     instances: list = field(default_factory=list)
@@ -202,9 +207,35 @@ class StandIn:
     def nvmlDeviceGetFieldValues(self, it, _, out):
         nv.c_nvmlFieldValue_t.from_address(out).value.uiVal = it.recovery_action
 
+    def _list_processes(self, processes, size, out):
+        put(size, len(processes))
+        require(out or not processes, nv.NVML_ERROR_INSUFFICIENT_SIZE)
+        for position, (pid, mib) in enumerate(processes.items()):
+            shape = nv.c_nvmlProcessInfo_v3_t
+            fill(out + position * ctypes.sizeof(shape), shape, pid=pid, usedGpuMemory=-1 if mib is None else mib * MIB)
+
     def nvmlDeviceGetComputeRunningProcesses_v3(self, it, size, out):
-        put(size, int(it.busy))
-        require(out or not it.busy, nv.NVML_ERROR_INSUFFICIENT_SIZE)
+        self._list_processes({0: 0} if it.busy else getattr(it, "processes", {}), size, out)
+
+    def nvmlDeviceGetGraphicsRunningProcesses_v3(self, it, size, out):
+        self._list_processes(getattr(it, "graphics", {}), size, out)
+
+    def nvmlDeviceGetMPSComputeRunningProcesses_v3(self, it, size, out):
+        self._list_processes(it.mps_clients, size, out)
+
+    def nvmlDeviceGetMemoryInfo_v2(self, it, out):
+        require(it.memory, nv.NVML_ERROR_NOT_SUPPORTED)
+        listed = sum(mib or 0 for mib in (it.processes | it.graphics | it.mps_clients).values())
+        fill(out, nv.c_nvmlMemory_v2_t, total=it.memory * MIB, used=(listed + it.hidden_memory) * MIB)
+
+    def nvmlDeviceGetProcessUtilization(self, it, out, size, since):
+        require(it.samples is not None, nv.NVML_ERROR_NOT_SUPPORTED)
+        require(newer := [each for each in it.samples if each[1] > since], nv.NVML_ERROR_NOT_FOUND)
+        put(size, len(newer))
+        require(out, nv.NVML_ERROR_INSUFFICIENT_SIZE)
+        for position, (pid, time, sm, decoder) in enumerate(newer):
+            shape = nv.c_nvmlProcessUtilizationSample_t
+            fill(out + position * ctypes.sizeof(shape), shape, pid=pid, timeStamp=time, smUtil=sm, decUtil=decoder)
 
     def nvmlDeviceGetMigMode(self, it, current, pending):
         put(current, it.mig)

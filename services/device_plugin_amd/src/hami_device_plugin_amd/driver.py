@@ -8,10 +8,12 @@ from hami_device_plugin_amd.gpus import Gpu, Topology, read_number
 from hami_device_plugin_amd.settings import AmdSettings
 from hami_sdk.config.sections import AmdSection
 from hami_sdk.model.errors import HamiError, WireError
+from hami_sdk.model.request import MIB
 from hami_sdk.plugin import kfd
 from hami_sdk.plugin.device_cache import DeviceCache
 from hami_sdk.plugin.driver import Allocation, CardUsage, Driver, NodeView, Notice, Offer, Reply, Scan, Tenant, Units
 from hami_sdk.plugin.libraries import install_limiter
+from hami_sdk.proto.node_agent_pb2 import ProcessList
 from hami_sdk.vendors.amd import ADDRESS, CU_ALLOCATED, PEERS, Amd
 from hami_sdk.wire.inventory import CardRecord, encode_json
 
@@ -41,7 +43,8 @@ class AmdDriver(Driver):
             units.append(Units.of(card, f"{gpu.device.name}#", numa_hint=gpu.numa is not None))
         notices = [Notice("CardsWithheld", f"no cards are offered: {why}") for why in self._reasons_to_withhold(node)]
         offer = Offer(self._resource, "amd.com_gpu", units, Amd.word, cards, faults=faults, withheld=bool(notices))
-        return Scan([offer], notices, list(map(_usage, present)))
+        processes = kfd.processes_by_render_minor(self._settings.sysfs_root, node.live)
+        return Scan([offer], notices, [_usage(gpu, processes.get(gpu.minors[1])) for gpu in present])
 
     def _card(self, gpu: Gpu, *, healthy: bool) -> CardRecord:
         peers = sorted({other.address for other in self._gpus.cards.values() if other.order in gpu.peers})
@@ -108,7 +111,7 @@ def _fault(gpu: Gpu, node: NodeView) -> str:
     return "" if gpu.memory else "it has no memory of its own"
 
 
-def _usage(gpu: Gpu) -> CardUsage:
+def _usage(gpu: Gpu, processes: ProcessList | None) -> CardUsage:
     return CardUsage(
         id=gpu.id,
         index=gpu.minors[0],
@@ -116,4 +119,6 @@ def _usage(gpu: Gpu) -> CardUsage:
         memory_used_bytes=read_number(gpu.device / "mem_info_vram_used"),
         busy_percent=read_number(gpu.device / "gpu_busy_percent"),
         memory_busy_percent=read_number(gpu.device / "mem_busy_percent"),
+        memory_total_bytes=gpu.memory * MIB or None,
+        processes=processes,
     )

@@ -1,6 +1,6 @@
 """The NPUs, as Huawei's libdcmi.so shows them. The calls and layouts are those of dcmi_interface_api.h."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from ctypes import Structure, byref, c_char, c_int, c_uint, c_uint64, sizeof
 from pathlib import Path
@@ -9,8 +9,11 @@ from typing import NamedTuple
 from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.driver import CardUsage
 from hami_sdk.plugin.libraries import Library
+from hami_sdk.plugin.processes import identify_process
+from hami_sdk.proto.node_agent_pb2 import ProcessList
 
 _MAX_CARDS = 64
+_ROOM_FOR_PROCESSES = 1024  # The call is not told the size of its buffer, so this is far more than an NPU takes.
 _VDIE, _AI_CORE = 1, 2
 _VDEV_COMMAND, _ONE_VDEV, _ALL_VDEVS = 52, 0, 1
 _ALARMS = {1: "a minor alarm", 2: "a major alarm", 3: "a critical alarm"}
@@ -35,6 +38,10 @@ class _AllVdevs(Structure):
 
 class _Vdev(Structure):
     _fields_ = [("id", c_uint), ("name", c_uint64 * 2), ("status", c_uint), ("in_use", c_uint), ("_", c_uint64 * 29)]
+
+
+class _Process(Structure):
+    _fields_ = [("pid", c_int), ("memory", c_uint64)]
 
 
 class Npu(NamedTuple):
@@ -124,6 +131,20 @@ class Dcmi:
             ddr = read(_Ddr, "dcmi_get_device_memory_info_v3", *npu.address)
             usage.memory_used_bytes = (ddr.size - ddr.available) << 20
         return usage
+
+    def processes(self, npu: Npu, live_pods: Collection[str]) -> ProcessList | None:
+        """Returns None if the driver does not list them. It never says how busy each keeps the NPU."""
+        listed, count = (_Process * _ROOM_FOR_PROCESSES)(), c_int()
+        try:
+            self._library.call("dcmi_get_device_resource_info", *npu.address, listed, byref(count))
+        except HamiError:
+            return None
+        found = ProcessList()
+        for each in listed[: max(count.value, 0)]:
+            process = identify_process(max(each.pid, 0), live_pods)
+            process.memory_used_bytes = each.memory
+            found.items.append(process)
+        return found
 
     def is_shared(self, npu: Npu) -> bool:
         """True if the driver says that several containers may open the NPU."""

@@ -11,7 +11,7 @@ from hami_device_plugin_ascend.soft import SoftSlices
 from hami_sdk.config.sections import AscendSection
 from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.device_cache import DeviceCache
-from hami_sdk.plugin.driver import Allocation, Driver, NodeView, Notice, Offer, Reply, Scan, Tenant, Units
+from hami_sdk.plugin.driver import Allocation, CardUsage, Driver, NodeView, Notice, Offer, Reply, Scan, Tenant, Units
 from hami_sdk.vendors.ascend import ENPU_NODE, SOFT_NODE, Ascend, is_enpu, is_soft
 from hami_sdk.wire.ascend import ENPU, SOFT
 from hami_sdk.wire.inventory import CardRecord
@@ -61,7 +61,16 @@ class AscendDriver(Driver):
         self._idle_vnpus.remove_if_due(present)
         names = dict.fromkeys(npu.name for npu in self._npus.cards.values())
         offers = [self._offer(self._vendors[name], config) for name in names]
-        return Scan(offers, notices, list(map(self._dcmi.usage, present)))
+        return Scan(offers, notices, [self._usage(npu, node) for npu in present])
+
+    def _usage(self, npu: Npu, node: NodeView) -> CardUsage:
+        usage, whole = self._dcmi.usage(npu), self._vendors[npu.name].chip.memory_allocatable
+        slices = (t.pod.metadata.annotations for t in node.tenants_on(npu.id) if t.shares[0].memory < whole)
+        if any(not (is_soft(annotations) or is_enpu(annotations)) for annotations in slices):
+            usage.sharing = CardUsage.SHARING_PARTITIONED  # The chip's figures need not cover what runs in its vNPUs.
+        elif (processes := self._dcmi.processes(npu, node.live)) is not None:
+            usage.processes.CopyFrom(processes)
+        return usage
 
     def _discover(self, config: NodeConfig) -> tuple[list[Npu], list[Notice]]:
         npus, problems = self._dcmi.discover()

@@ -39,7 +39,8 @@ class HygonDriver(Driver):
         units = [Units.of(card, f"{card.id}-fake-") for card in cards]
         resource, word = self._vendor.count.name, self._vendor.word
         offer = Offer(resource, f"hygon.com_{word.lower()}num", units, word, cards, faults=faults, withheld=withheld)
-        return Scan([offer], notices, list(map(self._smi.usage, present)))
+        processes = kfd.processes_by_render_minor(self._settings.sysfs_root, node.live)
+        return Scan([offer], notices, [self._smi.usage(dcu, processes.get(dcu.minors[1])) for dcu in present])
 
     def _card(self, dcu: Dcu, *, healthy: bool) -> CardRecord:
         return CardRecord(

@@ -9,6 +9,7 @@ from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin import kfd
 from hami_sdk.plugin.driver import CardUsage
 from hami_sdk.plugin.libraries import Library
+from hami_sdk.proto.node_agent_pb2 import ProcessList
 
 _VRAM = 0
 _MODELS = {  # For each PCI device id, this has the model's name and its number of compute units.
@@ -88,8 +89,8 @@ class Smi:
         nodes = (properties for _, properties in kfd.gpu_nodes(self._sysfs))
         return next((kfd.compute_units(node) for node in nodes if node["drm_render_minor"] == render_minor), 0)
 
-    def usage(self, dcu: Dcu) -> CardUsage:
-        usage = CardUsage(id=dcu.id, index=dcu.number, model=dcu.model)
+    def usage(self, dcu: Dcu, processes: ProcessList | None) -> CardUsage:
+        usage = CardUsage(id=dcu.id, index=dcu.number, model=dcu.model, processes=processes)
         with suppress(HamiError):
             usage.memory_used_bytes = self._library.read(c_uint64, "rsmi_dev_memory_usage_get", dcu.number, _VRAM)
             usage.busy_percent = self._library.read(c_uint32, "rsmi_dev_busy_percent_get", dcu.number)

@@ -16,13 +16,16 @@ from hami_device_plugin_nvidia.limiter import Limiter
 from hami_device_plugin_nvidia.node_config import NodeConfig, read_entries, resolve
 from hami_device_plugin_nvidia.nvml.health import Health, XidPolicy
 from hami_device_plugin_nvidia.nvml.mig import MigCard, MigDevice
+from hami_device_plugin_nvidia.nvml.processes import ProcessReader
 from hami_device_plugin_nvidia.nvml.session import Nvml
 from hami_device_plugin_nvidia.replies import LastScan, ReplyBuilder
 from hami_device_plugin_nvidia.runtime_check import RuntimeCheck
 from hami_device_plugin_nvidia.settings import NvidiaSettings
 from hami_device_plugin_nvidia.simulated import SimulatedCards
+from hami_device_plugin_nvidia.simulated_usage import simulate_usage
 from hami_sdk.config.sections import NvidiaSection
 from hami_sdk.model.errors import ConfigError, HamiError
+from hami_sdk.model.request import MIB
 from hami_sdk.plugin.driver import Allocation, CardUsage, Driver, NodeView, Notice, Offer, Scan, Tenant, Units
 from hami_sdk.plugin.volcano import VolcanoGpu
 from hami_sdk.vendors.nvidia.links import LINK_SCORES, LinkScores
@@ -48,6 +51,7 @@ class NvidiaDriver(Driver):
         self._simulated = SimulatedCards(settings.simulated_cards) if settings.simulated_cards else None
         self._limiter, self._cdi, self._mig = Limiter(settings), CdiSpecs(settings), DynamicMig(self._nvml.handle)
         self._runtime = RuntimeCheck(settings)
+        self._processes = ProcessReader()
         self._replies = ReplyBuilder(settings, self._limiter, self._cdi, self._mig)
         self._host: NvidiaHost  # Each scan sets it, and nothing is allocated before the first.
         self._gpus: dict[str, Gpu] = {}
@@ -75,9 +79,7 @@ class NvidiaDriver(Driver):
         self._gpus = {gpu.uuid: gpu for gpu in gpus}
         if config.mode == "mps":
             notices.append(Notice("ModeNotImplemented", "operatingmode mps shares cards exactly as hami-core does"))
-        usage = [
-            CardUsage(id=g.uuid, index=g.index, model=f"NVIDIA-{g.name}", **g.usage._asdict()) for g in survey.gpus
-        ]
+        usage = self._usage(survey.gpus, node, notices)
         for gpu in gpus:
             for instance, fault in gpu.instance_faults.items():
                 notices.append(Notice("DeviceUnhealthy", f"MIG GPU instance {instance} of {gpu.uuid} had {fault}"))
@@ -87,6 +89,22 @@ class NvidiaDriver(Driver):
             notices += self._runtime.run(self._host, node.container_runtime, ids, has_injected_driver=injected)
         offers = self._offers(gpus, survey, node, notices)
         return Scan(offers if self._runtime.is_usable else [_withheld(offer) for offer in offers], notices, usage)
+
+    def _usage(self, gpus: Sequence[Gpu], node: NodeView, notices: list[Notice]) -> list[CardUsage]:
+        if self._simulated:
+            measured, mistakes = simulate_usage(gpus, node)
+            notices += mistakes
+        else:
+            read = partial(self._processes.read, live_pods=node.live)
+            measured = [CardUsage() if gpu.fault else read(gpu, self._nvml.handle(gpu.uuid)) for gpu in gpus]
+        cards = []
+        for gpu, processes in zip(gpus, measured, strict=True):
+            card = CardUsage(id=gpu.uuid, index=gpu.index, model=f"NVIDIA-{gpu.name}", **gpu.usage._asdict())
+            if gpu.memory:
+                card.memory_total_bytes = gpu.memory * MIB
+            card.MergeFrom(processes)
+            cards.append(card)
+        return cards
 
     def _survey(self, node: NodeView) -> Survey:
         try:

@@ -5,10 +5,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from hami_device_plugin_nvidia.hardware import Gpu, Survey
+from hami_device_plugin_nvidia.hardware import Gpu, Survey, Usage
 from hami_sdk.config.reader import convert_document, load_document
 from hami_sdk.config.sections import Name, Section
 from hami_sdk.model.errors import ConfigError, HamiError
+from hami_sdk.model.request import MIB
 from hami_sdk.service.settings import read_config_file
 from hami_sdk.vendors.base import MAX_CARDS
 from hami_sdk.wire.inventory import Count
@@ -20,6 +21,7 @@ class _Cards(Section):
     count: Annotated[int, Meta(ge=0, le=MAX_CARDS)] = 1
     numa: Count = 0
     lost: bool = False
+    foreign_memory: Count = 0  # A process outside Kubernetes has this many MiB of each card.
 
 
 class _File(Section):
@@ -57,4 +59,5 @@ class SimulatedCards:
 
 def _gpu(node: str, index: int, kind: _Cards) -> Gpu:
     card = f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{index}.{node}')}"
-    return Gpu(card, index, kind.model, kind.memory, index, kind.numa, fault="GPU is lost" if kind.lost else "")
+    fault, usage = ("GPU is lost", Usage()) if kind.lost else ("", Usage(kind.foreign_memory * MIB))
+    return Gpu(card, index, kind.model, kind.memory, index, kind.numa, fault=fault, usage=usage)

@@ -1,13 +1,15 @@
 """Cards as Linux's KFD and DRM show them in sysfs. AMD's driver and Hygon's, which descends from it, both use these."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pydantic import Field
 
 from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.driver import Reply
+from hami_sdk.plugin.processes import identify_process
 from hami_sdk.plugin.settings import PluginSettings
+from hami_sdk.proto.node_agent_pb2 import ProcessList
 
 MAX_SLOTS = 200
 Properties = dict[str, int]
@@ -40,6 +42,29 @@ def gpu_nodes(sysfs: Path) -> Iterator[tuple[Path, Properties]]:
         properties = read_properties(folder)
         if all(properties.get(name) for name in ("simd_count", "simd_per_cu", "drm_render_minor")):
             yield folder, properties
+
+
+def processes_by_render_minor(sysfs: Path, live_pods: Collection[str]) -> dict[int, ProcessList]:
+    """Returns the processes that have memory on each GPU. KFD does not say how busy each keeps it.
+
+    The result is empty if the kernel has no such figures.
+    """
+    kfd = sysfs / "class/kfd/kfd"
+    if not (kfd / "proc").is_dir():
+        return {}
+    minors = {read_attribute(node / "gpu_id"): properties["drm_render_minor"] for node, properties in gpu_nodes(sysfs)}
+    found = {minor: ProcessList() for gpu_id, minor in minors.items() if gpu_id}
+    for folder in kfd.glob("proc/[0-9]*"):
+        files = list(folder.glob("vram_*"))
+        if not files and folder.exists():
+            return {}
+        process = identify_process(int(folder.name), live_pods)
+        for file in files:
+            minor, memory = minors.get(file.name.removeprefix("vram_")), read_attribute(file)
+            if minor is not None and memory.isdecimal() and int(memory):
+                process.memory_used_bytes = int(memory)
+                found[minor].items.append(process)
+    return found
 
 
 def compute_units(properties: Properties) -> int:

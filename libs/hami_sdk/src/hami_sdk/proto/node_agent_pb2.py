@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fhami_sdk/proto/node_agent.proto\x12\x07hami.v1\"\x8d\x01\n\x06Report\x12\'\n\x0binventories\x18\x01 \x03(\x0b\x32\x12.hami.v1.Inventory\x12 \n\x07notices\x18\x02 \x03(\x0b\x32\x0f.hami.v1.Notice\x12!\n\x05usage\x18\x03 \x03(\x0b\x32\x12.hami.v1.CardUsage\x12\x15\n\rvalid_seconds\x18\x04 \x01(\x01\"\x87\x02\n\tInventory\x12\x0c\n\x04word\x18\x01 \x01(\t\x12\r\n\x05\x63\x61rds\x18\x02 \x01(\t\x12\x38\n\x0b\x61nnotations\x18\x03 \x03(\x0b\x32#.hami.v1.Inventory.AnnotationsEntry\x12.\n\x06\x66\x61ults\x18\x04 \x03(\x0b\x32\x1e.hami.v1.Inventory.FaultsEntry\x12\x10\n\x08withheld\x18\x05 \x01(\x08\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0b\x46\x61ultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\")\n\x06Notice\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xd1\x01\n\tCardUsage\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\r\n\x05model\x18\x03 \x01(\t\x12\x1e\n\x11memory_used_bytes\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x19\n\x0c\x62usy_percent\x18\x05 \x01(\rH\x01\x88\x01\x01\x12 \n\x13memory_busy_percent\x18\x06 \x01(\rH\x02\x88\x01\x01\x42\x14\n\x12_memory_used_bytesB\x0f\n\r_busy_percentB\x16\n\x14_memory_busy_percent\"\x8d\x02\n\x04View\x12\x0c\n\x04node\x18\x01 \x01(\t\x12)\n\x06labels\x18\x02 \x03(\x0b\x32\x19.hami.v1.View.LabelsEntry\x12\x0c\n\x04live\x18\x03 \x03(\t\x12%\n\x04pods\x18\x04 \x03(\x0b\x32\x17.hami.v1.View.PodsEntry\x12 \n\x07tenants\x18\x05 \x03(\x0b\x32\x0f.hami.v1.Tenant\x12\x19\n\x11\x63ontainer_runtime\x18\x06 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a+\n\tPodsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"I\n\x06Tenant\x12\x0f\n\x07pod_uid\x18\x01 \x01(\t\x12\x0c\n\x04word\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\r\x12\x0e\n\x06shares\x18\x04 \x01(\t\"R\n\x0cGrantRequest\x12\x0c\n\x04word\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x0c\n\x04peek\x18\x03 \x01(\x08\x12\x17\n\x0fsettled_pod_uid\x18\x04 \x01(\t\"J\n\nGrantReply\x12\x1f\n\x06tenant\x18\x01 \x01(\x0b\x32\x0f.hami.v1.Tenant\x12\x1b\n\x04view\x18\x02 \x01(\x0b\x32\r.hami.v1.View\"\xb3\x01\n\rSettleRequest\x12\x1f\n\x06tenant\x18\x01 \x01(\x0b\x32\x0f.hami.v1.Tenant\x12<\n\x0b\x61nnotations\x18\x02 \x03(\x0b\x32\'.hami.v1.SettleRequest.AnnotationsEntry\x12\x0f\n\x07\x66\x61ilure\x18\x03 \x01(\t\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\r\n\x0bSettleReply\"\x1d\n\x0c\x44rainRequest\x12\r\n\x05words\x18\x01 \x03(\t\"\x0c\n\nDrainReply\"\x10\n\x0eInspectRequest\"[\n\x0cInspectReply\x12\x15\n\rwhy_not_ready\x18\x01 \x01(\t\x12 \n\x07reports\x18\x02 \x03(\x0b\x32\x0f.hami.v1.Report\x12\x12\n\nopen_words\x18\x03 \x03(\t2\x96\x02\n\tNodeAgent\x12,\n\x06\x41ttend\x12\x0f.hami.v1.Report\x1a\r.hami.v1.View(\x01\x30\x01\x12\x33\n\x05Grant\x12\x15.hami.v1.GrantRequest\x1a\x13.hami.v1.GrantReply\x12\x36\n\x06Settle\x12\x16.hami.v1.SettleRequest\x1a\x14.hami.v1.SettleReply\x12\x33\n\x05\x44rain\x12\x15.hami.v1.DrainRequest\x1a\x13.hami.v1.DrainReply\x12\x39\n\x07Inspect\x12\x17.hami.v1.InspectRequest\x1a\x15.hami.v1.InspectReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fhami_sdk/proto/node_agent.proto\x12\x07hami.v1\"\x8d\x01\n\x06Report\x12\'\n\x0binventories\x18\x01 \x03(\x0b\x32\x12.hami.v1.Inventory\x12 \n\x07notices\x18\x02 \x03(\x0b\x32\x0f.hami.v1.Notice\x12!\n\x05usage\x18\x03 \x03(\x0b\x32\x12.hami.v1.CardUsage\x12\x15\n\rvalid_seconds\x18\x04 \x01(\x01\"\x87\x02\n\tInventory\x12\x0c\n\x04word\x18\x01 \x01(\t\x12\r\n\x05\x63\x61rds\x18\x02 \x01(\t\x12\x38\n\x0b\x61nnotations\x18\x03 \x03(\x0b\x32#.hami.v1.Inventory.AnnotationsEntry\x12.\n\x06\x66\x61ults\x18\x04 \x03(\x0b\x32\x1e.hami.v1.Inventory.FaultsEntry\x12\x10\n\x08withheld\x18\x05 \x01(\x08\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0b\x46\x61ultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\")\n\x06Notice\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xaa\x03\n\tCardUsage\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\r\n\x05model\x18\x03 \x01(\t\x12\x1e\n\x11memory_used_bytes\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x19\n\x0c\x62usy_percent\x18\x05 \x01(\rH\x01\x88\x01\x01\x12 \n\x13memory_busy_percent\x18\x06 \x01(\rH\x02\x88\x01\x01\x12\x1f\n\x12memory_total_bytes\x18\x07 \x01(\x04H\x03\x88\x01\x01\x12\'\n\tprocesses\x18\x08 \x01(\x0b\x32\x14.hami.v1.ProcessList\x12+\n\x07sharing\x18\t \x01(\x0e\x32\x1a.hami.v1.CardUsage.Sharing\"I\n\x07Sharing\x12\x11\n\rSHARING_PLAIN\x10\x00\x12\x17\n\x13SHARING_PARTITIONED\x10\x01\x12\x12\n\x0eSHARING_SERVER\x10\x02\x42\x14\n\x12_memory_used_bytesB\x0f\n\r_busy_percentB\x16\n\x14_memory_busy_percentB\x15\n\x13_memory_total_bytes\"3\n\x0bProcessList\x12$\n\x05items\x18\x01 \x03(\x0b\x32\x15.hami.v1.ProcessUsage\"\xcd\x01\n\x0cProcessUsage\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x0f\n\x07pod_uid\x18\x02 \x01(\t\x12\x14\n\x0c\x63ontainer_id\x18\x03 \x01(\t\x12\x16\n\x0e\x63ontainer_name\x18\x04 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x05 \x01(\t\x12\x1e\n\x11memory_used_bytes\x18\x06 \x01(\x04H\x00\x88\x01\x01\x12\x19\n\x0c\x62usy_percent\x18\x07 \x01(\x01H\x01\x88\x01\x01\x42\x14\n\x12_memory_used_bytesB\x0f\n\r_busy_percent\"\x8d\x02\n\x04View\x12\x0c\n\x04node\x18\x01 \x01(\t\x12)\n\x06labels\x18\x02 \x03(\x0b\x32\x19.hami.v1.View.LabelsEntry\x12\x0c\n\x04live\x18\x03 \x03(\t\x12%\n\x04pods\x18\x04 \x03(\x0b\x32\x17.hami.v1.View.PodsEntry\x12 \n\x07tenants\x18\x05 \x03(\x0b\x32\x0f.hami.v1.Tenant\x12\x19\n\x11\x63ontainer_runtime\x18\x06 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a+\n\tPodsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"I\n\x06Tenant\x12\x0f\n\x07pod_uid\x18\x01 \x01(\t\x12\x0c\n\x04word\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\r\x12\x0e\n\x06shares\x18\x04 \x01(\t\"R\n\x0cGrantRequest\x12\x0c\n\x04word\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x0c\n\x04peek\x18\x03 \x01(\x08\x12\x17\n\x0fsettled_pod_uid\x18\x04 \x01(\t\"J\n\nGrantReply\x12\x1f\n\x06tenant\x18\x01 \x01(\x0b\x32\x0f.hami.v1.Tenant\x12\x1b\n\x04view\x18\x02 \x01(\x0b\x32\r.hami.v1.View\"\xb3\x01\n\rSettleRequest\x12\x1f\n\x06tenant\x18\x01 \x01(\x0b\x32\x0f.hami.v1.Tenant\x12<\n\x0b\x61nnotations\x18\x02 \x03(\x0b\x32\'.hami.v1.SettleRequest.AnnotationsEntry\x12\x0f\n\x07\x66\x61ilure\x18\x03 \x01(\t\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\r\n\x0bSettleReply\"\x1d\n\x0c\x44rainRequest\x12\r\n\x05words\x18\x01 \x03(\t\"\x0c\n\nDrainReply\"\x10\n\x0eInspectRequest\"[\n\x0cInspectReply\x12\x15\n\rwhy_not_ready\x18\x01 \x01(\t\x12 \n\x07reports\x18\x02 \x03(\x0b\x32\x0f.hami.v1.Report\x12\x12\n\nopen_words\x18\x03 \x03(\t2\x96\x02\n\tNodeAgent\x12,\n\x06\x41ttend\x12\x0f.hami.v1.Report\x1a\r.hami.v1.View(\x01\x30\x01\x12\x33\n\x05Grant\x12\x15.hami.v1.GrantRequest\x1a\x13.hami.v1.GrantReply\x12\x36\n\x06Settle\x12\x16.hami.v1.SettleRequest\x1a\x14.hami.v1.SettleReply\x12\x33\n\x05\x44rain\x12\x15.hami.v1.DrainRequest\x1a\x13.hami.v1.DrainReply\x12\x39\n\x07Inspect\x12\x17.hami.v1.InspectRequest\x1a\x15.hami.v1.InspectReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -52,33 +52,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NOTICE']._serialized_start=454
   _globals['_NOTICE']._serialized_end=495
   _globals['_CARDUSAGE']._serialized_start=498
-  _globals['_CARDUSAGE']._serialized_end=707
-  _globals['_VIEW']._serialized_start=710
-  _globals['_VIEW']._serialized_end=979
-  _globals['_VIEW_LABELSENTRY']._serialized_start=889
-  _globals['_VIEW_LABELSENTRY']._serialized_end=934
-  _globals['_VIEW_PODSENTRY']._serialized_start=936
-  _globals['_VIEW_PODSENTRY']._serialized_end=979
-  _globals['_TENANT']._serialized_start=981
-  _globals['_TENANT']._serialized_end=1054
-  _globals['_GRANTREQUEST']._serialized_start=1056
-  _globals['_GRANTREQUEST']._serialized_end=1138
-  _globals['_GRANTREPLY']._serialized_start=1140
-  _globals['_GRANTREPLY']._serialized_end=1214
-  _globals['_SETTLEREQUEST']._serialized_start=1217
-  _globals['_SETTLEREQUEST']._serialized_end=1396
+  _globals['_CARDUSAGE']._serialized_end=924
+  _globals['_CARDUSAGE_SHARING']._serialized_start=765
+  _globals['_CARDUSAGE_SHARING']._serialized_end=838
+  _globals['_PROCESSLIST']._serialized_start=926
+  _globals['_PROCESSLIST']._serialized_end=977
+  _globals['_PROCESSUSAGE']._serialized_start=980
+  _globals['_PROCESSUSAGE']._serialized_end=1185
+  _globals['_VIEW']._serialized_start=1188
+  _globals['_VIEW']._serialized_end=1457
+  _globals['_VIEW_LABELSENTRY']._serialized_start=1367
+  _globals['_VIEW_LABELSENTRY']._serialized_end=1412
+  _globals['_VIEW_PODSENTRY']._serialized_start=1414
+  _globals['_VIEW_PODSENTRY']._serialized_end=1457
+  _globals['_TENANT']._serialized_start=1459
+  _globals['_TENANT']._serialized_end=1532
+  _globals['_GRANTREQUEST']._serialized_start=1534
+  _globals['_GRANTREQUEST']._serialized_end=1616
+  _globals['_GRANTREPLY']._serialized_start=1618
+  _globals['_GRANTREPLY']._serialized_end=1692
+  _globals['_SETTLEREQUEST']._serialized_start=1695
+  _globals['_SETTLEREQUEST']._serialized_end=1874
   _globals['_SETTLEREQUEST_ANNOTATIONSENTRY']._serialized_start=355
   _globals['_SETTLEREQUEST_ANNOTATIONSENTRY']._serialized_end=405
-  _globals['_SETTLEREPLY']._serialized_start=1398
-  _globals['_SETTLEREPLY']._serialized_end=1411
-  _globals['_DRAINREQUEST']._serialized_start=1413
-  _globals['_DRAINREQUEST']._serialized_end=1442
-  _globals['_DRAINREPLY']._serialized_start=1444
-  _globals['_DRAINREPLY']._serialized_end=1456
-  _globals['_INSPECTREQUEST']._serialized_start=1458
-  _globals['_INSPECTREQUEST']._serialized_end=1474
-  _globals['_INSPECTREPLY']._serialized_start=1476
-  _globals['_INSPECTREPLY']._serialized_end=1567
-  _globals['_NODEAGENT']._serialized_start=1570
-  _globals['_NODEAGENT']._serialized_end=1848
+  _globals['_SETTLEREPLY']._serialized_start=1876
+  _globals['_SETTLEREPLY']._serialized_end=1889
+  _globals['_DRAINREQUEST']._serialized_start=1891
+  _globals['_DRAINREQUEST']._serialized_end=1920
+  _globals['_DRAINREPLY']._serialized_start=1922
+  _globals['_DRAINREPLY']._serialized_end=1934
+  _globals['_INSPECTREQUEST']._serialized_start=1936
+  _globals['_INSPECTREQUEST']._serialized_end=1952
+  _globals['_INSPECTREPLY']._serialized_start=1954
+  _globals['_INSPECTREPLY']._serialized_end=2045
+  _globals['_NODEAGENT']._serialized_start=2048
+  _globals['_NODEAGENT']._serialized_end=2326
 # @@protoc_insertion_point(module_scope)

@@ -1,4 +1,5 @@
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Iterable as _Iterable, Mapping as _Mapping
@@ -55,20 +56,58 @@ class Notice(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class CardUsage(_message.Message):
-    __slots__ = ("id", "index", "model", "memory_used_bytes", "busy_percent", "memory_busy_percent")
+    __slots__ = ("id", "index", "model", "memory_used_bytes", "busy_percent", "memory_busy_percent", "memory_total_bytes", "processes", "sharing")
+    class Sharing(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        SHARING_PLAIN: _ClassVar[CardUsage.Sharing]
+        SHARING_PARTITIONED: _ClassVar[CardUsage.Sharing]
+        SHARING_SERVER: _ClassVar[CardUsage.Sharing]
+    SHARING_PLAIN: CardUsage.Sharing
+    SHARING_PARTITIONED: CardUsage.Sharing
+    SHARING_SERVER: CardUsage.Sharing
     ID_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     MEMORY_USED_BYTES_FIELD_NUMBER: _ClassVar[int]
     BUSY_PERCENT_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BUSY_PERCENT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_TOTAL_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    SHARING_FIELD_NUMBER: _ClassVar[int]
     id: str
     index: int
     model: str
     memory_used_bytes: int
     busy_percent: int
     memory_busy_percent: int
-    def __init__(self, id: _Optional[str] = ..., index: _Optional[int] = ..., model: _Optional[str] = ..., memory_used_bytes: _Optional[int] = ..., busy_percent: _Optional[int] = ..., memory_busy_percent: _Optional[int] = ...) -> None: ...
+    memory_total_bytes: int
+    processes: ProcessList
+    sharing: CardUsage.Sharing
+    def __init__(self, id: _Optional[str] = ..., index: _Optional[int] = ..., model: _Optional[str] = ..., memory_used_bytes: _Optional[int] = ..., busy_percent: _Optional[int] = ..., memory_busy_percent: _Optional[int] = ..., memory_total_bytes: _Optional[int] = ..., processes: _Optional[_Union[ProcessList, _Mapping]] = ..., sharing: _Optional[_Union[CardUsage.Sharing, str]] = ...) -> None: ...
+
+class ProcessList(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[ProcessUsage]
+    def __init__(self, items: _Optional[_Iterable[_Union[ProcessUsage, _Mapping]]] = ...) -> None: ...
+
+class ProcessUsage(_message.Message):
+    __slots__ = ("pid", "pod_uid", "container_id", "container_name", "command", "memory_used_bytes", "busy_percent")
+    PID_FIELD_NUMBER: _ClassVar[int]
+    POD_UID_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_ID_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_NAME_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_USED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    BUSY_PERCENT_FIELD_NUMBER: _ClassVar[int]
+    pid: int
+    pod_uid: str
+    container_id: str
+    container_name: str
+    command: str
+    memory_used_bytes: int
+    busy_percent: float
+    def __init__(self, pid: _Optional[int] = ..., pod_uid: _Optional[str] = ..., container_id: _Optional[str] = ..., container_name: _Optional[str] = ..., command: _Optional[str] = ..., memory_used_bytes: _Optional[int] = ..., busy_percent: _Optional[float] = ...) -> None: ...
 
 class View(_message.Message):
     __slots__ = ("node", "labels", "live", "pods", "tenants", "container_runtime")
