@@ -22,6 +22,7 @@ _TYPES = {bool: "boolean", int: "integer", str: "string"}
 _WORDS = {"type": "array", "items": {"type": "string"}}
 _ACCOUNTS = {"type": "array", "items": {"type": "string", "pattern": "^[a-z0-9-]+:[a-z0-9.-]+$"}}
 _SWITCH = {"enum": [True, False, "true", "false"]}  # HAMi's values quote some booleans
+_DURATION = {"type": "string", "pattern": r"^([0-9.]+(ms|s|m|h))+$"}
 _CARD_POLICY = f" *({'|'.join(CARD_POLICIES)}) *"
 
 # What a default does not tell, by the last parts of the value's path.
@@ -43,7 +44,7 @@ _RULES: dict[str, Schema] = {
         ("imageSource", {"enum": ["upstream", "cn"]}),
         ("hamiVnpuMode", {"enum": [None, "", TEMPLATE, SOFT, "hamiCore", "hamicore", ENPU]}),
         ("enpuPolicy", {"enum": ["", *ENPU_POLICIES, 1, 2, 3, "1", "2", "3"]}),
-        ("nodeLockExpire shutdownDelay lifetime overlap", {"type": "string", "pattern": r"^([0-9.]+(ms|s|m|h))+$"}),
+        ("nodeLockExpire shutdownDelay lifetime overlap overrunAfter", _DURATION),
         ("pluginPath libPath gpuHookPath nvidiaCtkPath", {"type": "string", "pattern": "^/"}),
         ("metricsBindAddress", {"type": "string", "pattern": ":[0-9]+$"}),
         ("schedulerName", {"type": "string", "minLength": 1, "not": {"const": "default-scheduler"}}),
@@ -62,6 +63,7 @@ _RULES: dict[str, Schema] = {
         ("gpuSchedulerPolicy", {"type": "string", "pattern": f"^{_CARD_POLICY}(,{_CARD_POLICY})*$"}),
         # YAML reads a bare `off` as false.
         ("preemption.mode", {"enum": ["off", False, "report", "evict"]}),
+        ("usage.overrun", {"enum": ["report", "evict"]}),
         ("admissionPolicy.mode", {"enum": ["off", False, "audit", "enforce"]}),
     ]
     for suffix in suffixes.split()

@@ -38,6 +38,7 @@ HEALTHY = {
 LEASE_LOST = {f'hami_kube_scheduler_lease_held{{pod="{pod}"}}': "1x9 0x110" for pod in "ab"}
 NO_LEASE = {f'hami_kube_scheduler_lease_held{{pod="{pod}"}}': GONE for pod in "ab"}
 UNATTENDED = {'hami_unattended_pods{pod="a"}': "0x9 3x110"}
+UNBOOKED, SHORTFALL = f"hami_gpu_unbooked_memory_bytes{{{CARD}}}", f"hami_gpu_memory_shortfall_bytes{{{CARD}}}"
 
 
 class Case(NamedTuple):
@@ -74,6 +75,12 @@ CASES = {
     "a node is deleted": Case(
         {f"hami_gpu_shared_count{{{CARD}}}": f"2x9 {GONE}", 'kube_node_info{node="n1"}': f"1x9 {GONE}"}
     ),
+    "a foreign process has memory": Case({UNBOOKED: f"_x10 {2**32}x110"}, "HamiUnbookedMemory", 40),
+    "a pod is a little over its share": Case({UNBOOKED: f"{2**29}x120"}),
+    "a neighbour cannot get its share": Case(
+        {UNBOOKED: f"_x10 {2**32}x110", SHORTFALL: f"_x10 {2**30}x110"}, "HamiShareAtRisk", 15
+    ),
+    "the pod that took it is evicted": Case({UNBOOKED: f"_x10 {2**32} {GONE}", SHORTFALL: f"_x10 {2**30} {GONE}"}),
     "a certificate ends in a day": Case(
         {'hami_certificate_expiry_timestamp_seconds{secret="tls"}': "86400x120"}, "HamiCertificateNotRenewed", 60
     ),

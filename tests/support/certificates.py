@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from hami_certifier.certificates import issue, new_authority, write_authorities
 
-NAMES = ("scheduler-filter", "binder", "webhook", "kube-scheduler", "autoscaler", "reader", "stranger")
+NAMES = ("scheduler-filter", "binder", "webhook", "kube-scheduler", "autoscaler", "reader", "node-agent", "stranger")
 
 
 def issue_all(root):

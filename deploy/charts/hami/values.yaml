@@ -156,6 +156,7 @@ certificates:
     kube-scheduler: ""
     autoscaler: ""
     reader: ""
+    node-agent: ""
   resources: {}
 
 admissionPolicy: # who may write a grant on a pod
@@ -166,6 +167,11 @@ admissionPolicy: # who may write a grant on a pod
     hami: [kube-system:hami-scheduler]
     volcano: [volcano-system:volcano-scheduler, kube-system:volcano-scheduler]
     nodePlugins: true # a service account that may patch nodes counts as a device plugin
+
+usage: # what pods really use, as the drivers measure it
+  enabled: true # the device plugins see the node's processes (hostPID), and the node agents report to the filter
+  overrun: evict # or report: for a pod that is so far over its share that a neighbour cannot get its own
+  overrunAfter: 30s # how long a pod may be well over its share of memory before that counts
 
 insight:
   enabled: true # the read-only API behind `kubectl hami`

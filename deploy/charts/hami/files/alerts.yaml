@@ -77,3 +77,19 @@ groups:
         annotations:
           summary: "The certifier is down, or a certificate ends within a week. {{ $labels.secret }}"
           runbook_url: docs/runbooks.md#hamicertificatenotrenewed
+      - alert: HamiShareAtRisk
+        expr: max by (node, device_uuid) (hami_gpu_memory_shortfall_bytes) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pods on card {{ $labels.device_uuid }} of node {{ $labels.node }} cannot get the memory that they have booked."
+          runbook_url: docs/runbooks.md#hamishareatrisk
+      - alert: HamiUnbookedMemory
+        expr: |
+          max by (node, device_uuid) (hami_gpu_unbooked_memory_bytes) > 1024 * 1024 * 1024
+          unless max by (node, device_uuid) (hami_gpu_memory_shortfall_bytes)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize1024 }}B of card {{ $labels.device_uuid }} of node {{ $labels.node }} are in use without a booking."
+          runbook_url: docs/runbooks.md#hamiunbookedmemory

@@ -4,6 +4,7 @@
 fault tests run it on simulated ones. `assemble` adds what needs a real process: listeners, metrics and host files.
 """
 
+import time
 from collections.abc import Coroutine
 from functools import partial
 from pathlib import Path
@@ -22,10 +23,15 @@ from hami_node_agent.inventory.registry import PluginRegistry
 from hami_node_agent.inventory.warning_events import WarningEvents
 from hami_node_agent.node_cache import NodeCache
 from hami_node_agent.settings import AgentSettings
+from hami_node_agent.usage.driver_metrics import DriverCollector
+from hami_node_agent.usage.filter_client import FilterClient
+from hami_node_agent.usage.meter import UsageMeter
 from hami_node_agent.usage.metrics import UsageCollector
 from hami_node_agent.usage.monitor import RegionMonitor
 from hami_node_agent.usage.regions import ContainerRegions
+from hami_node_agent.usage.reporter import UsageReporter
 from hami_node_agent.usage.sampler import UsageSampler
+from hami_node_agent.usage.started_pods import StartedPods
 from hami_node_agent.vendors import known_vendors
 from hami_sdk.kube.api import Api
 from hami_sdk.kube.client import Client
@@ -102,6 +108,7 @@ async def assemble(service: Service[AgentSettings]) -> None:
     service.before_stop.append(agent.drain)
 
     await _start_usage(service, agent)
+    _start_measuring(service, agent)
     add_servicer = partial(add_NodeAgentServicer_to_server, agent.plugin_service)
     server = grpc_server(f"unix:{settings.agent_socket}", node_agent_pb2.DESCRIPTOR, add_servicer, service.is_ready)
     await service.resources.enter_async_context(server)
@@ -130,3 +137,16 @@ async def _start_usage(service: Service[AgentSettings], agent: NodeAgent) -> Non
         contract = node_usage_pb2.DESCRIPTOR
         server = grpc_server(settings.usage_bind, contract, add_servicer, service.is_ready, public=True)
         await service.resources.enter_async_context(server)
+
+
+def _start_measuring(service: Service[AgentSettings], agent: NodeAgent) -> None:
+    settings, meter = service.settings, UsageMeter(agent.cache, time.monotonic, time.time)
+    started_pods = StartedPods(settings.limiter_folder / "started")
+    agent.plugin_service.on_report.append(meter.take)
+    agent.plugin_service.on_served.append(started_pods.add)
+    meter.on_sample.append(lambda: started_pods.keep_only(agent.cache.pods()))
+    service.metrics.register(DriverCollector(settings.node_name, meter))
+    if settings.filter_address:
+        client = FilterClient(settings.filter_address, settings.filter_mtls_dir, settings.filter_token_file)
+        service.resources.push_async_callback(client.close)
+        service.spawn(UsageReporter(settings.node_name, meter, started_pods.uids, client.send).run())

@@ -1,5 +1,7 @@
 """The node agent's flags."""
 
+from pathlib import Path
+
 from pydantic import Field
 
 from hami_sdk.plugin.settings import NodeSettings
@@ -15,6 +17,12 @@ class AgentSettings(NodeSettings, ApiClientSettings):
     """Also serve each of HAMi's metrics under its older name."""
     usage_bind: Address = ""
     """Where to serve usage over gRPC, for `hami top`. Anyone may read it, like /metrics. Empty turns that off."""
+    filter_address: Address = ""
+    """The scheduler filter's gRPC address, to which the driver's figures are sent. Empty turns that off."""
+    filter_mtls_dir: str = ""
+    """A folder with tls.crt, tls.key and ca.crt, for --filter-address. It may be filled later."""
+    filter_token_file: Path | None = None
+    """This pod's service account token for the audience hami-scheduler-filter, which proves its node."""
     feedback_interval: Duration = Field(5, gt=0)
     """How often to tell each container's limiter about priority and contention."""
     drain_quiet: Duration = 2

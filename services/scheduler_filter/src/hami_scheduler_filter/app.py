@@ -15,9 +15,11 @@ from prometheus_client import Gauge
 from hami_scheduler_filter.api.extender import Extender
 from hami_scheduler_filter.api.filter_verb import FilterVerb, decode_filter_call
 from hami_scheduler_filter.api.leader_proxy import LeaderProxy, decode_preempt_call
+from hami_scheduler_filter.api.node_tokens import NodeTokens
 from hami_scheduler_filter.api.permissions import CALLERS
 from hami_scheduler_filter.api.preempt_verb import answer_proposal
 from hami_scheduler_filter.api.scheduler_service import SchedulerService
+from hami_scheduler_filter.api.usage_report_service import UsageReportService
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.cache.new_nodes import NewNodes
 from hami_scheduler_filter.compat.handshakes import Handshakes
@@ -68,6 +70,7 @@ from hami_scheduler_filter.settings import FilterSettings
 from hami_scheduler_filter.telemetry.events import EventRecorder
 from hami_scheduler_filter.telemetry.kube_scheduler_monitor import KubeSchedulerMonitor
 from hami_scheduler_filter.telemetry.metrics import LedgerMetrics
+from hami_scheduler_filter.usage.components import UsageComponents
 from hami_sdk.engine.placement import SchedulingCycle
 from hami_sdk.explain.what_if import ExplainContext
 from hami_sdk.kube.api import Api
@@ -77,9 +80,10 @@ from hami_sdk.kube.outbox import Outbox
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import stopped_clock
-from hami_sdk.proto import insight_pb2, scheduler_pb2
+from hami_sdk.proto import insight_pb2, scheduler_pb2, usage_report_pb2
 from hami_sdk.proto.insight_pb2_grpc import add_InsightServicer_to_server
 from hami_sdk.proto.scheduler_pb2_grpc import add_SchedulerServicer_to_server
+from hami_sdk.proto.usage_report_pb2_grpc import add_UsageReportsServicer_to_server
 from hami_sdk.scheduling.assemble import reserve_started_gangs
 from hami_sdk.scheduling.reserve import reserve_where_volumes_are_made
 from hami_sdk.scheduling.state import SchedulingState
@@ -187,6 +191,9 @@ class Replica:
         self.filter_verb = FilterVerb(cache, self.extender, self.leader_proxy)
         self.scheduler_service = SchedulerService(cache, self.leader_proxy, times)
         Handshakes(api, cache, outbox, is_placing, now)
+        self.usage = UsageComponents(
+            settings, cache, state, executor=executor, events=events, is_placing=is_placing, unix_now=now
+        )
         self._add_queues(events)
 
     def _add_queues(self, events: Events) -> None:
@@ -230,6 +237,7 @@ class Replica:
         tasks += [self._budgets.run(), *(watch.run() for watch in self._kueue_workloads)]
         tasks += [self.preemption.run(), self._plan_runner.review_forever()]
         tasks += [self.queue_controller.run(), self.reclaiming.run()]
+        tasks += self.usage.background_tasks()
         if self._legacy_guard:
             tasks.append(self._legacy_guard.run())
         tasks += [self.leadership.run(), self._executor.revoke_overdue_forever(), self.requeuer.run()]
@@ -301,7 +309,7 @@ async def assemble(service: Service[FilterSettings]) -> None:
     _add_extender_routes(service, replica)
     monitor = _start_kube_scheduler_monitor(service, replica, api, events)
     insight = await _start_insight(service, replica, api, events, times, monitor)
-    await _start_grpc(service, replica, insight)
+    await _start_grpc(service, replica, insight, api, times)
 
 
 def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
@@ -314,7 +322,7 @@ def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
     held.set_function(lambda: sum(len(hold.cards) for hold in holds.values()))
     gauge("hami_leader", "1 while this replica leads.").set_function(lambda: leadership.is_leader)
     ledger_metrics = LedgerMetrics(replica.cache, leadership.is_placing, legacy=service.settings.legacy_metrics)
-    service.bulk_metrics.append(ledger_metrics.render)
+    service.bulk_metrics += [ledger_metrics.render, replica.usage.metrics.render, replica.usage.accounting.render]
 
 
 def _add_extender_routes(service: Service[FilterSettings], replica: Replica) -> None:
@@ -374,7 +382,9 @@ async def _start_insight(
 
     replica.extender.on_cycle.append(after_filter)
     replica.extender.on_no_room.append(lambda pod: remedies.enqueue(pod.metadata.uid))
-    usage = UsageReader(api, pace, settings.node_agent_namespace, settings.node_agent_selector)
+    usage = UsageReader(
+        api, pace, settings.node_agent_namespace, settings.node_agent_selector, replica.usage.tracker.nodes
+    )
     workloads = Workloads(api, explainer, pace)
     insight = InsightService(cache, explainer, workloads, refused, remedies, usage, monitor, authorizer, pace)
     router = InsightRouter(insight, cache, replica.leadership, times)
@@ -387,12 +397,19 @@ async def _start_insight(
     return router
 
 
-async def _start_grpc(service: Service[FilterSettings], replica: Replica, insight: InsightRouter) -> None:
+async def _start_grpc(
+    service: Service[FilterSettings], replica: Replica, insight: InsightRouter, api: Api, times: CallLatency
+) -> None:
+    account = service.settings.node_agent_account
+    tokens = NodeTokens(api, account) if account else None
+    usage_reports = UsageReportService(replica.usage.tracker, replica.leadership, tokens, times)
+
     def add_servicers(server: grpc.aio.Server) -> None:
         add_SchedulerServicer_to_server(replica.scheduler_service, server)
         add_InsightServicer_to_server(InsightGrpcServicer(insight), server)
+        add_UsageReportsServicer_to_server(usage_reports, server)
 
-    contracts = [scheduler_pb2.DESCRIPTOR, insight_pb2.DESCRIPTOR]
+    contracts = [scheduler_pb2.DESCRIPTOR, insight_pb2.DESCRIPTOR, usage_report_pb2.DESCRIPTOR]
     address = service.settings.grpc_bind
     server = rpc.grpc_server(address, contracts, add_servicers, service.is_ready, service.mtls, CALLERS)
     await service.resources.enter_async_context(server)

@@ -53,6 +53,10 @@ class FilterSettings(AdmissionSettings, ApiClientSettings):
     """How long a large pod waits before pods of its own priority are refused the cards that are held for it."""
     gang_recovery_timeout: Annotated[Duration, Field(gt=0)] = 60
     """How long a running gang may stay below its minimum. It is then reported, and --preemption=evict ends it."""
+    overrun: Literal["report", "evict"] = "evict"
+    """For a pod that is so far over its share of memory that a neighbour cannot get its own: say so, or evict it."""
+    overrun_after: Duration = 30
+    """How long a pod may be well over its share of memory before that counts as an overrun."""
     leader_elect: bool = False
     """Needed with more than one replica: one leads, and the others forward to it."""
     leader_elect_resource_name: str = "hami-scheduler-filter"
@@ -85,6 +89,8 @@ class FilterSettings(AdmissionSettings, ApiClientSettings):
     """Where the node agents run, which say what is really used. Empty turns that off."""
     node_agent_selector: str = "app.kubernetes.io/component=hami-node-agent"
     """The label selector of the node agents' pods."""
+    node_agent_account: Annotated[str, Field(pattern=r"^([a-z0-9-]+:[a-z0-9][a-z0-9.-]*)?$")] = ""
+    """The agents' service account, as NAMESPACE:NAME. Each usage report must then prove its node with a token."""
     kube_qps: float = 0
     """Accepted as HAMi's scheduler accepts it, and unused: the API server's own flow control paces our calls."""
     kube_burst: int = 0

@@ -118,9 +118,13 @@ class Demo:
                 await insight_api.register_api(self._cluster, address)
         return machine
 
+    @property
+    def _agent_flags(self) -> list[str]:
+        return [f"--filter-address={self._filter_address}"]
+
     async def _add_own_fleet(self, fleet: Fleet) -> None:
         with self._view.step(f"{counted(len(fleet.nodes), 'node')} from {fleet.name}"):
-            self._nodes = await add_fleet(self._cluster, fleet)
+            self._nodes = await add_fleet(self._cluster, fleet, self._agent_flags)
         self._view.say_which_nodes_are_served(len(self._nodes), len(fleet.nodes))
 
     async def _add_demo_nodes(self, machine: Machine | None) -> None:
@@ -128,12 +132,16 @@ class Demo:
             for node in story.other_vendors_nodes():
                 await add_vendor_node(self._cluster, node)
             simulated = cards(4, memory=story.GPU_MEMORY)
-            self._nodes = {GPU_NODE: await add_nvidia_node(self._cluster, machine or GPU_NODE, simulated)}
+            self._nodes = {
+                GPU_NODE: await add_nvidia_node(
+                    self._cluster, machine or GPU_NODE, simulated, agent_flags=self._agent_flags
+                )
+            }
 
     async def _submit(self, case: Case) -> Outcome | None:
         """Returns its refusal, or else nothing once it has been placed, so that every run fills the cards alike."""
         try:
-            await self._cluster.create(manifests.pod(case.pod, case.limits))
+            await self._cluster.create(manifests.pod(case.pod, case.limits, annotations=case.annotations))
         except ApiError as refusal:
             return Outcome(case.pod, case.limits, "refused", str(refusal))
         await self._give_time(case, "Bound")

@@ -46,7 +46,7 @@ def read_fleet(path: str, vendors: Vendors) -> Fleet:
     return fleet
 
 
-async def add_fleet(cluster: Cluster, fleet: Fleet) -> dict[str, NvidiaNode]:
+async def add_fleet(cluster: Cluster, fleet: Fleet, agent_flags: Sequence[str]) -> dict[str, NvidiaNode]:
     """Returns the nodes that run our agent and plugin, which are the first of a CSV file's.
 
     The lab plays the device plugin of the others. So a dump's cards keep their ids, modes and health.
@@ -68,7 +68,7 @@ async def add_fleet(cluster: Cluster, fleet: Fleet) -> dict[str, NvidiaNode]:
         await cluster.add_namespace(namespace)
     await _create_all(cluster, [*nodes.values(), *quotas], fleet.name)
     play_device_plugins(cluster, {node.key for node in fleet.nodes if node.key not in served and not node.is_down})
-    started = [await _start_services(cluster, name, records) for name, records in served.items()]
+    started = [await _start_services(cluster, name, records, agent_flags) for name, records in served.items()]
     for each in started:
         await each.ready()
     return {each.name: each for each in started}
@@ -116,8 +116,10 @@ async def _create_all(cluster: Cluster, objects: Sequence[Json], source: str) ->
         await asyncio.gather(*map(create, objects[start : start + _CALLS_AT_ONCE]))
 
 
-async def _start_services(cluster: Cluster, name: str, records: Sequence[CardRecord]) -> NvidiaNode:
+async def _start_services(
+    cluster: Cluster, name: str, records: Sequence[CardRecord], agent_flags: Sequence[str]
+) -> NvidiaNode:
     kubelet, card = await start_simulated_kubelet(cluster, name), records[0]
     config = cluster.write(f"{name}/config.json", {"nodeconfig": [{"name": name, "devicesplitcount": card.slots}]})
     simulated = cards(len(records), card.model, card.memory)
-    return await start_nvidia_services(cluster, kubelet, simulated, [], [f"--node-config-file={config}"])
+    return await start_nvidia_services(cluster, kubelet, simulated, agent_flags, [f"--node-config-file={config}"])

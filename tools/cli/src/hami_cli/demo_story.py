@@ -35,6 +35,11 @@ class Case(NamedTuple):
     node: str = GPU_NODE
     shares: Sequence[tuple[int, int]] = ()  # MiB and cores, on each of its cards
     because: str = ""  # part of the reason that it should be given
+    uses: str = ""  # what it really uses of each of its simulated cards
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return {"hami.io/simulate-usage": self.uses} if self.uses else {}
 
 
 def _ascend(memory: int) -> Limits:
@@ -44,12 +49,12 @@ def _ascend(memory: int) -> Limits:
 _AMD = {"amd.com/gpu": 1, "amd.com/gpumem": 49152, "amd.com/gpucores": 25}
 _HYGON = {"hygon.com/dcunum": 1, "hygon.com/dcumem": 20000, "hygon.com/dcucores": 30}
 CASES = [
-    Case("whole-card", nvidia(1), shares=[(GPU_MEMORY, 100)]),
-    Case("training", nvidia(2, percent=60, cores=50), shares=[(24576, 50)] * 2),
-    Case("chat", nvidia(1, memory=20000, cores=40), shares=[(20000, 40)]),
-    Case("notebook", nvidia(1, memory=8000, cores=20), shares=[(8000, 20)]),
-    Case("speech", nvidia(1, memory=6000, cores=20), shares=[(6000, 20)]),
-    Case("embed", nvidia(1, memory=3000, cores=10), shares=[(3000, 10)]),
+    Case("whole-card", nvidia(1), shares=[(GPU_MEMORY, 100)], uses="memory=9000,busy=12"),
+    Case("training", nvidia(2, percent=60, cores=50), shares=[(24576, 50)] * 2, uses="memory=23000,busy=48"),
+    Case("chat", nvidia(1, memory=20000, cores=40), shares=[(20000, 40)], uses="memory=18500,busy=25"),
+    Case("notebook", nvidia(1, memory=8000, cores=20), shares=[(8000, 20)], uses="memory=1200,busy=0"),
+    Case("speech", nvidia(1, memory=6000, cores=20), shares=[(6000, 20)], uses="memory=4100,busy=9"),
+    Case("embed", nvidia(1, memory=3000, cores=10), shares=[(3000, 10)], uses="memory=2200,busy=6"),
     Case("vision", _ascend(32768), node="ascend-node", shares=[(32768, 0)]),
     Case("ocr", _ascend(10000), node="ascend-node", shares=[(16384, 0)]),  # rounded up to one of Ascend's templates
     Case("rerank", _AMD, node="amd-node", shares=[(49152, 76)]),  # a quarter of 304 compute units

@@ -7,7 +7,7 @@
   "scheduler-filter" (dict "api_service" "v1.insight.hami.io") }}
 {{- $holders := list }}
 {{- $secrets := ternary (list $authority) list $issues }}
-{{- range list "webhook" "scheduler-filter" "binder" "kube-scheduler" "autoscaler" "reader" }}
+{{- range list "webhook" "scheduler-filter" "binder" "kube-scheduler" "autoscaler" "reader" "node-agent" }}
 {{- $holder := dict "secret" (include "hami.secretName" (list $ .)) "identity" (print "hami-" .) "hosts" (include "hami.hostsOf" (list $ .) | fromJsonArray) }}
 {{- $holders = append $holders (merge $holder (get $followers . | default dict)) }}
 {{- $secrets = append $secrets $holder.secret }}
@@ -45,6 +45,7 @@ rules:
 {{ include "hami.service" (dict "root" . "service" "certifier" "ports" (dict "metrics" 9395)) }}
 {{- include "hami.certificate" (list . "autoscaler") }}
 {{- include "hami.certificate" (list . "reader") }}
+{{- include "hami.certificate" (list . "node-agent") }}
 
 {{- $authority := include "hami.name" (list . "ca") }}
 {{- if and (eq (include "hami.issuer" .) "cert-manager") (not .Values.scheduler.certManager.issuerRef) }}

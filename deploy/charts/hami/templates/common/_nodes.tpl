@@ -78,6 +78,8 @@ and type; `spec`, more fields of the pod's spec; and `limiter`, {image, pullPoli
 {{- $_ := set . "readyPath" (.readyPath | default "/healthz") }}
 {{- $_ := set $flags "lib-path" $libPath }}
 {{- with include "hami.scc" $ }}{{ $_ := set $service "rules" (merge (dict "scc" .) ($service.rules | default dict)) }}{{ end }}
+{{- /* A driver names processes by their ids on the node, and a plugin looks up their cgroups by those. */}}
+{{- $listsProcesses := and $.Values.usage.enabled (hasPrefix "device-plugin-" .service) (not (hasKey $flags "simulated-cards")) }}
 {{- include "hami.rights" . }}
 {{ include "hami.object" (dict "root" $ "kind" "apps/v1/DaemonSet" "service" .service) }}
 spec:
@@ -89,7 +91,7 @@ spec:
       priorityClassName: system-node-critical
       terminationGracePeriodSeconds: 60 # to serve the pods that are bound already
       securityContext: {runAsUser: 0} # the kubelet's sockets are root's
-      {{- range $field, $value := merge $spec (dict "hostPID" $values.hostPID) }}
+      {{- range $field, $value := merge $spec (dict "hostPID" (or $values.hostPID $listsProcesses)) }}
       {{- with $value }}
       {{ $field }}: {{ toJson . }}
       {{- end }}

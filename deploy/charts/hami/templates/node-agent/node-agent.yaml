@@ -22,6 +22,17 @@ flags:
   metrics-bind-address: {{ quote $values.monitor.metricsBindAddress }}
   legacy-metrics: {{ .Values.legacyMetrics }}
   publish-capacity: {{ include "hami.publishesCapacity" . | default "false" }}
+  {{- if .Values.usage.enabled }}
+  filter-address: {{ include "hami.host" (list . "scheduler-filter") }}:9396
+  filter-mtls-dir: /tls
+  filter-token-file: /var/run/secrets/hami/token
+mounts:
+  - {name: filter-tls, mountPath: /tls, readOnly: true}
+  - {name: filter-token, mountPath: /var/run/secrets/hami, readOnly: true}
+volumes: # A node serves its pods even without the certificate.
+  - {name: filter-tls, secret: {secretName: {{ include "hami.secretName" (list . "node-agent") }}, optional: true}}
+  - {name: filter-token, projected: {sources: [{serviceAccountToken: {audience: hami-scheduler-filter, path: token}}]}}
+  {{- end }}
 values: {{ toJson $values.monitor }}
 {{- /* SELinux keeps an ordinary container from the kubelet's socket. */}}
 {{- $selinux := ternary (dict "seLinuxOptions" (dict "type" "spc_t")) dict (or .Values.selinux.enabled .Values.platform.openshift) }}

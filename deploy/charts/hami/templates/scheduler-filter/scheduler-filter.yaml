@@ -43,6 +43,9 @@ flags:
   gang-recovery-timeout: {{ $scheduler.gangRecoveryTimeout | quote }}
   preemption-exempt-namespaces: {{ join "," $scheduler.preemption.exemptNamespaces | quote }}
   preemption-exempt-priority-classes: {{ join "," $scheduler.preemption.exemptPriorityClasses | quote }}
+  overrun: {{ .Values.usage.overrun }}
+  overrun-after: {{ .Values.usage.overrunAfter | quote }}
+  node-agent-account: {{ printf "%s:%s" (include "hami.namespace" .) (include "hami.name" (list . "node-agent")) | quote }}
   node-agent-namespace: {{ include "hami.namespace" . | quote }}
   {{- if .Values.insight.enabled }}
   insight-bind: ":9397"
@@ -69,8 +72,11 @@ rules:
     - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
     - {apiGroups: [scheduling.hami.io], resources: [queues], verbs: [list, watch]}
     - {apiGroups: [scheduling.hami.io], resources: [queues/status], verbs: [patch]}
-    {{- if or $scheduler.reclaim (eq (toString $scheduler.preemption.mode) "evict") }}
+    {{- if or $scheduler.reclaim .Values.usage.enabled (eq (toString $scheduler.preemption.mode) "evict") }}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+    {{- end }}
+    {{- if .Values.usage.enabled }}
+    - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]} # which node a usage report is from
     {{- end }}
     {{- if .Values.insight.enabled }}
     - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}

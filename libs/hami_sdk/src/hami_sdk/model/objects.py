@@ -201,10 +201,11 @@ class ContainerState(Model):
 
 
 class ContainerStatus(Model):
-    """One entry of a pod's `initContainerStatuses`."""
+    """One entry of a pod's `initContainerStatuses` or `containerStatuses`."""
 
     name: str = ""
     state: ContainerState = field(default_factory=ContainerState)
+    container_id: str = field(name="containerID", default="")  # An example is containerd://<id>.
 
 
 class PodCondition(Model):
@@ -222,6 +223,7 @@ class PodStatus(Model):
     conditions: tuple[PodCondition, ...] = ()
     start_time: str | None = None
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(Object):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 import grpc
@@ -33,6 +33,8 @@ class PluginService(NodeAgentServicer):
         self._cache, self._registry, self._allocations = cache, registry, allocations
         self._drainer, self._times = drainer, times
         self._ending_streams = False
+        self.on_report: list[Callable[[wire.Report], None]] = []
+        self.on_served: list[Callable[[str], None]] = []  # These get the UID of a pod whose container has its cards.
 
     def end_streams(self) -> None:
         """Ends each plugin's stream at its next report. A stream left open would hold up the server's stop."""
@@ -46,6 +48,8 @@ class PluginService(NodeAgentServicer):
                 if self._ending_streams:
                     return
                 self._registry.update(plugin, report)
+                for listener in self.on_report:
+                    listener(report)
                 yield pack_view(self._cache.view())
         except HamiError as error:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
@@ -71,6 +75,8 @@ class PluginService(NodeAgentServicer):
                 await self._allocations.record(
                     tenant.pod_uid, tenant.word, tenant.position, request.annotations, request.failure
                 )
+        for listener in () if request.failure else self.on_served:
+            listener(tenant.pod_uid)
         return wire.SettleReply()
 
     async def Drain(self, request: wire.DrainRequest, context: Context) -> wire.DrainReply:

@@ -10,6 +10,7 @@ CALLERS = CallerPolicy(
         "hami-autoscaler": ["/filter"],
         "hami-webhook": ["/hami.v1.Scheduler/CheckQuota"],
         "hami-binder": ["/hami.v1.Scheduler/Claim", "/hami.v1.Scheduler/Abandon"],
+        "hami-node-agent": ["/hami.v1.UsageReports/ReportUsage"],
         "hami-reader": ["/hami.v1.Scheduler/CheckQuota", "/hami.v1.Insight/*"],
         FILTER: ["/hami.v1.*"],  # A standby forwards calls to the leader.
     }

@@ -1,14 +1,19 @@
-"""Reads real usage from the node agents, only when somebody looks and only for the nodes looked at."""
+"""Real usage, for those who look: the driver's figures where a node reports them, and else what its limiters say."""
 
 import asyncio
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from time import monotonic
+from typing import Any
 
 import grpc
 import msgspec
+from google.protobuf.message import Message
 
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
+from hami_scheduler_filter.usage.assessment import MIN_UNBOOKED
+from hami_scheduler_filter.usage.tracker import NodeUsage
 from hami_sdk.kube.api import Api, path_of
 from hami_sdk.kube.paging import list_all
 from hami_sdk.model.objects import Model
@@ -17,6 +22,7 @@ from hami_sdk.model.steps import Steps
 from hami_sdk.proto.insight_pb2 import Usage
 from hami_sdk.proto.node_usage_pb2 import ReadUsageRequest, UsageSample
 from hami_sdk.proto.node_usage_pb2_grpc import NodeUsageStub
+from hami_sdk.proto.usage_report_pb2 import UsageReport
 
 log = logging.getLogger(__name__)
 _PORT_NAME = "usage"  # The chart gives this name to the port of the agent's --usage-bind.
@@ -61,9 +67,12 @@ class _AgentPod(Model):
 
 
 class UsageReader:
-    """Calls the agents of the nodes that are asked about, and reuses each answer for a few seconds."""
+    """Calls the agents of those nodes asked about that send no reports, and reuses each answer for a few seconds."""
 
-    def __init__(self, api: Api, slicer: TimeSlicer, namespace: str, selector: str) -> None:
+    def __init__(
+        self, api: Api, slicer: TimeSlicer, namespace: str, selector: str, reported: Mapping[str, NodeUsage] = {}
+    ) -> None:
+        self._reported = reported
         self._api, self._slicer, self._namespace, self._selector = api, slicer, namespace, selector
         self._addresses: dict[str, str] = {}  # The key is the node's name.
         self._listed_at = float("-inf")
@@ -72,6 +81,13 @@ class UsageReader:
 
     async def read(self, nodes: Sequence[str]) -> list[Usage.Reading]:
         """A node whose agent does not answer has no readings."""
+        reports = {node: usage.report for node in nodes if (usage := self._reported.get(node)) and usage.report.cards}
+        readings = await self._slicer.run(_readings_of(reports.values()))
+        if unreported := [node for node in nodes if node not in reports]:
+            readings += await self._ask_agents(unreported)
+        return readings
+
+    async def _ask_agents(self, nodes: Sequence[str]) -> list[Usage.Reading]:
         async with self._list_lock:
             if self._namespace and monotonic() - self._listed_at > _AGENT_LIST_INTERVAL:
                 self._addresses = await self._find_agents()
@@ -99,6 +115,25 @@ class UsageReader:
             log.debug("no usage from node %s: %s: %s", node, error.code().name, error.details())
             return []
         return await self._slicer.run(_sum_by_pod(node, reply.samples))
+
+
+def _readings_of(reports: Iterable[UsageReport]) -> Steps[list[Usage.Reading]]:
+    def measured(message: Message, name: str) -> Any:
+        return getattr(message, name) if message.HasField(name) else None
+
+    readings = []
+    for report in reports:
+        for card in report.cards:
+            reading = partial(Usage.Reading, node=report.node, card_id=card.id)
+            readings.append(reading(memory=measured(card, "memory_used"), cores=measured(card, "busy_percent")))
+            for pod in card.pods:
+                figures = {name: measured(pod, name) for name in ("memory", "idle_seconds")}
+                if not pod.memory and card.unknown_memory >= MIN_UNBOOKED:  # Its processes may be hidden.
+                    figures["memory"] = None
+                cores = measured(pod, "busy_percent")
+                readings.append(reading(namespace=pod.namespace, pod=pod.name, cores=cores, **figures))
+            yield
+    return readings
 
 
 def _sum_by_pod(node: str, samples: Iterable[UsageSample]) -> Steps[list[Usage.Reading]]:

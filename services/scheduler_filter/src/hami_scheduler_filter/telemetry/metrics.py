@@ -106,7 +106,7 @@ class _Sample(NamedTuple):
     legacy: tuple[tuple[object, ...], float] | None = None  # The legacy metric has these, if they differ.
 
 
-def _escape(value: str) -> str:
+def escape_label(value: str) -> str:
     return value.translate(_ESCAPES)
 
 
@@ -171,17 +171,17 @@ class LedgerMetrics:
         for vendor, cards in node_info.cards.items():
             for card in cards:
                 yield from _of_card(node, card, counts_units=vendor == "AMD")
-        yield from (_Sample(CLOSED, (node, _escape(vendor)), 1) for vendor in node_info.closed)
+        yield from (_Sample(CLOSED, (node, escape_label(vendor)), 1) for vendor in node_info.closed)
         indexes = {card.id: card.index for cards in node_info.cards.values() for card in cards}
         memory, cores, percent = (Counter[tuple[str, str, str, int, str]]() for _ in range(3))
         for uid, charge in self._ledger.charges_on.get(node, {}).items():
             for allocation in (allocation for allocation in charge.allocations if allocation.node == node):
                 share = (
-                    _escape(charge.scope.namespace),
+                    escape_label(charge.scope.namespace),
                     node,
-                    _escape(charge.name),
+                    escape_label(charge.name),
                     allocation.position,
-                    _escape(allocation.card_id),
+                    escape_label(allocation.card_id),
                 )
                 memory[share] += allocation.usage.memory * _MIB
                 cores[share] += allocation.usage.cores
@@ -204,7 +204,7 @@ class LedgerMetrics:
                 hard = limit.hard // ((vendor.memory if limit.is_memory else vendor.cores).unit or 1)
                 written[limit.resource] = min(hard, written.get(limit.resource, hard))
         for resource in sorted(filter(None, used.keys() | written.keys())):
-            labels = (_escape(namespace), _escape(resource))
+            labels = (escape_label(namespace), escape_label(resource))
             yield _Sample(QUOTA_USED, (*labels, written.get(resource, 0)), used[resource])
             if resource in written:
                 yield _Sample(QUOTA_LIMIT, labels, written[resource])
@@ -221,7 +221,7 @@ class LedgerMetrics:
 
 def _of_card(node: str, card: Card, *, counts_units: bool) -> Iterator[_Sample]:
     """With `counts_units`, its cores are compute units, which only the older names show as they are."""
-    labels = (node, _escape(card.id), card.index, _escape(card.model), card.cores, card.memory)
+    labels = (node, escape_label(card.id), card.index, escape_label(card.model), card.cores, card.memory)
     limit, used = card.cores, card.used_cores
     if counts_units and limit:
         limit, used = 100, -(-100 * used // limit)
@@ -238,9 +238,9 @@ def _of_card(node: str, card: Card, *, counts_units: bool) -> Iterator[_Sample]:
 
 
 def _of_instance(node: str, index: int, entry: MigAllocation) -> _Sample:
-    card, profile, place = (node, _escape(entry.card), index), _escape(entry.profile), entry.placement
+    card, profile, place = (node, escape_label(entry.card), index), escape_label(entry.profile), entry.placement
     details = (
-        _escape(entry.mig_uuid or ""),
+        escape_label(entry.mig_uuid or ""),
         profile,
         entry.gpu_instance,
         entry.compute_instance,

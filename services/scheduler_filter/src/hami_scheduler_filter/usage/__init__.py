@@ -1,0 +1,1 @@
+"""What the drivers say is really used, and what follows from it: closed memory, evictions and card-hours."""
