@@ -11,6 +11,7 @@ import yaml
 from hami_sdk.config.defaults import DEFAULT_CONFIG
 from hami_sdk.config.sections import DeviceConfig, RemoteSection, Section
 from hami_sdk.model.policy import CARD_POLICIES, NODE_POLICIES
+from hami_sdk.scheduling.moves.limits import MAX_MOVES_AT_ONCE, MAX_MOVES_PER_HOUR
 from hami_sdk.wire.ascend import ENPU, ENPU_POLICIES, SOFT, TEMPLATE
 
 CHARTS = Path(__file__).absolute().parents[1] / "deploy/charts"
@@ -64,6 +65,10 @@ _RULES: dict[str, Schema] = {
         # YAML reads a bare `off` as false.
         ("preemption.mode", {"enum": ["off", False, "report", "evict"]}),
         ("usage.overrun", {"enum": ["report", "evict"]}),
+        ("defrag.mode", {"enum": ["off", False, "report", "move"]}),
+        ("defrag.after defrag.coolingOff defrag.timeout", {"type": "string", "pattern": r"^([0-9.]+(ms|s|m|h))+$"}),
+        ("defrag.maxAtOnce", {"type": ["integer", "null"], "minimum": 1, "maximum": MAX_MOVES_AT_ONCE}),
+        ("defrag.maxPerHour", {"type": ["integer", "null"], "minimum": 1, "maximum": MAX_MOVES_PER_HOUR}),
         ("admissionPolicy.mode", {"enum": ["off", False, "audit", "enforce"]}),
     ]
     for suffix in suffixes.split()

@@ -17,7 +17,7 @@ from hami_sdk.kube.api import Api, ApiError
 from hami_sdk.wire.lock import rfc3339
 from tests.support.virtual_time import news_after, outside, wall_clock
 
-_KINDS = ("pods", "nodes", "resourcequotas", "leases", "events", "poddisruptionbudgets")
+_KINDS = ("pods", "nodes", "resourcequotas", "leases", "events", "poddisruptionbudgets", "configmaps")
 
 
 def _merged(old, patch):
@@ -56,6 +56,7 @@ class ApiServer:
         # A webhook of each namespace here is down. It covers writes to these parts of a pod: "" and perhaps "status".
         self.broken_webhooks = {}
         self.dead_nodes = set()  # Their pods never finish terminating.
+        self.eviction_checks = []  # These are called with the pod, in a dry run too, and may raise ApiError.
         self.on_eviction = []  # These are called with the pod, before it is changed.
 
     @property
@@ -190,6 +191,8 @@ class ApiServer:
 
     def _evict(self, key, eviction):
         self._check(self._get("pods", key), eviction["deleteOptions"]["preconditions"])
+        for check in self.eviction_checks:
+            check(self._get("pods", key))
         if not eviction["deleteOptions"].get("dryRun"):
             for listener in self.on_eviction:
                 listener(self._get("pods", key))

@@ -37,6 +37,8 @@ def pod_json(*containers, init=(), name=None, namespace="default", annotations=N
 
     name = name or f"pod-{next(_numbers)}"
     metadata = {"name": name, "namespace": namespace, "uid": f"uid-{name}"}
+    if owners := spec.pop("owners", None):
+        metadata["ownerReferences"] = owners
     return {
         "metadata": metadata | {"annotations": dict(annotations or {}), "labels": dict(labels or {})},
         "spec": {"containers": build("app", containers), "initContainers": build("init", init), **spec},

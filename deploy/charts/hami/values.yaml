@@ -56,6 +56,15 @@ scheduler:
     exemptNamespaces: []
     exemptPriorityClasses: []
   reclaim: true # a Queue takes back what others have borrowed; nothing is evicted until a Queue exists
+  defrag:
+    mode: report # `move` moves pods for one that waits; `off` forbids every move
+    after: 1m # a pod waits this long before others are moved for it
+    onRequest: false # lets the filter evict for `hami drain` and `hami defrag --apply`
+    drainFailedCards: false
+    maxAtOnce: null # null is one for each 50 cards, and at least 5
+    maxPerHour: null # null is one for each 4 cards, and at least 60
+    coolingOff: 10m # a workload is left alone this long after a move
+    timeout: 10m # a replacement must be Ready this long after the eviction
   holdAfter: 2m # once a large pod has waited this long, pods of its own priority are refused the cards held for it
   gangRecoveryTimeout: 60s # a running gang that stays below its minimum this long is reported, and `evict` ends it
   overwriteEnv: true # a container that asks for no card sees none

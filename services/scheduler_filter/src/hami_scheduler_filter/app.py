@@ -36,6 +36,10 @@ from hami_scheduler_filter.control.executor import Executor
 from hami_scheduler_filter.control.gang_permit import GangPermit
 from hami_scheduler_filter.control.gang_recovery import GangRecovery
 from hami_scheduler_filter.control.hold_keeper import keep_holds
+from hami_scheduler_filter.control.moves.defragmenter import Defragmenter
+from hami_scheduler_filter.control.moves.mover import Mover
+from hami_scheduler_filter.control.moves.store import MoveStore
+from hami_scheduler_filter.control.moves.vacater import Vacater
 from hami_scheduler_filter.control.nominees import Nominees
 from hami_scheduler_filter.control.plan_runner import PlanRunner
 from hami_scheduler_filter.control.pod_requests import PodRequestReader
@@ -58,11 +62,12 @@ from hami_scheduler_filter.insight.decision_log import DecisionLog
 from hami_scheduler_filter.insight.explainer import Explainer
 from hami_scheduler_filter.insight.front_proxy import FrontProxyAuthenticator
 from hami_scheduler_filter.insight.gateway import Gateway
+from hami_scheduler_filter.insight.moves_service import MovesService
 from hami_scheduler_filter.insight.refused_workloads import RefusedWorkloads
 from hami_scheduler_filter.insight.remedies import Remedies
 from hami_scheduler_filter.insight.router import InsightRouter
 from hami_scheduler_filter.insight.service import InsightService
-from hami_scheduler_filter.insight.servicer import InsightGrpcServicer
+from hami_scheduler_filter.insight.servicer import InsightGrpcServicer, MovesGrpcServicer
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_scheduler_filter.insight.usage import UsageReader
 from hami_scheduler_filter.insight.workloads import Workloads
@@ -70,6 +75,7 @@ from hami_scheduler_filter.settings import FilterSettings
 from hami_scheduler_filter.telemetry.events import EventRecorder
 from hami_scheduler_filter.telemetry.kube_scheduler_monitor import KubeSchedulerMonitor
 from hami_scheduler_filter.telemetry.metrics import LedgerMetrics
+from hami_scheduler_filter.telemetry.move_metrics import count_moves
 from hami_scheduler_filter.usage.components import UsageComponents
 from hami_sdk.engine.placement import SchedulingCycle
 from hami_sdk.explain.what_if import ExplainContext
@@ -80,8 +86,9 @@ from hami_sdk.kube.outbox import Outbox
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import stopped_clock
-from hami_sdk.proto import insight_pb2, scheduler_pb2, usage_report_pb2
+from hami_sdk.proto import insight_pb2, moves_pb2, scheduler_pb2, usage_report_pb2
 from hami_sdk.proto.insight_pb2_grpc import add_InsightServicer_to_server
+from hami_sdk.proto.moves_pb2_grpc import add_MovesServicer_to_server
 from hami_sdk.proto.scheduler_pb2_grpc import add_SchedulerServicer_to_server
 from hami_sdk.proto.usage_report_pb2_grpc import add_UsageReportsServicer_to_server
 from hami_sdk.scheduling.assemble import reserve_started_gangs
@@ -170,6 +177,7 @@ class Replica:
             is_placing=is_placing,
             unix_now=now,
         )
+        self._add_moves(events, scheduler, takeover)
         self._gang_recovery = GangRecovery(
             api,
             state,
@@ -217,6 +225,39 @@ class Replica:
         self.extender.on_no_room.append(self.reclaiming.note_no_room)
         self.preemption.may_yet_reclaim = self.reclaiming.has_yet_to_try
 
+    def _add_moves(self, events: Events, scheduler: Scheduler, takeover: Takeover) -> None:
+        settings, state, searcher = self._settings, self.state, self._searcher
+        record = settings.leader_elect_resource_namespace, f"{settings.leader_elect_resource_name}-moves"
+        self.mover = mover = Mover(
+            self.cache,
+            state,
+            store=MoveStore(self._api, *record),
+            executor=self._executor,
+            events=events,
+            limits=settings.move_limits,
+            budgets_are_synced=self._budgets.synced.is_set,
+            is_placing=self.leadership.is_placing,
+            unix_now=self._now,
+        )
+        self.vacater = Vacater(state, mover, searcher, events)
+        self.defragmenter = Defragmenter(
+            self.cache,
+            state,
+            mover,
+            searcher=searcher,
+            events=events,
+            mode=settings.defrag,
+            after=settings.defrag_after,
+            is_ours=partial(is_fenced_at_takeover, admission=settings.admission_config),
+            unix_now=self._now,
+        )
+        if settings.defrag != "off":
+            mover.follow_pods()
+            scheduler.before_reserving.append(mover.before_filter)
+            takeover.before_placing.append(mover.take_over)
+            takeover.on_step_down.append(mover.step_down)
+            self.preemption.alternatives.append(self.defragmenter.will_make_room)
+
     def _resume_binds(self) -> None:
         """Pods that a predecessor had on their way get their cards before any other pod is placed."""
         reserve_where_volumes_are_made(self.state, list(self.cache.unbound.values()), loop_time())
@@ -238,6 +279,9 @@ class Replica:
         tasks += [self.preemption.run(), self._plan_runner.review_forever()]
         tasks += [self.queue_controller.run(), self.reclaiming.run()]
         tasks += self.usage.background_tasks()
+        if settings.defrag != "off":
+            tasks += [self.mover.run(), self.defragmenter.run()]
+            tasks += [self.vacater.drain_failed_cards_forever()] if settings.drain_failed_cards else []
         if self._legacy_guard:
             tasks.append(self._legacy_guard.run())
         tasks += [self.leadership.run(), self._executor.revoke_overdue_forever(), self.requeuer.run()]
@@ -279,6 +323,8 @@ def _lease(api: Api, settings: FilterSettings, now: Callable[[], float]) -> Leas
 
 async def assemble(service: Service[FilterSettings]) -> None:
     settings, times = service.settings, CallLatency(service.metrics)
+    if settings.drain_failed_cards and settings.defrag == "off":
+        raise ConfigError("--drain-failed-cards moves pods, which --defrag=off forbids")
     service.require_trusted_callers("/filter", CALLERS)
     vendors = Vendors(service.config, ascend=settings.enable_ascend, iluvatar=settings.enable_iluvatar)
     api = await Client.connect(timeout=settings.kube_timeout)
@@ -321,6 +367,7 @@ def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
     held = gauge("hami_held_cards", "Cards that are held for large pods that wait.")
     held.set_function(lambda: sum(len(hold.cards) for hold in holds.values()))
     gauge("hami_leader", "1 while this replica leads.").set_function(lambda: leadership.is_leader)
+    count_moves(replica.mover.tracker, service.loop_metrics)
     ledger_metrics = LedgerMetrics(replica.cache, leadership.is_placing, legacy=service.settings.legacy_metrics)
     service.bulk_metrics += [ledger_metrics.render, replica.usage.metrics.render, replica.usage.accounting.render]
 
@@ -370,7 +417,9 @@ async def _start_insight(
         time.thread_time,
         cache.resource_quotas,
     )
-    explainer = Explainer(api, context, cache, replica.state, replica.preemption, decisions, monitor, pace)
+    explainer = Explainer(
+        api, context, cache, replica.state, replica.preemption, replica.defragmenter, decisions, monitor, pace
+    )
     remedies, refused = Remedies(explainer, cache, queue, events), RefusedWorkloads(api, context)
     service.spawn(remedies.run())
     service.spawn(refused.run())
@@ -387,7 +436,8 @@ async def _start_insight(
     )
     workloads = Workloads(api, explainer, pace)
     insight = InsightService(cache, explainer, workloads, refused, remedies, usage, monitor, authorizer, pace)
-    router = InsightRouter(insight, cache, replica.leadership, times)
+    moves = MovesService(replica.mover, replica.vacater, authorizer, pace, is_on=settings.defrag != "off")
+    router = InsightRouter(insight, moves, cache, replica.leadership, times)
     if settings.insight_bind:
         if not (settings.insight_cert_file and settings.insight_key_file):
             raise ConfigError("--insight-bind needs --insight-cert-file and --insight-key-file")
@@ -408,8 +458,9 @@ async def _start_grpc(
         add_SchedulerServicer_to_server(replica.scheduler_service, server)
         add_InsightServicer_to_server(InsightGrpcServicer(insight), server)
         add_UsageReportsServicer_to_server(usage_reports, server)
+        add_MovesServicer_to_server(MovesGrpcServicer(insight), server)
 
-    contracts = [scheduler_pb2.DESCRIPTOR, insight_pb2.DESCRIPTOR, usage_report_pb2.DESCRIPTOR]
+    contracts = [scheduler_pb2.DESCRIPTOR, insight_pb2.DESCRIPTOR, moves_pb2.DESCRIPTOR, usage_report_pb2.DESCRIPTOR]
     address = service.settings.grpc_bind
     server = rpc.grpc_server(address, contracts, add_servicers, service.is_ready, service.mtls, CALLERS)
     await service.resources.enter_async_context(server)

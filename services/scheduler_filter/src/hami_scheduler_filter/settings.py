@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 
 from hami_sdk.model.policy import CARD_POLICIES, NODE_POLICIES, DefaultPolicy, unknown_words
 from hami_sdk.scheduling.holds import DEFAULT_HOLD_AFTER
+from hami_sdk.scheduling.moves import limits
 from hami_sdk.service.settings import Address, AdmissionSettings, ApiClientSettings, CommaList, Duration
 
 
@@ -49,6 +50,20 @@ class FilterSettings(AdmissionSettings, ApiClientSettings):
     """PriorityClasses, comma separated, whose pods are never evicted."""
     reclaim: bool = True
     """Evict the pods of Queues that have borrowed cards, when another Queue is below its guarantee or fair share."""
+    defrag: Literal["off", "report", "move"] = "report"
+    """For a pod that fits only once others have moved: report that, or move them. `off` forbids drains too."""
+    defrag_after: Annotated[Duration, Field(ge=0)] = limits.DEFAULT_DEFRAG_AFTER
+    """How long a pod waits before others are moved for it."""
+    drain_failed_cards: bool = False
+    """Move the pods of a card that has been unhealthy for 30 s."""
+    max_moves_at_once: Annotated[int, Field(ge=1, le=limits.MAX_MOVES_AT_ONCE)] | None = None
+    """How many moves may be under way. The default is one for each 50 cards, and at least 5."""
+    max_moves_per_hour: Annotated[int, Field(ge=1, le=limits.MAX_MOVES_PER_HOUR)] | None = None
+    """How many pods may be moved in an hour. The default is one for each 4 cards, and at least 60."""
+    move_cooling_off: Annotated[Duration, Field(ge=0)] = limits.DEFAULT_COOLING_OFF
+    """How long a workload is left alone after one of its pods was moved. A drain does not wait for it."""
+    move_timeout: Annotated[Duration, Field(gt=0)] = limits.DEFAULT_MOVE_TIMEOUT
+    """How long after an eviction the replacement must be Ready. If it is not, the rest of the plan is given up."""
     hold_after: Annotated[Duration, Field(ge=0)] = DEFAULT_HOLD_AFTER
     """How long a large pod waits before pods of its own priority are refused the cards that are held for it."""
     gang_recovery_timeout: Annotated[Duration, Field(gt=0)] = 60
@@ -95,6 +110,12 @@ class FilterSettings(AdmissionSettings, ApiClientSettings):
     """Accepted as HAMi's scheduler accepts it, and unused: the API server's own flow control paces our calls."""
     kube_burst: int = 0
     """Accepted and unused, like --kube-qps."""
+
+    @property
+    def move_limits(self) -> limits.MoveLimits:
+        return limits.MoveLimits(
+            self.max_moves_at_once, self.max_moves_per_hour, self.move_cooling_off, self.move_timeout
+        )
 
     @property
     def default_policy(self) -> DefaultPolicy:

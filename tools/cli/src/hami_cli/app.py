@@ -7,6 +7,7 @@ import typer
 from hami_cli import config, serve
 from hami_cli.doctor.command import doctor
 from hami_cli.insight import commands as insight
+from hami_cli.moves import commands as moves
 from hami_cli.preflight.command import preflight
 from hami_cli.simulate.command import simulate
 from hami_cli.status.command import status
@@ -19,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 insight.register(app)
+moves.register(app)
 app.add_typer(config.app, name="config")
 app.command()(simulate)
 app.command()(status)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from hami_lab.cluster import Cluster
 from hami_lab.manifests import Json
 from hami_sdk.kube.api import ApiError
-from hami_sdk.service.insight_client import GROUP
+from hami_sdk.service.insight_client import GROUP, MOVES_RESOURCES, RESOURCES
 
 
 def filter_flags(cluster: Cluster, address: str) -> list[str]:
@@ -15,7 +15,7 @@ def filter_flags(cluster: Cluster, address: str) -> list[str]:
 
 
 async def register_api(cluster: Cluster, address: str) -> None:
-    """Returns once the API server forwards calls to that address. As with the chart, the `view` role may make them."""
+    """Returns once the API server forwards calls to that address. As with the chart, the `view` role may read."""
     service = {"namespace": "kube-system", "name": "hami-insight"}
     on_this_machine = {"type": "ExternalName", "externalName": "localhost"}
     await cluster.create({"apiVersion": "v1", "kind": "Service", "metadata": service, "spec": on_this_machine})
@@ -30,7 +30,11 @@ async def register_api(cluster: Cluster, address: str) -> None:
     api_service = {"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "spec": spec}
     await cluster.create(api_service | {"metadata": {"name": f"v1.{GROUP}"}})
     metadata = {"name": "hami-insight-viewer", "labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}}
-    rules = [{"apiGroups": [GROUP], "resources": ["*"], "verbs": ["get", "list", "create"]}]
+    rules = [
+        {"apiGroups": [GROUP], "resources": [resource.plural], "verbs": [resource.verb]}
+        for method, resource in RESOURCES.items()
+        if method not in MOVES_RESOURCES
+    ]
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": metadata, "rules": rules}
     await cluster.create(role)
 

@@ -1,6 +1,9 @@
 {{- define "hami.schedulerFilter" }}
 {{- $scheduler := .Values.scheduler }}
 {{- $name := include "hami.name" (list . "scheduler-filter") }}
+{{- $defrag := $scheduler.defrag }}
+{{- $defragMode := $defrag.mode | default "off" }}
+{{- $moves := and (ne $defragMode "off") (or (eq $defragMode "move") $defrag.onRequest $defrag.drainFailedCards) }}
 service: scheduler-filter
 replicas: {{ $scheduler.replicas }}
 alone: {{ not $scheduler.leaderElect }}
@@ -39,6 +42,13 @@ flags:
   gpu-scheduler-policy: {{ quote $scheduler.defaultSchedulerPolicy.gpuSchedulerPolicy }}
   preemption: {{ $scheduler.preemption.mode | default "off" | quote }} # YAML reads a bare `off` as false
   reclaim: {{ $scheduler.reclaim }}
+  defrag: {{ quote $defragMode }}
+  defrag-after: {{ quote $defrag.after }}
+  drain-failed-cards: {{ $defrag.drainFailedCards }}
+  max-moves-at-once: {{ toJson $defrag.maxAtOnce }}
+  max-moves-per-hour: {{ toJson $defrag.maxPerHour }}
+  move-cooling-off: {{ quote $defrag.coolingOff }}
+  move-timeout: {{ quote $defrag.timeout }}
   hold-after: {{ $scheduler.holdAfter | quote }}
   gang-recovery-timeout: {{ $scheduler.gangRecoveryTimeout | quote }}
   preemption-exempt-namespaces: {{ join "," $scheduler.preemption.exemptNamespaces | quote }}
@@ -72,7 +82,7 @@ rules:
     - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
     - {apiGroups: [scheduling.hami.io], resources: [queues], verbs: [list, watch]}
     - {apiGroups: [scheduling.hami.io], resources: [queues/status], verbs: [patch]}
-    {{- if or $scheduler.reclaim .Values.usage.enabled (eq (toString $scheduler.preemption.mode) "evict") }}
+    {{- if or $moves $scheduler.reclaim .Values.usage.enabled (eq (toString $scheduler.preemption.mode) "evict") }}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     {{- end }}
     {{- if .Values.usage.enabled }}
@@ -91,6 +101,7 @@ rules:
   namespace:
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
     - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, patch]}
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-moves], verbs: [get, patch]}
   readsAuthentication: {{ .Values.insight.enabled }}
 {{- end }}
 

@@ -72,6 +72,11 @@ class Placement(NamedTuple):
                 card
             ):
                 return False
+        return self.is_within_limits(ledger)
+
+    def is_within_limits(self, ledger: Ledger) -> bool:
+        """For a booked placement, this is True unless a quota or a queue's limit that covers it is exceeded."""
+        for allocation in self.allocations:
             headroom = ledger.quotas.headroom(self.pod_request.scope, allocation.vendor)
             if headroom is not None and headroom.is_exceeded_by(0, 0):
                 return False

@@ -185,7 +185,7 @@ class Edit(Struct, frozen=True):
 class Remedy(Struct):
     """One way to make the pod fit. The one with the lowest cost is shown first."""
 
-    kind: str  # This is "change", "wait", "quota" or "preempt".
+    kind: str  # This is "change", "wait", "quota", "move" or "preempt".
     text: str
     node: str
     cost: float

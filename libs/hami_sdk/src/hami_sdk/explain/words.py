@@ -92,6 +92,8 @@ def about_pods(kind: str, pods: Sequence[PodUsage]) -> str:
         names = ["a pod of another namespace" if len(pods) == 1 else f"{len(pods):,} pods of other namespaces"]
     elif others := len(pods) - len(names):
         names.append(counted(others, "other pod"))
+    if kind == "move":
+        return f"move {listed(names)} to {'another card' if len(pods) == 1 else 'other cards'}"
     if kind == "preempt":
         return f"preempt {listed(names)}, of lower priority"
     return f"wait until {listed(names)} {'ends' if len(pods) == 1 else 'end'}"

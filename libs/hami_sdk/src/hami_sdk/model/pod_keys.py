@@ -5,3 +5,4 @@ CARD_POLICY = "hami.io/gpu-scheduler-policy"
 SCORING_WEIGHTS = "hami.io/device-scoring-weights"
 POD_GROUP = "scheduling.x-k8s.io/pod-group"  # This one is a label.
 POD_GROUP_SIZE = "hami.io/pod-group-size"
+MOVABLE = "hami.io/movable"

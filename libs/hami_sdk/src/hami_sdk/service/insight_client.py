@@ -1,4 +1,4 @@
-"""The client of the read-only Insight service. It calls over gRPC, or through the API server as an aggregated API."""
+"""The client of the services Insight and Moves. It calls over gRPC, or through the API server as an aggregated API."""
 
 from abc import ABC, abstractmethod
 from base64 import urlsafe_b64encode
@@ -11,6 +11,7 @@ from hami_sdk.kube.api import ApiError, path_of
 from hami_sdk.model.errors import HamiError
 from hami_sdk.proto import insight_pb2 as pb
 from hami_sdk.proto.insight_pb2_grpc import InsightStub
+from hami_sdk.proto.moves_pb2_grpc import MovesStub
 from hami_sdk.service.status_codes import NO_ANSWER, grpc_code_of, http_status_of
 
 GROUP, VERSION = "insight.hami.io", "v1"
@@ -26,8 +27,20 @@ class Resource(NamedTuple):
     plural: str
     verb: str
 
+    @property
+    def http_method(self) -> str:
+        return {"create": "POST", "deletecollection": "DELETE"}.get(self.verb, "GET")
 
+
+# These are cluster-scoped, and no role that may only view has them.
+MOVES_RESOURCES = {
+    "PlanMoves": Resource("moveplans", "list"),
+    "StartMoves": Resource("moves", "create"),
+    "ListMoves": Resource("moves", "list"),
+    "StopMoves": Resource("moves", "deletecollection"),
+}
 RESOURCES = {
+    **MOVES_RESOURCES,
     "Explain": Resource("explanations", "get"),
     "Check": Resource("checks", "create"),
     "ListCards": Resource("cards", "list"),
@@ -88,7 +101,7 @@ class AggregatedTransport(Transport):
         try:
             if resource.verb == "create":
                 return await self._call_api("POST", url, {"request": encoded})
-            return await self._call_api("GET", f"{url}?request={encoded}")
+            return await self._call_api(resource.http_method, f"{url}?request={encoded}")
         except ApiError as error:
             if error.status == 404 and await self._is_group_missing():
                 raise Unreachable(f"this cluster does not serve {GROUP}: is HAMi installed there?") from error
@@ -114,6 +127,7 @@ class InsightClient:
 
     def __init__(self, transport: Transport) -> None:
         self.stub = InsightStub(cast(grpc.aio.Channel, transport))
+        self.moves = MovesStub(cast(grpc.aio.Channel, transport))
 
     async def explain(self, namespace: str, name: str, kind: str = "") -> pb.Explanation:
         return await self.stub.Explain(pb.ExplainRequest(inquiry=pb.Inquiry(namespace=namespace), name=name, kind=kind))

@@ -81,11 +81,18 @@ class Executor:
 
     async def evict(self, victims: Sequence[RunningPod]) -> None:
         """No pod is evicted unless a dry run has passed for all of them. Raises ApiError."""
-        for dry_run in (True, False):
-            evictions = [self._evict_one(victim, dry_run=dry_run) for victim in victims]
-            for error in await asyncio.gather(*evictions, return_exceptions=True):
-                if error is not None:
-                    raise error
+        await self.check_evictions(victims)
+        await self._evict_all(victims, dry_run=False)
+
+    async def check_evictions(self, victims: Sequence[RunningPod]) -> None:
+        """Makes only the dry runs. Raises ApiError."""
+        await self._evict_all(victims, dry_run=True)
+
+    async def _evict_all(self, victims: Sequence[RunningPod], *, dry_run: bool) -> None:
+        evictions = [self._evict_one(victim, dry_run=dry_run) for victim in victims]
+        for error in await asyncio.gather(*evictions, return_exceptions=True):
+            if error is not None:
+                raise error
 
     async def _evict_one(self, victim: RunningPod, *, dry_run: bool) -> None:
         options: dict[str, object] = {"preconditions": {"uid": victim.uid}}

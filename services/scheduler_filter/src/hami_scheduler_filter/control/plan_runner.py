@@ -11,6 +11,7 @@ from hami_sdk.kube.events import Events
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.objects import Pod
 from hami_sdk.scheduling import preemptors
+from hami_sdk.scheduling.actions.move import MovePlan
 from hami_sdk.scheduling.reservations import Reservation
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.victims.planner import PreemptionPlan
@@ -20,7 +21,7 @@ _SECONDS_BETWEEN_REVIEWS = 1
 _MAX_NODES_NAMED = 10
 
 
-def nodes_of(plan: PreemptionPlan) -> str:
+def nodes_of(plan: PreemptionPlan | MovePlan) -> str:
     return ", ".join(sorted({placement.node for placement in plan.placements.values()})[:_MAX_NODES_NAMED])
 
 

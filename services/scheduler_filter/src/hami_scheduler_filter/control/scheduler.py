@@ -22,6 +22,7 @@ from hami_sdk.proto.scheduler_pb2 import AbandonReply, AbandonRequest, ClaimRepl
 from hami_sdk.scheduling.reserve import ReservationRefused, ScheduleResult, reserve_for_bind, reserve_pod
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.service.scheduler_client import Refused, Unanswered
+from hami_sdk.vendors.pod_request import PodRequest
 from hami_sdk.wire import keys
 
 
@@ -46,6 +47,8 @@ class Scheduler:
         self._pod_requests, self._gang_permit, self._executor = pod_requests, gang_permit, executor
         self._admission, self._is_placing, self._unix_now = admission, is_placing, unix_now
         self._nominees = nominees
+        # These may reserve cards for the pod, which its call then confirms, or raise HamiError.
+        self.before_reserving: list[Callable[[Pod, PodRequest, Sequence[str]], None]] = []
 
     def filter(self, pod: Pod, nodes: Sequence[str]) -> ScheduleResult:
         """Raises HamiError for a pod that no node could take now, whatever room it has."""
@@ -64,6 +67,8 @@ class Scheduler:
         has_overtaken_watch = uid not in cache.unbound
         if has_overtaken_watch and not state.reservations.has_prepared_bind(uid):
             state.put_unbound_pod(pod, now)
+        for prepare in self.before_reserving:
+            prepare(pod, pod_request, nodes)
         return reserve_pod(state, uid, pod, pod_request, nodes, now)
 
     async def prepare_bind(self, request: ClaimRequest) -> ClaimReply:

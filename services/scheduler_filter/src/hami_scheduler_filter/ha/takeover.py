@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
@@ -34,12 +34,15 @@ class Takeover:
         self._executor, self._admission = executor, admission
         # A fence wakes its pod, so that the new leader hears of it. These get the unbound pods that none has woken.
         self.on_not_woken: list[Callable[[list[Pod]], None]] = []
+        self.before_placing: list[Callable[[], Awaitable[None]]] = []  # These run last in each takeover.
+        self.on_step_down: list[Callable[[], None]] = []
         cache.pods.on_listed.append(self._call_off_prepared_binds)
 
     async def after_start(self) -> None:
         """Without an election there is no other leader, so the first lists are recent enough."""
         await self._cache.synced.wait()
         await self._fence_unbound_pods()
+        await self._finish()
 
     async def after_election(self, drained_at: int | None) -> None:
         """`drained_at` is what the predecessor's `drain` returned, or None if it did not stop gracefully."""
@@ -48,6 +51,11 @@ class Takeover:
         else:
             await self._cache.relist()
             await self._fence_unbound_pods()
+        await self._finish()
+
+    async def _finish(self) -> None:
+        for step in self.before_placing:
+            await step()
 
     async def drain(self) -> int | None:
         """Lets the binds in flight finish, and fences the slow ones. The caller must have stopped preparing binds.
@@ -64,6 +72,8 @@ class Takeover:
         """Drops all reservations. That is safe, because the next leader fences every bind that was prepared."""
         for uid in list(self._reservations.by_uid):
             self._reservations.release(uid)
+        for listener in self.on_step_down:
+            listener()
 
     async def _watch_reaches(self, version: int) -> bool:
         pods = self._cache.pods

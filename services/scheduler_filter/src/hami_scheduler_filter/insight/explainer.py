@@ -6,9 +6,11 @@ import msgspec
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
+from hami_scheduler_filter.control.moves.defragmenter import Defragmenter
 from hami_scheduler_filter.control.preemption import Preemption
 from hami_scheduler_filter.insight.decision_log import DecisionLog
 from hami_scheduler_filter.insight.kube_scheduler import read_scheduling_status
+from hami_scheduler_filter.insight.move_remedies import add_moves
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
 from hami_scheduler_filter.telemetry.kube_scheduler_monitor import KubeSchedulerMonitor
 from hami_sdk.explain import words
@@ -39,12 +41,14 @@ class Explainer:
         cache: ClusterCache,
         state: SchedulingState,
         preemption: Preemption,
+        defragmenter: Defragmenter,
         decisions: DecisionLog,
         monitor: KubeSchedulerMonitor,
         slicer: TimeSlicer,
     ) -> None:
         self._api, self.context, self._cache, self._state = api, context, cache, state
         self._preemption, self._decisions, self._monitor, self._slicer = preemption, decisions, monitor, slicer
+        self._defragmenter = defragmenter
 
     async def new_pod(self, pod: Pod, gang_templates: Sequence[Template] = ()) -> Explanation:
         """Says what would become of a pod if it were created now. Its gang is judged too, if its own template leads."""
@@ -78,6 +82,8 @@ class Explainer:
             found.summary = f"There is room for its gang, but {why_blocked}."
         elif queued and queued.preemption_plan:
             self._add_plan(found, queued.preemption_plan, pod.metadata.uid)
+        if queued:
+            add_moves(found, queued, self._defragmenter, ledger)
         if found.state is State.PLACED and found.granted:
             policy = pod.metadata.annotations.get(pod_keys.NODE_POLICY) or self.context.policy.node
             found.why_node = self._decisions.why_node(pod, policy.strip())

@@ -16,10 +16,12 @@ from hami_scheduler_filter.insight.front_proxy import FrontProxyAuthenticator
 from hami_scheduler_filter.insight.router import InsightRouter
 from hami_sdk.kube.api import ApiError
 from hami_sdk.proto import insight_pb2 as pb
+from hami_sdk.proto import moves_pb2
 from hami_sdk.service.http import json_reply
-from hami_sdk.service.insight_client import API_ROOT, GROUP, RESOURCES, VERSION
+from hami_sdk.service.insight_client import API_ROOT, GROUP, MOVES_RESOURCES, RESOURCES, VERSION
 
-_METHODS = pb.DESCRIPTOR.services_by_name["Insight"].methods_by_name
+_SERVICES = pb.DESCRIPTOR.services_by_name["Insight"], moves_pb2.DESCRIPTOR.services_by_name["Moves"]
+_METHODS = {method.name: method for service in _SERVICES for method in service.methods}
 _MAX_REQUEST_LINE = 2**15  # A query may name 64 nodes.
 # Discovery lists only what kubectl itself can fetch, so that tools which back up or watch every kind skip this API.
 _DISCOVERY = {
@@ -52,7 +54,9 @@ class Gateway:
         for method, resource in RESOURCES.items():
             handler = partial(self._serve, method)
             in_namespace = f"{API_ROOT}/namespaces/{{namespace}}/{resource.plural}"
-            if resource.verb == "get":
+            if method in MOVES_RESOURCES:
+                self.app.router.add_route(resource.http_method, f"{API_ROOT}/{resource.plural}", handler)
+            elif resource.verb == "get":
                 self.app.router.add_route("GET", f"{in_namespace}/{{name}}", handler)
             elif resource.verb == "create":
                 self.app.router.add_route("POST", in_namespace, handler)

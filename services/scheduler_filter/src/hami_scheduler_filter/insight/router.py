@@ -7,9 +7,10 @@ from typing import Any
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.ha.leadership import Leadership
 from hami_scheduler_filter.ha.peer import Peer
+from hami_scheduler_filter.insight.moves_service import MovesService
 from hami_scheduler_filter.insight.service import InsightService
 from hami_sdk.kube.api import ApiError
-from hami_sdk.service.insight_client import Unreachable
+from hami_sdk.service.insight_client import MOVES_RESOURCES, Unreachable
 from hami_sdk.service.measures import CallLatency
 
 _MAX_CALLS_PER_USER = 32
@@ -20,13 +21,19 @@ class InsightRouter:
     """Sends a call to the leader, which alone knows the reservations. If no leader can answer, this replica does."""
 
     def __init__(
-        self, service: InsightService, cache: ClusterCache, leadership: Leadership, times: CallLatency
+        self,
+        service: InsightService,
+        moves: MovesService,
+        cache: ClusterCache,
+        leadership: Leadership,
+        times: CallLatency,
     ) -> None:
         self._service, self._cache, self._leadership, self._times = service, cache, leadership, times
+        self._moves = moves
         self._calls_in_flight: Counter[str] = Counter()
 
     async def answer(self, method: str, request: Any) -> Any:
-        """`method` is its name in insight.proto, which `InsightService` and the stub share. Raises ApiError."""
+        """`method` is its name in its .proto file, which the service and the stub share. Raises ApiError."""
         user = request.inquiry.viewer.user
         if self._calls_in_flight[user] >= _MAX_CALLS_PER_USER:
             raise ApiError(429, f"the filter is answering {_MAX_CALLS_PER_USER} calls of yours already; try again")
@@ -54,12 +61,13 @@ class InsightRouter:
                     raise
         if not self._cache.synced.is_set():
             raise ApiError(503, "the filter is still reading the cluster")
-        return await getattr(self._service, method)(request)
+        return await getattr(self._moves if method in MOVES_RESOURCES else self._service, method)(request)
 
     async def _forward(self, leader: Peer, method: str, request: Any) -> Any:
         """A leader that is frozen never answers, so the call is given up when that replica loses the lead."""
         leadership = self._leadership
-        call = asyncio.ensure_future(getattr(leader.insight.stub, method)(request))
+        stub = leader.insight.moves if method in MOVES_RESOURCES else leader.insight.stub
+        call = asyncio.ensure_future(getattr(stub, method)(request))
         replaced = asyncio.create_task(leadership.changes.wait_for(lambda: leadership.leader is not leader))
         try:
             await asyncio.wait([call, replaced], return_when=asyncio.FIRST_COMPLETED)

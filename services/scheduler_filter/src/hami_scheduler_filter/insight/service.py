@@ -28,6 +28,7 @@ from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import Steps
 from hami_sdk.proto import insight_pb2 as pb
+from hami_sdk.scheduling.moves.destinations import NO_QUOTA
 from hami_sdk.service.insight_client import MAX_GANG_TEMPLATES, MAX_USAGE_NODES
 
 _MAX_ENTRIES_PER_PAGE = 5000  # Nodes, cards and pods each count. A page then takes at most 2 MB of gRPC's 4.
@@ -131,7 +132,7 @@ class InsightService:
 
     def _quotas(self, only: str) -> Steps[pb.QuotaList]:
         quotas, reply = self._ledger.quotas, pb.QuotaList()
-        for name in [only] if only else sorted(quotas.specs.keys() | quotas.used.keys()):
+        for name in [only] if only else sorted((quotas.specs.keys() | quotas.used.keys()) - {NO_QUOTA.namespace}):
             entry, booked = pb.QuotaList.Namespace(name=name), dict[str, pb.QuotaList.Booked]()
             for (vendor, _), (memory, cores, _) in quotas.used.get(name, {}).items():
                 total = booked.setdefault(vendor.word, pb.QuotaList.Booked(vendor=vendor.word))

@@ -15,6 +15,7 @@ from hami_sdk.engine.ledger.ledger import NodeInfo
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.errors import WireError
 from hami_sdk.model.objects import Pod
+from hami_sdk.scheduling.moves.destinations import NO_QUOTA
 from hami_sdk.vendors.cards import Card
 from hami_sdk.wire.mig import MIG_ALLOCATIONS, MigAllocation, decode_mig_allocations
 
@@ -146,7 +147,7 @@ class LedgerMetrics:
             parts.append(self._rendered[name][1])
             if is_stale or number % _NODES_PER_CHUNK == 0:
                 await asyncio.sleep(0)
-        for namespace in ledger.quotas.specs.keys() | ledger.quotas.used.keys():
+        for namespace in (ledger.quotas.specs.keys() | ledger.quotas.used.keys()) - {NO_QUOTA.namespace}:
             parts.append(self._lines(self._of_quotas(namespace)))
             await asyncio.sleep(0)
         for family in _FAMILIES:
@@ -175,6 +176,8 @@ class LedgerMetrics:
         indexes = {card.id: card.index for cards in node_info.cards.values() for card in cards}
         memory, cores, percent = (Counter[tuple[str, str, str, int, str]]() for _ in range(3))
         for uid, charge in self._ledger.charges_on.get(node, {}).items():
+            if charge.scope == NO_QUOTA:  # It is the destination of a move, and no pod.
+                continue
             for allocation in (allocation for allocation in charge.allocations if allocation.node == node):
                 share = (
                     escape_label(charge.scope.namespace),

@@ -34,12 +34,12 @@ async def connect(target: Target, timeout: float = _CALL_TIMEOUT) -> AsyncIterat
         async with rpc.connect(target.filter_address, mtls) as channel:
             yield InsightClient(GrpcTransport(channel, target.filter_address, timeout))
     else:
-        async with _api_server(target, timeout) as api:
+        async with api_server(target, timeout) as api:
             yield InsightClient(AggregatedTransport(api.call))
 
 
 @asynccontextmanager
-async def _api_server(target: Target, timeout: float) -> AsyncIterator[Api]:
+async def api_server(target: Target, timeout: float = _CALL_TIMEOUT) -> AsyncIterator[Api]:
     from hami_sdk.kube.client import Client
 
     client = await Client.connect(timeout=timeout, file=target.kubeconfig, context=target.context or None)
@@ -80,7 +80,7 @@ def completions(kind: str, typed: str, target: Target, namespace: str) -> list[s
     """Returns the names of that kind that start with what the user has typed. A failure gives none."""
 
     async def listed(path: str) -> list[Object]:
-        async with _api_server(target, _COMPLETION_TIMEOUT) as api:
+        async with api_server(target, _COMPLETION_TIMEOUT) as api:
             return msgspec.json.decode(await api.call("GET", f"{path}?limit=500"), type=_ObjectList).items
 
     names: list[str] = []

@@ -94,7 +94,8 @@ class Holdings:
         return self._totals[namespace] / PARTS_OF_A_CARD
 
     def accounts_of(self, namespace: str) -> Sequence[Account]:
-        return self._accounts.get(namespace, self._default_accounts)
+        """What is booked in no namespace, such as the destination of a move, counts against no queue."""
+        return self._accounts.get(namespace, self._default_accounts) if namespace else ()
 
     def set_accounts(self, by_namespace: Mapping[str, Sequence[Account]], default: Sequence[Account]) -> None:
         """The accounts must be new. A namespace that is not listed counts in the default ones."""

@@ -8,7 +8,7 @@ from hami_sdk.engine.ledger.draft import Draft
 from hami_sdk.engine.node_fitter import NodeFitter
 from hami_sdk.model.constraints import Constraints
 from hami_sdk.model.objects import Pod
-from hami_sdk.model.steps import Steps
+from hami_sdk.model.steps import Steps, T
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.queue import QueuedPod
 from hami_sdk.scheduling.room import Room
@@ -60,8 +60,12 @@ def plan_preemption(
 
 
 def plan_with(
-    search: Search, state: SchedulingState, draft: Draft, queued: QueuedPod, now: float
-) -> Steps[PreemptionPlan | None]:
+    search: Callable[[Draft, Sequence[PendingPod], int], Steps[T | None]],
+    state: SchedulingState,
+    draft: Draft,
+    queued: QueuedPod,
+    now: float,
+) -> Steps[T | None]:
     """Like `plan_preemption`, for any search. It leaves out the nodes on which an earlier plan has failed."""
     gang = state.gangs.by_member.get(queued.uid)
     needed = state.gangs.needed(gang, queued.pod) if gang else 1

@@ -1,0 +1,226 @@
+"""Which pods may move, and the plans that are made of them."""
+
+import itertools
+import random
+from typing import NamedTuple
+
+import msgspec
+import pytest
+
+from hami_sdk.scheduling.actions.vacate import NO_PLACE, OVER_THE_LIMIT
+from hami_sdk.scheduling.victims.running_pods import DisruptionBudget
+from tests.support import builders
+from tests.support.moves import MOVABLE, Movers
+from tests.support.scheduling import CARD_MEMORY, NodeCase, requiring
+
+
+def moved(plan):
+    return plan and {move.pod.uid: move.placement.cards[0].id for move in plan.moves}
+
+
+@pytest.mark.parametrize(
+    ("fields", "why"),
+    [
+        ({}, ""),
+        ({"kind": None}, "no controller"),
+        ({"kind": None, "annotations": MOVABLE}, "no controller"),
+        ({"owners": [{"kind": "ReplicaSet", "uid": "web"}], "annotations": MOVABLE}, "no controller"),
+        ({"kind": "StatefulSet"}, "not a ReplicaSet's"),
+        ({"kind": "StatefulSet", "annotations": MOVABLE}, ""),
+        ({"workload": "alone"}, "no other replica"),
+        ({"workload": "alone", "annotations": MOVABLE}, ""),
+        ({"workload": "starting"}, "no other replica"),
+        ({"namespace": "other"}, "no other replica"),
+        ({"annotations": {"hami.io/movable": "false"}}, "is false"),
+        ({"labels": {"hami.io/movable": "false"}}, "is false"),
+        ({"annotations": {"hami.io/movable": "no"}}, "neither true nor false"),
+        ({"annotations": MOVABLE | {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}, "safe-to-evict"),
+        ({"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}}, ""),
+        ({"annotations": {"karpenter.sh/do-not-disrupt": "true"}}, "do-not-disrupt"),
+        ({"annotations": {"karpenter.sh/do-not-disrupt": "30m"}}, "do-not-disrupt"),
+        ({"annotations": {"karpenter.sh/do-not-evict": "true"}}, "do-not-evict"),
+        ({"labels": {"scheduling.x-k8s.io/pod-group": "g"}}, "gang"),
+        ({"priority": 2_000_000_000}, "critical"),
+        ({"resourceClaims": [{"name": "nic"}]}, "ResourceClaim"),
+        ({"labels": {"guarded": "yes"}, "annotations": MOVABLE}, "disruption budget"),
+    ],
+)
+def test_which_pods_may_move(fields, why):
+    cluster = Movers({"n": 2})
+    cluster.run("replica", "n-1", 1000, workload="web", annotations={})
+    cluster.run("not-ready", "n-1", 1000, workload="starting", annotations={}, is_ready=False)
+    budget = {"metadata": {"namespace": "default"}, "spec": {"selector": {"matchLabels": {"guarded": "yes"}}}}
+    cluster.state.running_pods.put_budget(msgspec.convert(budget, DisruptionBudget))
+    cluster.run("pod", "n-0", 1000, **{"workload": "web", "annotations": {}} | fields)
+    found = cluster.movable.why_not("pod")
+    assert why in found
+    assert bool(found) == bool(why)
+
+
+def test_the_least_gpu_counts_before_the_number_of_pods():
+    cluster = Movers({"n": 3})
+    cluster.run("large", "n-0", 4000)
+    cluster.run("small-1", "n-1", 1000), cluster.run("small-2", "n-1", 1000)
+    cluster.run("fixed", "n-2", 5000, kind=None)
+    assert set(moved(cluster.plan_for(CARD_MEMORY))) == {"small-1", "small-2"}
+
+
+def test_a_cheaper_pod_without_a_destination_is_passed_over():
+    cluster = Movers({"a": 1, "b": 1, "c": 1})
+    cluster.run("pinned", "a-0", 1000, nodeSelector={"kubernetes.io/hostname": "a"})
+    cluster.run("free", "b-0", 4000), cluster.run("fixed", "c-0", 5000, kind=None)
+    assert moved(cluster.plan_for(CARD_MEMORY)) == {"free": "c-0"}
+
+
+def test_a_thousand_pods_that_fit_nowhere_else_do_not_hide_those_that_do():
+    cluster = Movers({f"n{i}": 8 for i in range(126)})
+    for number in range(1000):
+        cluster.run(f"stuck-{number}", f"n{number // 8}-{number % 8}", 5001 + number)
+    for card, number in itertools.product(range(8), range(2)):
+        cluster.run(f"small-{card}-{number}", f"n125-{card}", 3500)
+    assert len(cluster.plan_for(CARD_MEMORY).moves) == 2
+
+
+@pytest.mark.parametrize("rule", ["anti-affinity", "taint", "cpu", "cordon"])
+def test_a_destination_keeps_kube_schedulers_rules(rule):
+    full = NodeCase(cpu=1 if rule == "cpu" else 64)
+    cluster = Movers({"a": 1, "full": full, "roomy": 1})
+    apart = requiring("podAntiAffinity", {"app": "db"}) if rule == "anti-affinity" else {}
+    cluster.run("pod", "a-0", 1000, cpu=2, **apart)
+    cluster.run("db", "full-0", 8000, kind=None, labels={"app": "db"}), cluster.run("other", "roomy-0", 2000, kind=None)
+    if rule in ("taint", "cordon"):
+        node = builders.nvidia_json("full", 1, CARD_MEMORY)
+        node["spec"] = (
+            {"taints": [{"key": "k", "effect": "NoSchedule"}]} if rule == "taint" else {"unschedulable": True}
+        )
+        node["status"]["allocatable"]["cpu"] = "64"
+        cluster.ledger.put_node(builders.as_node(node))
+    assert moved(cluster.plan_for(CARD_MEMORY)) == {"pod": "roomy-0"}
+
+
+def test_no_plan_is_made_for_a_pod_that_fits_or_that_no_move_would_help():
+    cluster = Movers({"n": 2})
+    cluster.run("a", "n-0", 6000), cluster.run("b", "n-1", 6000)
+    assert (cluster.plan_for(4000), cluster.plan_for(5000), cluster.plan_for(CARD_MEMORY)) == (None, None, None)
+
+
+class Tenant(NamedTuple):
+    name: str
+    card: str
+    memory: int
+    cpu: int
+    is_movable: bool
+
+
+def _fits(wishes, memory, cpu):
+    """Whether each wish, which is a number of cards, their memory and a CPU request, finds a node."""
+    if not wishes:
+        return True
+    (count, size, cores), *rest = wishes
+    for node in (node for node, free in cpu.items() if free[0] >= cores):
+        roomy = [card for card in memory if card.startswith(node) and memory[card][0] >= size]
+        for cards in itertools.combinations(roomy, count):
+            # The first of a card's amounts is what the next wish may take, and the second is what later ones may.
+            after = {card: [free - size * (card in cards) for free in memory[card]] for card in memory}
+            left = {name: [free - cores * (name == node) for free in cpu[name]] for name in cpu}
+            if _fits(rest, *({key: free[1:] for key, free in each.items()} for each in (after, left))):
+                return True
+    return False
+
+
+def cheapest_by_brute_force(nodes, tenants, waiting):
+    """Returns the least memory and then the fewest pods. The waiting pods see them gone, and their replacements not."""
+    movable, costs = [tenant for tenant in tenants if tenant.is_movable], []
+    for chosen in itertools.chain.from_iterable(itertools.combinations(movable, n) for n in range(len(movable) + 1)):
+        cost = sum(tenant.memory for tenant in chosen), len(chosen)
+        if costs and cost >= min(costs):
+            continue
+        staying = [tenant for tenant in tenants if tenant not in chosen]
+        views = [staying] * len(waiting) + [tenants] * len(chosen)
+        memory = {
+            f"{node}-{index}": [
+                CARD_MEMORY - sum(t.memory for t in view if t.card == f"{node}-{index}") for view in views
+            ]
+            for node, case in nodes.items()
+            for index in range(case.cards)
+        }
+        cpu = {
+            node: [case.cpu - sum(t.cpu for t in staying if t.card.startswith(node))] * len(views)
+            for node, case in nodes.items()
+        }
+        if _fits([*waiting, *((1, tenant.memory, tenant.cpu) for tenant in chosen)], memory, cpu):
+            costs.append(cost)
+    return min(costs, default=None)
+
+
+def random_cluster(rng):
+    nodes = {name: NodeCase(rng.randint(1, 3), cpu=rng.choice([5, 64])) for name in "abc"[: rng.randint(2, 3)]}
+    cards = [f"{node}-{index}" for node, case in nodes.items() for index in range(case.cards)]
+    cluster, tenants = Movers(nodes), []
+    for number, card in enumerate([*cards, *rng.choices(cards, k=rng.randint(0, 4))]):
+        tenant = Tenant(f"p{number}", card, rng.randrange(1000, 7000, 500), rng.choice([0, 1]), rng.random() < 0.85)
+        if sum(other.memory for other in tenants if other.card == card) + tenant.memory <= CARD_MEMORY:
+            tenants.append(tenant)
+            cluster.run(
+                tenant.name, card, tenant.memory, cpu=tenant.cpu, kind="ReplicaSet" if tenant.is_movable else None
+            )
+    return nodes, tenants, cluster
+
+
+def compare_with_brute_force(seed, members):
+    """Returns the cost of our plan and the least there is. A cost is None if there is no plan, or none is needed."""
+    rng = random.Random(seed)
+    nodes, tenants, cluster = random_cluster(rng)
+    cards, memory, cpu = rng.choice([1, 1, 2]), rng.choice([7000, 9000, CARD_MEMORY, CARD_MEMORY]), rng.choice([0, 2])
+    best = cheapest_by_brute_force(nodes, tenants, [(cards, memory, cpu)] * members)
+    plan = cluster.plan_for(memory, cards=cards, cpu=cpu, members=members)
+    sizes = {tenant.name: tenant.memory for tenant in tenants}
+    cost = plan and (sum(sizes[move.pod.uid] for move in plan.moves), len(plan.moves))
+    assert set(cluster.ledger.charges) == set(sizes)
+    return cost, None if best == (0, 0) else best
+
+
+def test_plans_for_a_pod_match_brute_force():
+    outcomes = {seed: compare_with_brute_force(seed, members=1) for seed in range(200)}
+    assert {seed: pair for seed, pair in outcomes.items() if pair[0] != pair[1]} == {}
+    assert sum(cost is not None for cost, _ in outcomes.values()) > 80
+
+
+def test_a_drain_moves_what_it_can_and_says_why_the_rest_stays():
+    cluster = Movers({"n": 2})
+    cluster.run("small", "n-0", 2000), cluster.run("large", "n-0", 6000), cluster.run("bare", "n-0", 1000, kind=None)
+    cluster.run("neighbour", "n-1", 5000)
+    plan = cluster.vacate(lambda planner: planner.drain("n", ["n-0"]))
+    assert (moved(plan), plan.cards) == ({"small": "n-1"}, [])
+    assert plan.staying == {"large": NO_PLACE, "bare": "it has no controller, so nothing would replace it"}
+    limited = cluster.vacate(lambda planner: planner.drain("n", ["n-0"]), max_moves=0)
+    assert limited.staying["small"] == OVER_THE_LIMIT
+
+
+def test_a_drain_moves_replicas_of_which_none_is_ready():
+    cluster = Movers({"n": 2})
+    for name in "ab":
+        cluster.run(name, "n-0", 2000, workload="web", annotations={}, is_ready=False)
+    assert moved(cluster.vacate(lambda planner: planner.drain("n", ["n-0"]))) == {"a": "n-1", "b": "n-1"}
+
+
+def test_defragmenting_empties_nodes_and_then_cards_and_fills_no_empty_node():
+    cluster = Movers({"busy": 3, "light": 2, "empty": 2})
+    cluster.run("fixed", "busy-0", 4000, kind=None), cluster.run("a", "busy-1", 3000), cluster.run("b", "light-0", 2000)
+    plan = cluster.vacate(lambda planner: planner.defragment(nodes_only=False))
+    assert (moved(plan), plan.nodes) == ({"b": "busy-0", "a": "busy-0"}, ["light"])
+    assert sorted(each.card.id for each in plan.cards) == ["busy-1", "light-0"]
+    assert moved(cluster.vacate(lambda planner: planner.defragment(nodes_only=True))) == {"b": "busy-0"}
+    assert cluster.vacate(lambda planner: planner.defragment(nodes_only=False), max_moves=1).is_partial
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_each_move_of_a_defragmentation_frees_a_card_and_overbooks_none(seed):
+    _, tenants, cluster = random_cluster(random.Random(seed))
+    plan = cluster.vacate(lambda planner: planner.defragment(nodes_only=False))
+    destinations, freed = moved(plan), {each.card.id for each in plan.cards}
+    in_use = {destinations.get(tenant.name, tenant.card) for tenant in tenants}
+    assert freed == {tenant.card for tenant in tenants} - in_use
+    assert all(tenant.is_movable and tenant.card in freed for tenant in tenants if tenant.name in destinations)
+    for card in in_use:
+        assert sum(t.memory for t in tenants if card in (t.card, destinations.get(t.name))) <= CARD_MEMORY

@@ -1,0 +1,1 @@
+"""`hami defrag`, `cordon`, `uncordon` and `drain`."""
