@@ -13,6 +13,7 @@ from typing import Any
 from hami_node_agent.allocation.allocations import Allocations, ReadSnapshot
 from hami_node_agent.allocation.drainer import Drainer
 from hami_node_agent.allocation.kubelet import KubeletClient
+from hami_node_agent.allocation.numa_alignment import NumaAlignment
 from hami_node_agent.allocation.recorder import AllocationRecorder
 from hami_node_agent.api.plugin_service import PluginService
 from hami_node_agent.api.usage_service import UsageService
@@ -69,7 +70,8 @@ class NodeAgent:
         recorder = AllocationRecorder(cache, self._locks, vendors, events)
         self.allocations = Allocations(cache, registry, read_snapshot, recorder, vendors)
         self._drainer = Drainer(cache, self._publisher, vendors, settings.drain_quiet)
-        self.plugin_service = PluginService(cache, registry, self.allocations, self._drainer, times)
+        self.alignment = NumaAlignment(api, cache, recorder, events, vendors)
+        self.plugin_service = PluginService(cache, registry, self.allocations, self.alignment, self._drainer, times)
 
     def allocation_tasks(self) -> list[Coroutine[Any, Any, None]]:
         """Returns the background tasks that serving pods depends on."""

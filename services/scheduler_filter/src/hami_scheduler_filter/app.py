@@ -41,6 +41,7 @@ from hami_scheduler_filter.control.moves.mover import Mover
 from hami_scheduler_filter.control.moves.store import MoveStore
 from hami_scheduler_filter.control.moves.vacater import Vacater
 from hami_scheduler_filter.control.nominees import Nominees
+from hami_scheduler_filter.control.numa_refits import NumaRefits
 from hami_scheduler_filter.control.plan_runner import PlanRunner
 from hami_scheduler_filter.control.pod_requests import PodRequestReader
 from hami_scheduler_filter.control.preemption import Preemption
@@ -191,6 +192,8 @@ class Replica:
             api, cache, state, preemption=self.preemption, admission=admission, is_placing=is_placing
         )
         takeover.on_not_woken.append(self.requeuer.requeue)
+        self._numa_refits = NumaRefits(api, cache, pod_requests, events, is_placing)
+        leadership.on_started_leading.append(self._numa_refits.take_over)
         leadership.on_started_leading.append(self._resume_binds)
 
         self.extender = Extender(scheduler, pod_requests, cache, EventRecorder(events, cache), times, self._searcher)
@@ -272,6 +275,7 @@ class Replica:
             self._pod_groups.run(),
             self._searcher.run(),
             self._gang_recovery.run(),
+            self._numa_refits.run(),
         ]
         tasks.append(keep_holds(self.state, self._searcher, self.leadership.is_placing, self._now))
         tasks += (watch.run() for watch in watch_volumes(self._api, self.cache.ledger))

@@ -3,19 +3,19 @@
 {{- if has (toString $values.mode) (list "enforce" "audit") }}
 
 {{- $common := `hami\.io/(vgpu-node|vgpu-time|bind-time|bind-phase)` }}
-{{- $hami := print $common `|hami\.io/(.+-allocated|.+-to-allocate|vgpu-mig-allocations|lupine-endpoint|fence)` }}
+{{- $hami := print $common `|hami\.io/(.+-allocated|.+-to-allocate|vgpu-mig-allocations|lupine-endpoint|fence|numa-refit)` }}
 {{- $volcano := `volcano\.sh/(vgpu-node|vgpu-time|bind-time|bind-phase|vgpu-ids-new|devices-to-allocate)` }}
 {{- $vendors := list `huawei\.com/Ascend.+` `predicate-time` `assigned-containers` `enflame\.com/gcu-(assigned.*|request-size)`
   `AWS_NEURON_IDS` `NEURON_(ALLOCATED|ALLOC_TIME|RESOURCE_TYPE)` `aws\.amazon\.com/predicate-node` `BAIDU_COM_DEVICE_IDX` `CAMBRICON_DSMLU_.+`
   `metax-tech\.com/(gpu-devices-allocated|predicate-time)` `mthreads\.com/(gpu-index|predicate-node|predicate-time)` | join "|" }}
-{{- $serving := print `hami\.io/(bind-phase|bind-time|vgpu-time|.+-to-allocate|vgpu-mig-allocations|amd-cu-allocated)|volcano\.sh/(bind-phase|vgpu-time|devices-to-allocate)|` $vendors }}
+{{- $serving := print `hami\.io/(bind-phase|bind-time|vgpu-time|.+-to-allocate|vgpu-mig-allocations|amd-cu-allocated|numa-refit)|volcano\.sh/(bind-phase|vgpu-time|devices-to-allocate)|` $vendors }}
 
 {{- $own := print (include "hami.namespace" .) ":" }}
 {{- $agent := print $own (include "hami.name" (list . "node-agent")) }}
 {{- $writers := dict }}
 {{- range list
   (list (append $values.plugins $agent) $serving)
-  (list (list (print $own (include "hami.name" (list . "scheduler-filter")))) `hami\.io/fence`)
+  (list (list (print $own (include "hami.name" (list . "scheduler-filter")))) `hami\.io/(fence|numa-refit|vgpu-devices-allocated|vgpu-devices-to-allocate)`)
   (list $values.presets.volcano (list $volcano $common `hami\.io/Ascend.+` $vendors | join "|"))
   (list (append (concat $values.schedulers $values.presets.hami) (print $own (include "hami.name" (list . "binder")))) `.+`) }}
 {{- $keys := last . }}

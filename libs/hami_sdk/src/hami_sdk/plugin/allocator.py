@@ -12,6 +12,7 @@ import grpc
 
 from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.driver import Driver, Offer, Reply
+from hami_sdk.plugin.listing import aligned_cards
 from hami_sdk.plugin.start_check import mark_reply
 from hami_sdk.plugin.views import unpack_tenant, unpack_view
 from hami_sdk.proto import node_agent_pb2 as wire
@@ -67,14 +68,15 @@ class Allocator:
                     return await self._in_thread(offer.direct, ids)
                 async with self.lock:
                     try:
-                        return await self._serve_grant(offer.word, len(ids))
+                        return await self._serve_grant(offer, ids)
                     finally:
                         self.generation += 1
         except TimeoutError:
             raise HamiError(f"the node agent or the driver gave no answer within {self._timeout:g} s") from None
 
-    async def _serve_grant(self, vendor_name: str, count: int) -> Reply:
-        began, request = time.time_ns(), wire.GrantRequest(word=vendor_name, count=count)
+    async def _serve_grant(self, offer: Offer, ids: Sequence[str]) -> Reply:
+        began = time.time_ns()
+        request = wire.GrantRequest(word=offer.word, count=len(ids), aligned_cards=aligned_cards(offer.units, ids))
         while True:
             try:
                 return await self._attempt(request, began)

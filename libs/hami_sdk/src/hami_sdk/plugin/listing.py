@@ -43,3 +43,9 @@ def preferred_ids(
         elif free := [device for device in ids if device in available and device not in chosen]:
             chosen.append(free[0])
     return chosen[: request.allocation_size]
+
+
+def aligned_cards(units: Sequence[Units], ids: Sequence[str]) -> list[str]:
+    """Returns the cards on the NUMA nodes of those ids, which is where the kubelet has put the container's CPUs."""
+    numa_nodes = {each.numa for each in units if each.numa is not None and not set(ids).isdisjoint(each.ids)}
+    return [each.card for each in units if each.numa in numa_nodes]

@@ -152,16 +152,18 @@ class Tenant(_message.Message):
     def __init__(self, pod_uid: _Optional[str] = ..., word: _Optional[str] = ..., position: _Optional[int] = ..., shares: _Optional[str] = ...) -> None: ...
 
 class GrantRequest(_message.Message):
-    __slots__ = ("word", "count", "peek", "settled_pod_uid")
+    __slots__ = ("word", "count", "peek", "settled_pod_uid", "aligned_cards")
     WORD_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
     PEEK_FIELD_NUMBER: _ClassVar[int]
     SETTLED_POD_UID_FIELD_NUMBER: _ClassVar[int]
+    ALIGNED_CARDS_FIELD_NUMBER: _ClassVar[int]
     word: str
     count: int
     peek: bool
     settled_pod_uid: str
-    def __init__(self, word: _Optional[str] = ..., count: _Optional[int] = ..., peek: _Optional[bool] = ..., settled_pod_uid: _Optional[str] = ...) -> None: ...
+    aligned_cards: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, word: _Optional[str] = ..., count: _Optional[int] = ..., peek: _Optional[bool] = ..., settled_pod_uid: _Optional[str] = ..., aligned_cards: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class GrantReply(_message.Message):
     __slots__ = ("tenant", "view")

@@ -4,11 +4,13 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 import grpc
 
 from hami_node_agent.allocation.allocations import Allocations
 from hami_node_agent.allocation.drainer import Drainer
+from hami_node_agent.allocation.numa_alignment import NumaAlignment
 from hami_node_agent.allocation.recorder import PodReplaced
 from hami_node_agent.inventory.registry import PluginRegistry
 from hami_node_agent.node_cache import NodeCache
@@ -28,10 +30,16 @@ class PluginService(NodeAgentServicer):
     """Translates the plugins' calls for the agent's components, and their errors into status codes."""
 
     def __init__(
-        self, cache: NodeCache, registry: PluginRegistry, allocations: Allocations, drainer: Drainer, times: CallLatency
+        self,
+        cache: NodeCache,
+        registry: PluginRegistry,
+        allocations: Allocations,
+        alignment: NumaAlignment,
+        drainer: Drainer,
+        times: CallLatency,
     ) -> None:
         self._cache, self._registry, self._allocations = cache, registry, allocations
-        self._drainer, self._times = drainer, times
+        self._alignment, self._drainer, self._times = alignment, drainer, times
         self._ending_streams = False
         self.on_report: list[Callable[[wire.Report], None]] = []
         self.on_served: list[Callable[[str], None]] = []  # These get the UID of a pod whose container has its cards.
@@ -61,7 +69,8 @@ class PluginService(NodeAgentServicer):
         if request.settled_pod_uid:
             self._allocations.note_served(request.settled_pod_uid)
         async with self._handling("peek" if request.peek else "grant", context):
-            tenant = await self._allocations.grant(request.word, request.count, peek=request.peek)
+            grant = partial(self._allocations.grant, request.word, request.count, peek=request.peek)
+            tenant = await (grant() if request.peek else self._alignment.aligned(grant, request.aligned_cards))
         if request.peek:
             return wire.GrantReply(tenant=pack_tenant(tenant))
         parent = tenant.pod.metadata.annotations.get(keys.TRACE_CONTEXT)

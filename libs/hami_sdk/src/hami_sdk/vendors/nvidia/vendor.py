@@ -14,7 +14,7 @@ from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.nvidia import mig
 from hami_sdk.vendors.nvidia import state as card_state
 from hami_sdk.vendors.nvidia.links import LINK_SCORES
-from hami_sdk.wire import limiter
+from hami_sdk.wire import limiter, numa
 from hami_sdk.wire.inventory import CardRecord
 from hami_sdk.wire.keys import is_true
 from hami_sdk.wire.mig import MIG_ALLOCATIONS
@@ -30,10 +30,10 @@ class Nvidia(Vendor):
     # No handshake: HAMi's plugin never answers it, and every write to a node wakes every waiting pod.
     inventory_key = "hami.io/node-nvidia-register"
     allocated_key, pending_key = grant_keys("vgpu")
-    more_grant_keys = (MIG_ALLOCATIONS,)
+    more_grant_keys = (MIG_ALLOCATIONS, numa.REFIT)
     id_selectors = uuid_keys("nvidia.com")
     model_selectors = (("nvidia.com/use-gputype", "nvidia.com/nouse-gputype"),)
-    more_options = (card_state.NUMA_BIND, card_state.MODE, mig.PREFERENCE)
+    more_options = (card_state.NUMA_BIND, card_state.MODE, mig.PREFERENCE, numa.ALIGNMENT)
     state = staticmethod(card_state.state_of)
     visibility_variable = "NVIDIA_VISIBLE_DEVICES"
     limit_variables = ("CUDA_DEVICE_MEMORY_", "CUDA_DEVICE_SM_LIMIT", limiter.LIBRARY_VARIABLE)
@@ -54,6 +54,7 @@ class Nvidia(Vendor):
     def read_quantities(self, container: Container, count: int, annotations: Mapping[str, str]) -> DeviceQuantities:
         plain, percent = super().read_quantities(container, count, annotations), self.percent.read(container)
         self.priority.read(container)  # The priority has no part in placement, but it must be valid.
+        numa.alignment_of(annotations)  # Neither has this.
         if mig.PREFERENCE in annotations:
             self._check_preference(annotations[mig.PREFERENCE])
         memory = plain.memory or (0 if percent else self.config.default_memory)
