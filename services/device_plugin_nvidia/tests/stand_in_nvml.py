@@ -162,6 +162,16 @@ class StandIn:
         require(not it.mig, nv.NVML_ERROR_NOT_SUPPORTED)
         fill(out, nv.c_nvmlUtilization_t, gpu=40, memory=10)
 
+    def nvmlDeviceGetTemperature(self, it, sensor, out):
+        put(out, 61)
+
+    def nvmlDeviceGetPowerUsage(self, it, out):
+        put(out, 250_500)
+
+    def nvmlDeviceGetTotalEccErrors(self, it, kind, counter, out):
+        require("A100" in it.name, nv.NVML_ERROR_NOT_SUPPORTED)
+        put(out, 7 if kind == nv.NVML_MEMORY_ERROR_TYPE_CORRECTED else 0, ctypes.c_ulonglong)
+
     def nvmlDeviceGetMinorNumber(self, it, out):
         put(out, 4 + self.cards.index(it))
 

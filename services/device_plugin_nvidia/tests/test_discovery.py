@@ -134,3 +134,12 @@ def test_a_card_recovers_once_it_is_quiet_and_needs_no_reset(nvml):
     ]
     card.recovery_action = pynvml.NVML_GPU_RECOVERY_ACTION_NONE
     assert fault_at(132) == ""
+
+
+def test_each_sensor_that_a_card_has_is_read(nvml, tmp_path):
+    nvml.cards[1].name = "GeForce RTX 4090"
+    with_ecc, without, *_ = make_driver(tmp_path).scan(EMPTY).usage
+    assert (with_ecc.model, without.model) == ("NVIDIA A100-SXM4-40GB", "NVIDIA-GeForce RTX 4090")
+    assert (with_ecc.corrected_ecc_errors, with_ecc.HasField("uncorrected_ecc_errors")) == (7, True)
+    assert (without.temperature_celsius, without.power_milliwatts) == (61, 250_500)
+    assert not without.HasField("corrected_ecc_errors")

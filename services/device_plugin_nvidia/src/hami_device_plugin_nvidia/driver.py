@@ -99,7 +99,7 @@ class NvidiaDriver(Driver):
             measured = [CardUsage() if gpu.fault else read(gpu, self._nvml.handle(gpu.uuid)) for gpu in gpus]
         cards = []
         for gpu, processes in zip(gpus, measured, strict=True):
-            card = CardUsage(id=gpu.uuid, index=gpu.index, model=f"NVIDIA-{gpu.name}", **gpu.usage._asdict())
+            card = CardUsage(id=gpu.uuid, index=gpu.index, model=gpu.model, **gpu.usage._asdict())
             if gpu.memory:
                 card.memory_total_bytes = gpu.memory * MIB
             card.MergeFrom(processes)

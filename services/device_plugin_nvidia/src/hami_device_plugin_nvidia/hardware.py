@@ -14,6 +14,10 @@ class Usage(NamedTuple):
     memory_used_bytes: int | None = None
     busy_percent: int | None = None
     memory_busy_percent: int | None = None
+    temperature_celsius: int | None = None
+    power_milliwatts: int | None = None
+    corrected_ecc_errors: int | None = None
+    uncorrected_ecc_errors: int | None = None
 
 
 class Gpu(Struct, frozen=True):

@@ -26,6 +26,7 @@ from hami_node_agent.node_cache import NodeCache
 from hami_node_agent.settings import AgentSettings
 from hami_node_agent.usage.driver_metrics import DriverCollector
 from hami_node_agent.usage.filter_client import FilterClient
+from hami_node_agent.usage.hardware_metrics import HardwareCollector
 from hami_node_agent.usage.meter import UsageMeter
 from hami_node_agent.usage.metrics import UsageCollector
 from hami_node_agent.usage.monitor import RegionMonitor
@@ -148,6 +149,7 @@ def _start_measuring(service: Service[AgentSettings], agent: NodeAgent) -> None:
     agent.plugin_service.on_served.append(started_pods.add)
     meter.on_sample.append(lambda: started_pods.keep_only(agent.cache.pods()))
     service.metrics.register(DriverCollector(settings.node_name, meter))
+    service.metrics.register(HardwareCollector(settings.node_name, meter))
     if settings.filter_address:
         client = FilterClient(settings.filter_address, settings.filter_mtls_dir, settings.filter_token_file)
         service.resources.push_async_callback(client.close)

@@ -77,6 +77,7 @@ from hami_scheduler_filter.telemetry.events import EventRecorder
 from hami_scheduler_filter.telemetry.kube_scheduler_monitor import KubeSchedulerMonitor
 from hami_scheduler_filter.telemetry.metrics import LedgerMetrics
 from hami_scheduler_filter.telemetry.move_metrics import count_moves
+from hami_scheduler_filter.telemetry.outcomes import OutcomeCounters
 from hami_scheduler_filter.usage.components import UsageComponents
 from hami_sdk.engine.placement import SchedulingCycle
 from hami_sdk.explain.what_if import ExplainContext
@@ -192,7 +193,7 @@ class Replica:
             api, cache, state, preemption=self.preemption, admission=admission, is_placing=is_placing
         )
         takeover.on_not_woken.append(self.requeuer.requeue)
-        self._numa_refits = NumaRefits(api, cache, pod_requests, events, is_placing)
+        self._numa_refits = NumaRefits(api, cache, pod_requests, state.holds, events, is_placing)
         leadership.on_started_leading.append(self._numa_refits.take_over)
         leadership.on_started_leading.append(self._resume_binds)
 
@@ -371,6 +372,11 @@ def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
     held = gauge("hami_held_cards", "Cards that are held for large pods that wait.")
     held.set_function(lambda: sum(len(hold.cards) for hold in holds.values()))
     gauge("hami_leader", "1 while this replica leads.").set_function(lambda: leadership.is_leader)
+    leads = gauge("hami_scheduler_is_leader", "HAMi's name for hami_leader.", ["zone"])
+    leads.labels("vGPU").set_function(lambda: leadership.is_leader)
+    synced = gauge("hami_scheduler_cache_synced", "1 once this replica has read the cluster.", ["zone"])
+    synced.labels("vGPU").set_function(replica.cache.synced.is_set)
+    OutcomeCounters(replica.cache, service.loop_metrics).follow(replica.extender, replica.leader_proxy)
     count_moves(replica.mover.tracker, service.loop_metrics)
     ledger_metrics = LedgerMetrics(replica.cache, leadership.is_placing, legacy=service.settings.legacy_metrics)
     service.bulk_metrics += [ledger_metrics.render, replica.usage.metrics.render, replica.usage.accounting.render]

@@ -44,7 +44,8 @@ def refit(ledger: Ledger, pod: Pod, pod_request: PodRequest, wanted: Refit) -> N
         raise HamiError("MIG instances are not moved")
 
     others = [each for each in ledger.charges[uid].allocations if each.vendor is vendor and each.position != position]
-    pod_request = replace(pod_request, held_cards=frozenset(card.key for card in cards if card.id not in wanted.cards))
+    unwanted = {card.key for card in cards if card.id not in wanted.cards}
+    pod_request = replace(pod_request, held_cards=pod_request.held_cards | unwanted)
     with Transaction(ledger) as transaction:
         transaction.release(uid)
         [fit] = fit_contexts(ledger, pod_request, requests)

@@ -56,7 +56,7 @@ class Notice(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class CardUsage(_message.Message):
-    __slots__ = ("id", "index", "model", "memory_used_bytes", "busy_percent", "memory_busy_percent", "memory_total_bytes", "processes", "sharing")
+    __slots__ = ("id", "index", "model", "memory_used_bytes", "busy_percent", "memory_busy_percent", "memory_total_bytes", "processes", "sharing", "temperature_celsius", "power_milliwatts", "corrected_ecc_errors", "uncorrected_ecc_errors")
     class Sharing(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         SHARING_PLAIN: _ClassVar[CardUsage.Sharing]
@@ -74,6 +74,10 @@ class CardUsage(_message.Message):
     MEMORY_TOTAL_BYTES_FIELD_NUMBER: _ClassVar[int]
     PROCESSES_FIELD_NUMBER: _ClassVar[int]
     SHARING_FIELD_NUMBER: _ClassVar[int]
+    TEMPERATURE_CELSIUS_FIELD_NUMBER: _ClassVar[int]
+    POWER_MILLIWATTS_FIELD_NUMBER: _ClassVar[int]
+    CORRECTED_ECC_ERRORS_FIELD_NUMBER: _ClassVar[int]
+    UNCORRECTED_ECC_ERRORS_FIELD_NUMBER: _ClassVar[int]
     id: str
     index: int
     model: str
@@ -83,7 +87,11 @@ class CardUsage(_message.Message):
     memory_total_bytes: int
     processes: ProcessList
     sharing: CardUsage.Sharing
-    def __init__(self, id: _Optional[str] = ..., index: _Optional[int] = ..., model: _Optional[str] = ..., memory_used_bytes: _Optional[int] = ..., busy_percent: _Optional[int] = ..., memory_busy_percent: _Optional[int] = ..., memory_total_bytes: _Optional[int] = ..., processes: _Optional[_Union[ProcessList, _Mapping]] = ..., sharing: _Optional[_Union[CardUsage.Sharing, str]] = ...) -> None: ...
+    temperature_celsius: int
+    power_milliwatts: int
+    corrected_ecc_errors: int
+    uncorrected_ecc_errors: int
+    def __init__(self, id: _Optional[str] = ..., index: _Optional[int] = ..., model: _Optional[str] = ..., memory_used_bytes: _Optional[int] = ..., busy_percent: _Optional[int] = ..., memory_busy_percent: _Optional[int] = ..., memory_total_bytes: _Optional[int] = ..., processes: _Optional[_Union[ProcessList, _Mapping]] = ..., sharing: _Optional[_Union[CardUsage.Sharing, str]] = ..., temperature_celsius: _Optional[int] = ..., power_milliwatts: _Optional[int] = ..., corrected_ecc_errors: _Optional[int] = ..., uncorrected_ecc_errors: _Optional[int] = ...) -> None: ...
 
 class ProcessList(_message.Message):
     __slots__ = ("items",)

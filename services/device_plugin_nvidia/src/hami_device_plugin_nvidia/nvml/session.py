@@ -12,6 +12,7 @@ from hami_device_plugin_nvidia.host import NVML_LIBRARY, NvidiaHost
 from hami_device_plugin_nvidia.nvml.calls import Handle, doing, optional
 from hami_device_plugin_nvidia.nvml.health import Health
 from hami_device_plugin_nvidia.nvml.links import link_scores, pci_address
+from hami_device_plugin_nvidia.nvml.sensors import read_sensors
 from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.model.request import MIB
 from hami_sdk.plugin.driver import Notice
@@ -107,7 +108,7 @@ class Nvml:
         self._handles[uuid] = handle
         mig, _ = optional(pynvml.nvmlDeviceGetMigMode, handle) or (0, 0)
         self._gpus[index] = replace(self._gpus[index], mig=mig == pynvml.NVML_DEVICE_MIG_ENABLE)
-        usage = Usage(memory and memory.used)
+        usage = Usage(memory and memory.used, **read_sensors(handle))
         with suppress(pynvml.NVMLError):  # This query also fails on healthy cards, as under MIG.
             busy = pynvml.nvmlDeviceGetUtilizationRates(handle)
             usage = usage._replace(busy_percent=busy.gpu, memory_busy_percent=busy.memory)

@@ -50,6 +50,7 @@ class LeaderProxy:
         self._scheduler, self._extender, self._answer_proposal = scheduler, extender, answer_proposal
         self._leadership, self._wait = leadership, wait
         self._leaderless_since = math.inf
+        self.on_failed_bind: list[Callable[[str], None]] = []  # On the leader, these get the pod's UID.
 
     @property
     def callers_should_leave(self) -> bool:
@@ -101,7 +102,11 @@ class LeaderProxy:
     async def abandon(self, request: pb.AbandonRequest) -> pb.AbandonReply:
         was_forwarded, request.forwarded = request.forwarded, True
         reply = await self._ask_leader(lambda leader: leader.abandon(request), _BIND_WAIT, forwarded=was_forwarded)
-        return await self._scheduler.abandon(request) if reply is None else reply
+        if reply is None:
+            reply = await self._scheduler.abandon(request)
+            for listener in () if reply.bound_to else self.on_failed_bind:
+                listener(request.pod.uid)
+        return reply
 
     async def _ask_leader(
         self, call: Callable[[SchedulerClient], Awaitable[T]], wait: float, *, forwarded: bool = False

@@ -8,6 +8,8 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.pod_requests import PodRequestReader
 from hami_sdk.engine.ledger.charge import Booking, Charge
@@ -17,6 +19,7 @@ from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.events import Events
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
+from hami_sdk.scheduling.holds import Holds
 from hami_sdk.vendors.nvidia.vendor import Nvidia
 from hami_sdk.vendors.pod_request import QuotaScope
 from hami_sdk.wire.inventory import decode_json
@@ -33,11 +36,12 @@ class NumaRefits:
         api: Api,
         cache: ClusterCache,
         pod_requests: PodRequestReader,
+        holds: Holds,
         events: Events,
         is_placing: Callable[[], bool],
     ) -> None:
         self._api, self._cache, self._pod_requests = api, cache, pod_requests
-        self._events, self._is_placing = events, is_placing
+        self._holds, self._events, self._is_placing = holds, events, is_placing
         self._open: dict[str, Pod] = {}  # The key is the UID.
         self._inherited: set[str] = set()  # A predecessor may have answered these.
         self._draft = Draft(cache.ledger)
@@ -91,7 +95,8 @@ class NumaRefits:
         self._draft.release(meta.uid)
         try:
             wanted = decode_json(meta.annotations[REFIT], Refit)
-            allocations, grant = refit(cache.ledger, pod, self._pod_requests.read(pod), wanted)
+            pod_request = replace(self._pod_requests.read(pod), held_cards=self._holds.cards_refused_to(meta.uid, pod))
+            allocations, grant = refit(cache.ledger, pod, pod_request, wanted)
             self._book(pod, Charge(meta.name, QuotaScope.of(pod), pod.spec.node_name, tuple(allocations)))
         except HamiError as error:
             return {}, str(error)
