@@ -5,6 +5,7 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -17,6 +18,13 @@ from hami_sdk.vendors.pod_request import PodRequest
 NEVER = -1  # This is lower than any generation.
 _INITIAL_WAKE_BACKOFF = 10  # kube-scheduler's own back-off can keep a woken pod away this long.
 _MAX_WAKE_BACKOFF = 300
+
+
+class ReclaimDelay(Enum):
+    """Why a pod that may reclaim has not done so yet. Time alone can end either."""
+
+    MIN_RUNTIME = auto()  # Pods were spared for their age.
+    TURNOVER = auto()  # Enough pods are ending by themselves.
 
 
 @dataclass(slots=True, eq=False)
@@ -39,7 +47,7 @@ class QueuedPod:
     evicts_nobody_until: float = -math.inf  # kube-scheduler is evicting for it, so a plan only waits for those pods.
     reclaim_tried_at: int = NEVER  # Only the first pod of a group tries to reclaim.
     reclaim_backoff_until: float = -math.inf
-    waits_for_min_runtime: bool = False  # Its last try to reclaim failed, and spared pods for their age.
+    reclaim_delay: ReclaimDelay | None = None
     wake_backoff: float = 0  # It doubles with each wake, until kube-scheduler calls the filter for the pod again.
     wake_backoff_until: float = -math.inf
 

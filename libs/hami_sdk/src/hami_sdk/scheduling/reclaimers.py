@@ -45,6 +45,7 @@ def next_reclaimer(
     for queued in (yield from in_line(state, lambda queued: _is_due(state, queued, state.searches.now))):
         shares = shares or (yield from state.fair_shares())
         generation, began, pause = state.preemption_generation, state.searches.now, 0.0
+        queued.reclaim_delay = None
         if _is_due(state, queued, began) and _entitlement(state, shares, queued).donors_to_try():
             reclaimer = yield from _search(state, queued, unix_now(), alternatives)
             if reclaimer and reclaimer.plan.victims:
@@ -68,8 +69,8 @@ def _is_due(state: SchedulingState, queued: QueuedPod, now: float) -> bool:
 def _entitlement(state: SchedulingState, shares: FairShares, queued: QueuedPod) -> Entitlement:
     gang = state.gangs.by_member.get(queued.uid)
     if gang and (needed := state.gangs.needed(gang, queued.pod)) > 1 and gang.pending:
-        return entitlement(state.fairness, shares, [member.pod_request for member in gang.pending.values()], needed)
-    return entitlement(state.fairness, shares, [queued.pod_request], 1)
+        return entitlement(shares, [member.pod_request for member in gang.pending.values()], needed)
+    return entitlement(shares, [queued.pod_request], 1)
 
 
 def _search(
@@ -84,7 +85,14 @@ def _search(
         members = [member._replace(nodes=everywhere) for member in members]
         claim = _entitlement(state, (yield from state.fair_shares()), queued)
         outcome = yield from plan_reclaim(
-            state.victim_planner, draft, members, needed, claim=claim, shares_now=state.fair_shares, unix_now=unix_now
+            state.victim_planner,
+            draft,
+            members,
+            needed,
+            claim=claim,
+            waited=max(state.searches.now - queued.waiting_since, 0),
+            shares_now=state.fair_shares,
+            unix_now=unix_now,
         )
         return outcome.plan
 
@@ -92,7 +100,7 @@ def _search(
         if (yield from alternative(queued)):
             return None
     plan = yield from reserve_in_place_of_victims(state, queued, search, reserve=True)
-    queued.waits_for_min_runtime = outcome.spared_young_pods
+    queued.reclaim_delay = outcome.delay
     if plan and plan.awaited:
         for member in filter(None, map(state.queue.by_uid.get, plan.placements)):
             member.preemption_plan = plan

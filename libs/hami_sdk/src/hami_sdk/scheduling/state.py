@@ -89,6 +89,8 @@ class SchedulingState:
                 running.time_by_own_clock(earlier, self._unix_now())
             if self._unix_now:
                 running.first_seen = earlier.first_seen if earlier else self._unix_now()
+            if self.fairness.has_queues:  # The ledger no longer has its charge when we hear of its end.
+                self.running_pods.parts(running)
             self.running_pods.put(running)
             self.running_pods.kueue.put_pod(pod)
 
@@ -97,6 +99,9 @@ class SchedulingState:
             self.queue.advance_generation()
         self._forget_unbound(uid)
         self.gangs.drop_pod(uid)
+        running = self.running_pods.by_uid.get(uid)
+        if running and running.parts and running.leaves_by is None and self._unix_now:
+            self.fairness.turnover.note_end(dict(running.parts), self._unix_now())
         self.running_pods.drop(uid)
         self.holds.drop_pod(uid)
 

@@ -102,10 +102,10 @@ class Cluster:
             return None
         return Claimant(key, self._on_any_node(pods), needed, first.template.pod.spec.priority, since)
 
-    def reclaim(self, templates: Mapping[str, Template], needed: int, shares: FairShares) -> Reclaim:
+    def reclaim(self, templates: Mapping[str, Template], needed: int, shares: FairShares, waited: float) -> Reclaim:
         """Returns a plan that takes borrowed cards back for `needed` of the pods. `carry_out` books it."""
         pods = {uid: self._prepare(template) for uid, template in templates.items()}
-        claim = entitlement(self.fairness, shares, [pod.pod_request for pod in pods.values()], needed)
+        claim = entitlement(shares, [pod.pod_request for pod in pods.values()], needed)
         if not claim.donors_to_try():
             return Reclaim(None)
 
@@ -116,7 +116,14 @@ class Cluster:
         with Draft(self.ledger) as draft:
             members = self._on_any_node(pods)
             steps = plan_reclaim(
-                self._planner, draft, members, needed, claim=claim, shares_now=unchanged, unix_now=self.now
+                self._planner,
+                draft,
+                members,
+                needed,
+                claim=claim,
+                waited=waited,
+                shares_now=unchanged,
+                unix_now=self.now,
             )
             return finish(steps)
 
@@ -136,6 +143,9 @@ class Cluster:
         ]
 
     def release(self, uid: str) -> None:
+        """For a pod that has ended by itself."""
+        if self.fairness.has_queues:
+            self.fairness.turnover.note_end(self.ledger.parts_held(uid), self.now)
         self._vacate(uid)
         self.workload.forget(uid)
 

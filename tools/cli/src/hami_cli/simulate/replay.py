@@ -271,14 +271,16 @@ class Replay:
             if self._now >= queued.reclaim_backoff_until:
                 if shares is None:
                     finish((shares := FairShares(fairness)).work_out(self._queue.requests, ()))
-                plan, _, queued.waits_for_min_runtime = self._cluster.reclaim(templates, needed, shares)
+                plan, _, queued.reclaim_delay = self._cluster.reclaim(
+                    templates, needed, shares, self._now - self._jobs[int(queued.uid)].arrival
+                )
                 if plan:
                     return self._start_pods(*self._cluster.carry_out(templates, plan))
                 queued.reclaim_tried_at, queued.reclaim_backoff_until = (
                     generation,
                     self._now + _SECONDS_BETWEEN_RECLAIMS,
                 )
-            if queued.waits_for_min_runtime or queued.reclaim_tried_at != generation:
+            if queued.reclaim_delay or queued.reclaim_tried_at != generation:
                 self._next_reclaim = min(self._next_reclaim, queued.reclaim_backoff_until)
         return False
 

@@ -44,7 +44,7 @@ class FairShares:
     """The figures of one moment. Amounts are in parts, and each queue's include its children's."""
 
     def __init__(self, fairness: Fairness) -> None:
-        self.tree, self._fairness = fairness.tree, fairness
+        self.tree, self.fairness = fairness.tree, fairness
         self.group_of: dict[CardModel, Group] = {}
         self.groups: list[Group] = []
         self.used: dict[Branch, Parts] = {}
@@ -62,13 +62,13 @@ class FairShares:
         """Returns what a leaf's waiting pods would count on those models, each where it counts least."""
         total, wanted = 0, set(models)
         for pod_request, count in self.pending.get(branch, {}).items():
-            parts = self._fairness.request_of(pod_request).parts
+            parts = self.fairness.request_of(pod_request).parts
             total += count * min((amount for model, amount in parts.items() if model in wanted), default=0)
         return total
 
     def work_out(self, waiting: Mapping[PodRequest, int], leaving: Iterable[str]) -> Steps[None]:
         """`waiting` counts the pods that lack room. The owners in `leaving` count as gone."""
-        ledger, tree = self._fairness.ledger, self.tree
+        ledger, tree = self.fairness.ledger, self.tree
         idle, waiting = ledger.census.idle(), dict(waiting)
         self.used = {branch: branch.account.parts.copy() for branch in tree.branches}
         self.shares = {branch: {} for branch in tree.branches}
@@ -81,7 +81,7 @@ class FairShares:
                 yield
         for count, (pod_request, pods) in enumerate(waiting.items()):
             if pods > 0 and not ledger.quotas.excess(pod_request):
-                self._fairness.request_of(pod_request)  # Reading it is the slow part, and is done here in steps.
+                self.fairness.request_of(pod_request)  # Reading it is the slow part, and is done here in steps.
                 self.pending[tree.leaf_of(pod_request.scope.namespace)][pod_request] = pods
             if count % _ITEMS_PER_STEP == 0:
                 yield

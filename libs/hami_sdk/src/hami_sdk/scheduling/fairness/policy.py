@@ -11,6 +11,7 @@ from hami_sdk.engine.ledger.holdings import CardModel, QueueLimit, names_model, 
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.scheduling.fairness.recent_use import RecentUses
 from hami_sdk.scheduling.fairness.tree import Branch, QueueTree
+from hami_sdk.scheduling.fairness.turnover import Turnover
 from hami_sdk.scheduling.victims.rule import OnlyNamespaces
 from hami_sdk.vendors.pod_request import PodRequest
 
@@ -38,6 +39,7 @@ class Fairness:
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger, self.tree, self.recent_use = ledger, QueueTree(), RecentUses()
+        self.turnover = Turnover()
         self._census: Census | None = None
         self._requests: dict[Hashable, Request] = {}
         self._standings: dict[Branch, tuple[Hashable, Standing]] = {}

@@ -66,6 +66,8 @@ class Entitlement:
 class ReclaimRule:
     """A `VictimRule`. Two queues are compared by the branches that lie below their lowest common one."""
 
+    spares_work = True  # Reclaim is routine, so what counts is how much work it undoes.
+
     def __init__(self, claim: Entitlement, donors: Donors, running_pods: RunningPods, unix_now: float) -> None:
         self._claim, self._shares, self._donors = claim, claim.shares, donors
         self._running_pods, self._unix_now = running_pods, unix_now

@@ -25,6 +25,7 @@ from hami_sdk.scheduling.victims.rule import VictimRule
 from hami_sdk.scheduling.victims.running_pods import EXEMPT, LEAVING, Cost, RunningPod, RunningPods
 
 _MAX_REQUESTS_BOUNDED = 2
+_SECONDS_OF_A_RESTART = 10  # An eviction costs about this much, even of a pod that has done nothing yet.
 
 
 class VictimGroup(NamedTuple):
@@ -92,7 +93,7 @@ class VictimSearch:
             usage = self._index.owner_usage(fit.vendor.device_pool, rows.tolist())
             levels = np.array(self._levels(usage.uids), float)
             gone = levels == LEAVING
-            held = np.array(self._running_pods.gpu_lost_with(usage.uids), float)
+            held = np.array(self._running_pods.gpu_lost_with(usage.uids), float) * self._work_factors(usage.uids)
             # The quota is left to the trials, which know what the victims give back to it.
             bounds = BoundsOfRequest(
                 fit.with_headroom(None), rows, usage, gone, ~gone & (levels <= level), held
@@ -135,6 +136,15 @@ class VictimSearch:
             return [self._level_for_this_pod(uid, level) for uid, level in zip(uids, levels, strict=True)]
         return levels
 
+    def _work_factors(self, uids: Sequence[str]) -> Floats:
+        """Returns what each pod's GPU is multiplied by. It is at least 1, so the lower bounds still hold."""
+        if self._rule is None or not self._rule.spares_work:
+            return np.ones(len(uids))
+        pods = map(self._running_pods.by_uid.get, uids)
+        seconds_run = self._unix_now - np.array([pod.running_since if pod else math.inf for pod in pods], float)
+        factors: Floats = 1 + np.maximum(seconds_run, 0) / _SECONDS_OF_A_RESTART
+        return factors
+
     def _under_rule(self, rule: VictimRule, uids: Sequence[str], levels: list[float]) -> list[float]:
         running_pods, may_go = self._running_pods, dict[str, bool]()
         for position, uid in enumerate(uids):
@@ -171,7 +181,10 @@ class VictimSearch:
         for uid, its_level in zip(uids, self._levels(uids), strict=True):
             if LEAVING < its_level <= level and (name := self._running_pods.by_uid[uid].gang or uid) not in groups:
                 pods = tuple(self._running_pods.evicted_with(uid))
-                groups[name] = VictimGroup(pods, self._running_pods.cost(pods, self._unix_now))
+                lost = self._running_pods.cost(pods, self._unix_now)
+                groups[name] = VictimGroup(
+                    pods, lost._replace(gpu=Cost.rounded(lost.gpu * self._work_factors([uid])[0]))
+                )
         return list(groups.values())
 
     def _greedy(self, candidate: Candidate, groups: list[VictimGroup]) -> Steps[Solution | None]:
