@@ -70,6 +70,7 @@ from hami_scheduler_filter.insight.router import InsightRouter
 from hami_scheduler_filter.insight.service import InsightService
 from hami_scheduler_filter.insight.servicer import InsightGrpcServicer, MovesGrpcServicer
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
+from hami_scheduler_filter.insight.turn_notes import TurnNotes
 from hami_scheduler_filter.insight.usage import UsageReader
 from hami_scheduler_filter.insight.workloads import Workloads
 from hami_scheduler_filter.settings import FilterSettings
@@ -78,6 +79,7 @@ from hami_scheduler_filter.telemetry.kube_scheduler_monitor import KubeScheduler
 from hami_scheduler_filter.telemetry.metrics import LedgerMetrics
 from hami_scheduler_filter.telemetry.move_metrics import count_moves
 from hami_scheduler_filter.telemetry.outcomes import OutcomeCounters
+from hami_scheduler_filter.telemetry.queue_metrics import QueueMetrics
 from hami_scheduler_filter.usage.components import UsageComponents
 from hami_sdk.engine.placement import SchedulingCycle
 from hami_sdk.explain.what_if import ExplainContext
@@ -380,6 +382,7 @@ def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
     count_moves(replica.mover.tracker, service.loop_metrics)
     ledger_metrics = LedgerMetrics(replica.cache, leadership.is_placing, legacy=service.settings.legacy_metrics)
     service.bulk_metrics += [ledger_metrics.render, replica.usage.metrics.render, replica.usage.accounting.render]
+    service.bulk_metrics.append(QueueMetrics(replica.queue_controller, replica.reclaiming.reclaimed).render)
 
 
 def _add_extender_routes(service: Service[FilterSettings], replica: Replica) -> None:
@@ -427,8 +430,9 @@ async def _start_insight(
         time.thread_time,
         cache.resource_quotas,
     )
+    turns = TurnNotes(replica.state, replica.queue_controller, reclaims=settings.reclaim)
     explainer = Explainer(
-        api, context, cache, replica.state, replica.preemption, replica.defragmenter, decisions, monitor, pace
+        api, context, cache, replica.state, replica.preemption, replica.defragmenter, turns, decisions, monitor, pace
     )
     remedies, refused = Remedies(explainer, cache, queue, events), RefusedWorkloads(api, context)
     service.spawn(remedies.run())
@@ -445,7 +449,9 @@ async def _start_insight(
         api, pace, settings.node_agent_namespace, settings.node_agent_selector, replica.usage.tracker.nodes
     )
     workloads = Workloads(api, explainer, pace)
-    insight = InsightService(cache, explainer, workloads, refused, remedies, usage, monitor, authorizer, pace)
+    insight = InsightService(
+        cache, replica.state, explainer, workloads, refused, remedies, usage, monitor, authorizer, pace
+    )
     moves = MovesService(replica.mover, replica.vacater, authorizer, pace, is_on=settings.defrag != "off")
     router = InsightRouter(insight, moves, cache, replica.leadership, times)
     if settings.insight_bind:

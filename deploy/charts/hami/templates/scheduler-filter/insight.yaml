@@ -12,6 +12,6 @@ spec: # the certifier adds caBundle
 {{ include "hami.object" (dict "root" . "kind" "rbac.authorization.k8s.io/v1/ClusterRole" "service" "scheduler-filter" "name" "insight-viewer" "namespace" ""
   "labels" (dict "rbac.authorization.k8s.io/aggregate-to-view" "true")) }}
 rules:
-  - {apiGroups: [insight.hami.io], resources: [explanations, cards, quotas, waitingpods, usage], verbs: [get, list]}
+  - {apiGroups: [insight.hami.io], resources: [explanations, cards, quotas, queues, waitingpods, usage], verbs: [get, list]}
   - {apiGroups: [insight.hami.io], resources: [checks], verbs: [create]}
 {{- end }}

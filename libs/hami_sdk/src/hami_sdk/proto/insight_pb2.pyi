@@ -387,21 +387,71 @@ class QuotaList(_message.Message):
     namespaces: _containers.RepeatedCompositeFieldContainer[QuotaList.Namespace]
     def __init__(self, namespaces: _Optional[_Iterable[_Union[QuotaList.Namespace, _Mapping]]] = ...) -> None: ...
 
+class QueueList(_message.Message):
+    __slots__ = ("queues",)
+    class Figures(_message.Message):
+        __slots__ = ("model", "guarantee", "limit", "fair_share", "used", "borrowed", "pending")
+        MODEL_FIELD_NUMBER: _ClassVar[int]
+        GUARANTEE_FIELD_NUMBER: _ClassVar[int]
+        LIMIT_FIELD_NUMBER: _ClassVar[int]
+        FAIR_SHARE_FIELD_NUMBER: _ClassVar[int]
+        USED_FIELD_NUMBER: _ClassVar[int]
+        BORROWED_FIELD_NUMBER: _ClassVar[int]
+        PENDING_FIELD_NUMBER: _ClassVar[int]
+        model: str
+        guarantee: float
+        limit: float
+        fair_share: float
+        used: float
+        borrowed: float
+        pending: float
+        def __init__(self, model: _Optional[str] = ..., guarantee: _Optional[float] = ..., limit: _Optional[float] = ..., fair_share: _Optional[float] = ..., used: _Optional[float] = ..., borrowed: _Optional[float] = ..., pending: _Optional[float] = ...) -> None: ...
+    class Queue(_message.Message):
+        __slots__ = ("name", "parent", "namespaces", "namespace_count", "weight", "effective_weight", "pending_pods", "total", "cards", "fault")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        PARENT_FIELD_NUMBER: _ClassVar[int]
+        NAMESPACES_FIELD_NUMBER: _ClassVar[int]
+        NAMESPACE_COUNT_FIELD_NUMBER: _ClassVar[int]
+        WEIGHT_FIELD_NUMBER: _ClassVar[int]
+        EFFECTIVE_WEIGHT_FIELD_NUMBER: _ClassVar[int]
+        PENDING_PODS_FIELD_NUMBER: _ClassVar[int]
+        TOTAL_FIELD_NUMBER: _ClassVar[int]
+        CARDS_FIELD_NUMBER: _ClassVar[int]
+        FAULT_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        parent: str
+        namespaces: _containers.RepeatedScalarFieldContainer[str]
+        namespace_count: int
+        weight: float
+        effective_weight: float
+        pending_pods: int
+        total: QueueList.Figures
+        cards: _containers.RepeatedCompositeFieldContainer[QueueList.Figures]
+        fault: str
+        def __init__(self, name: _Optional[str] = ..., parent: _Optional[str] = ..., namespaces: _Optional[_Iterable[str]] = ..., namespace_count: _Optional[int] = ..., weight: _Optional[float] = ..., effective_weight: _Optional[float] = ..., pending_pods: _Optional[int] = ..., total: _Optional[_Union[QueueList.Figures, _Mapping]] = ..., cards: _Optional[_Iterable[_Union[QueueList.Figures, _Mapping]]] = ..., fault: _Optional[str] = ...) -> None: ...
+    QUEUES_FIELD_NUMBER: _ClassVar[int]
+    queues: _containers.RepeatedCompositeFieldContainer[QueueList.Queue]
+    def __init__(self, queues: _Optional[_Iterable[_Union[QueueList.Queue, _Mapping]]] = ...) -> None: ...
+
 class WaitingList(_message.Message):
     __slots__ = ("pods", "total", "matching", "refused", "refused_unknown", "unattended")
     class Pod(_message.Message):
-        __slots__ = ("namespace", "name", "created", "wanted", "remedy")
+        __slots__ = ("namespace", "name", "created", "wanted", "remedy", "queue", "hold")
         NAMESPACE_FIELD_NUMBER: _ClassVar[int]
         NAME_FIELD_NUMBER: _ClassVar[int]
         CREATED_FIELD_NUMBER: _ClassVar[int]
         WANTED_FIELD_NUMBER: _ClassVar[int]
         REMEDY_FIELD_NUMBER: _ClassVar[int]
+        QUEUE_FIELD_NUMBER: _ClassVar[int]
+        HOLD_FIELD_NUMBER: _ClassVar[int]
         namespace: str
         name: str
         created: str
         wanted: str
         remedy: str
-        def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., created: _Optional[str] = ..., wanted: _Optional[str] = ..., remedy: _Optional[str] = ...) -> None: ...
+        queue: str
+        hold: str
+        def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., created: _Optional[str] = ..., wanted: _Optional[str] = ..., remedy: _Optional[str] = ..., queue: _Optional[str] = ..., hold: _Optional[str] = ...) -> None: ...
     class Refused(_message.Message):
         __slots__ = ("namespace", "kind", "name", "wanted", "cause")
         NAMESPACE_FIELD_NUMBER: _ClassVar[int]

@@ -55,6 +55,11 @@ class InsightStub:
                 request_serializer=hami__sdk_dot_proto_dot_insight__pb2.ListRequest.SerializeToString,
                 response_deserializer=hami__sdk_dot_proto_dot_insight__pb2.QuotaList.FromString,
                 _registered_method=True)
+        self.ListQueues = channel.unary_unary(
+                '/hami.v1.Insight/ListQueues',
+                request_serializer=hami__sdk_dot_proto_dot_insight__pb2.ListRequest.SerializeToString,
+                response_deserializer=hami__sdk_dot_proto_dot_insight__pb2.QueueList.FromString,
+                _registered_method=True)
         self.ListWaiting = channel.unary_unary(
                 '/hami.v1.Insight/ListWaiting',
                 request_serializer=hami__sdk_dot_proto_dot_insight__pb2.ListRequest.SerializeToString,
@@ -99,6 +104,13 @@ class InsightServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListQueues(self, request, context):
+        """Lists the Queues, each after its parent. A namespace limits it to that namespace's queue and those above it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListWaiting(self, request, context):
         """Lists the device pods that have no node, oldest first, and the workloads whose device pods are refused.
         """
@@ -135,6 +147,11 @@ def add_InsightServicer_to_server(servicer, server):
                     servicer.ListQuotas,
                     request_deserializer=hami__sdk_dot_proto_dot_insight__pb2.ListRequest.FromString,
                     response_serializer=hami__sdk_dot_proto_dot_insight__pb2.QuotaList.SerializeToString,
+            ),
+            'ListQueues': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListQueues,
+                    request_deserializer=hami__sdk_dot_proto_dot_insight__pb2.ListRequest.FromString,
+                    response_serializer=hami__sdk_dot_proto_dot_insight__pb2.QueueList.SerializeToString,
             ),
             'ListWaiting': grpc.unary_unary_rpc_method_handler(
                     servicer.ListWaiting,
@@ -256,6 +273,33 @@ class Insight:
             '/hami.v1.Insight/ListQuotas',
             hami__sdk_dot_proto_dot_insight__pb2.ListRequest.SerializeToString,
             hami__sdk_dot_proto_dot_insight__pb2.QuotaList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListQueues(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hami.v1.Insight/ListQueues',
+            hami__sdk_dot_proto_dot_insight__pb2.ListRequest.SerializeToString,
+            hami__sdk_dot_proto_dot_insight__pb2.QueueList.FromString,
             options,
             channel_credentials,
             insecure,

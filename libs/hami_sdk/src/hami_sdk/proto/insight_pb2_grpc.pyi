@@ -41,6 +41,8 @@ class InsightStub:
     """Lists nodes and their cards, in the order in which they last changed. A namespace limits it to the nodes it uses."""
     ListQuotas: _grpc.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.QuotaList]
     """Lists what is allocated to each namespace, and its quotas."""
+    ListQueues: _grpc.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.QueueList]
+    """Lists the Queues, each after its parent. A namespace limits it to that namespace's queue and those above it."""
     ListWaiting: _grpc.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.WaitingList]
     """Lists the device pods that have no node, oldest first, and the workloads whose device pods are refused."""
     GetUsage: _grpc.UnaryUnaryMultiCallable[_insight_pb2.UsageRequest, _insight_pb2.Usage]
@@ -59,6 +61,8 @@ class InsightAsyncStub(InsightStub):
     """Lists nodes and their cards, in the order in which they last changed. A namespace limits it to the nodes it uses."""
     ListQuotas: _aio.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.QuotaList]  # type: ignore[assignment]
     """Lists what is allocated to each namespace, and its quotas."""
+    ListQueues: _aio.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.QueueList]  # type: ignore[assignment]
+    """Lists the Queues, each after its parent. A namespace limits it to that namespace's queue and those above it."""
     ListWaiting: _aio.UnaryUnaryMultiCallable[_insight_pb2.ListRequest, _insight_pb2.WaitingList]  # type: ignore[assignment]
     """Lists the device pods that have no node, oldest first, and the workloads whose device pods are refused."""
     GetUsage: _aio.UnaryUnaryMultiCallable[_insight_pb2.UsageRequest, _insight_pb2.Usage]  # type: ignore[assignment]
@@ -98,6 +102,14 @@ class InsightServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_insight_pb2.QuotaList, _abc.Awaitable[_insight_pb2.QuotaList]]:
         """Lists what is allocated to each namespace, and its quotas."""
+
+    @_abc_1.abstractmethod
+    def ListQueues(
+        self,
+        request: _insight_pb2.ListRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_insight_pb2.QueueList, _abc.Awaitable[_insight_pb2.QueueList]]:
+        """Lists the Queues, each after its parent. A namespace limits it to that namespace's queue and those above it."""
 
     @_abc_1.abstractmethod
     def ListWaiting(

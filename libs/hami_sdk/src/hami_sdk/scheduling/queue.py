@@ -151,11 +151,6 @@ class SchedulingQueue:
         """Of one priority, the pod that has gone longest without a try comes first, so that every pod gets one."""
         return sorted(self.by_uid.values(), key=lambda queued: (-queued.pod.spec.priority, queued.tried_at))
 
-    def place_in_line(self, queued: QueuedPod) -> int:
-        """The first has place 1. Pods of the same rank share a place."""
-        rank = self.rank_of(queued)
-        return 1 + sum(self.rank_of(other) < rank for other in self.by_uid.values())
-
     def retry_groups(self, try_to_place: Callable[[QueuedPod], bool], age: Callable[[QueuedPod], Hashable]) -> None:
         """Offers the first pod of each group in order. A group gets further turns until one of them fails.
 

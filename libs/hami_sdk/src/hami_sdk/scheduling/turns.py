@@ -1,5 +1,6 @@
 """Whose turn it is. Room goes to the first waiting pod that fits it, whichever pod kube-scheduler asks about first."""
 
+import bisect
 from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import closing, suppress
@@ -59,6 +60,20 @@ def in_line(state: SchedulingState, is_wanted: Callable[[QueuedPod], bool] = boo
         if count % _GROUPS_PER_STEP == 0:
             yield
     return [first for _, first in sorted(ranked, key=itemgetter(0))]
+
+
+def place_in_line(state: SchedulingState, queued: QueuedPod) -> Steps[int]:
+    """The first has place 1. The order of queues and namespaces changes with each placement, so it is only a guide."""
+    queue, rank, place = state.queue, state.queue.rank_of(queued), 1
+    for count, (group, members) in enumerate(list(queue.groups.items()), start=1):
+        if group == queued.group:
+            place += members.index(queued) if queued in members else 0
+        elif members and queue.rank_of(members[0]) < rank:
+            # The pods of a group differ only in age, and are about in order of it.
+            place += bisect.bisect_left(members, rank, key=queue.rank_of)
+        if count % _GROUPS_PER_STEP == 0:
+            yield
+    return place
 
 
 def first_of_group(state: SchedulingState, group: Hashable) -> QueuedPod | None:

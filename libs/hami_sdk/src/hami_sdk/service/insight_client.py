@@ -45,6 +45,7 @@ RESOURCES = {
     "Check": Resource("checks", "create"),
     "ListCards": Resource("cards", "list"),
     "ListQuotas": Resource("quotas", "list"),
+    "ListQueues": Resource("queues", "list"),
     "ListWaiting": Resource("waitingpods", "list"),
     "GetUsage": Resource("usage", "list"),
 }
@@ -143,6 +144,9 @@ class InsightClient:
 
     async def list_quotas(self, namespace: str) -> pb.QuotaList:
         return await self.stub.ListQuotas(pb.ListRequest(inquiry=pb.Inquiry(namespace=namespace)))
+
+    async def list_queues(self, namespace: str) -> pb.QueueList:
+        return await self.stub.ListQueues(pb.ListRequest(inquiry=pb.Inquiry(namespace=namespace)))
 
     async def list_waiting(self, namespace: str, search: str = "") -> pb.WaitingList:
         return await self.stub.ListWaiting(pb.ListRequest(inquiry=pb.Inquiry(namespace=namespace), search=search))

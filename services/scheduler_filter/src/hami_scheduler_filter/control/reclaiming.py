@@ -93,7 +93,7 @@ class Reclaiming:
             reclaimer.queued.tried_at = NEVER  # Its room may be free already.
 
     def _report(self, reclaimer: Reclaimer) -> None:
-        """Queues are named, since anyone may read them. The other side's pods are not."""
+        """Each side's owner reads these events, so they name the other side's queue but not its pods."""
         queued, plan, is_for_guarantee = reclaimer
         queue_of = self._state.fairness.queue_of
         taker = queue_of(queued.pod.metadata.namespace)

@@ -1,6 +1,6 @@
 """Explains one pod, from the ledger and from what kube-scheduler and the filter have made of it so far."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
@@ -12,6 +12,7 @@ from hami_scheduler_filter.insight.decision_log import DecisionLog
 from hami_scheduler_filter.insight.kube_scheduler import read_scheduling_status
 from hami_scheduler_filter.insight.move_remedies import add_moves
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
+from hami_scheduler_filter.insight.turn_notes import TurnNotes
 from hami_scheduler_filter.telemetry.kube_scheduler_monitor import KubeSchedulerMonitor
 from hami_sdk.explain import words
 from hami_sdk.explain.as_written import limits_written_in
@@ -23,8 +24,6 @@ from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.model import pod_keys
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of
-from hami_sdk.scheduling.holds import hold_key
-from hami_sdk.scheduling.queue import QueuedPod
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.victims.planner import PreemptionPlan
 
@@ -42,13 +41,14 @@ class Explainer:
         state: SchedulingState,
         preemption: Preemption,
         defragmenter: Defragmenter,
+        turn_notes: TurnNotes,
         decisions: DecisionLog,
         monitor: KubeSchedulerMonitor,
         slicer: TimeSlicer,
     ) -> None:
         self._api, self.context, self._cache, self._state = api, context, cache, state
         self._preemption, self._decisions, self._monitor, self._slicer = preemption, decisions, monitor, slicer
-        self._defragmenter = defragmenter
+        self._defragmenter, self.turn_notes = defragmenter, turn_notes
 
     async def new_pod(self, pod: Pod, gang_templates: Sequence[Template] = ()) -> Explanation:
         """Says what would become of a pod if it were created now. Its gang is judged too, if its own template leads."""
@@ -56,7 +56,9 @@ class Explainer:
         if gang_templates:
             size = self._state.gangs.min_members.get(gang_of(pod), 0)
             gang = await self._slicer.run(gang_in_manifest(gang_templates, size, self.context))
-        return await self._slicer.run(check(pod, self._context_for(pod), gang), max_seconds=_SECONDS_OF_WORK)
+        found = await self._slicer.run(check(pod, self._context_for(pod), gang), max_seconds=_SECONDS_OF_WORK)
+        self.turn_notes.add_limit(found, pod)
+        return found
 
     async def stored_pod(self, namespace: str, name: str, *, awaited: bool = True) -> Explanation:
         """Raises ApiError."""
@@ -77,6 +79,7 @@ class Explainer:
         found = await self._slicer.run(steps, awaited=awaited, max_seconds=_SECONDS_OF_WORK)
         # kube-scheduler repeats our own refusal, which is left out here.
         found.ruled_out = [reason for reason in status.reasons if found.summary not in reason]
+        self.turn_notes.add_limit(found, pod)
         if gang and found.state is State.FITS and (why_blocked := self._why_blocked(gang)):
             found.state, found.node, found.granted = State.WAITING, "", []
             found.summary = f"There is room for its gang, but {why_blocked}."
@@ -90,21 +93,12 @@ class Explainer:
         elif offered is None and status.reasons and (found.remedies or found.state is State.FITS):
             found.notes.append("This counts all nodes: the filter has no record of which ones kube-scheduler left.")
         if queued and found.state is State.WAITING:
-            found.notes += self._about_its_turn(queued)
+            await self._slicer.run(self.turn_notes.add_turn(found, queued), awaited=awaited)
         self._say_if_unattended(found, pod.metadata.uid)
         return found
 
     def _context_for(self, pod: Pod) -> ExplainContext:
         return self.context._replace(held_cards=self._state.holds.cards_refused_to(pod.metadata.uid, pod))
-
-    def _about_its_turn(self, queued: QueuedPod) -> Iterator[str]:
-        queue = self._state.queue
-        if (place := queue.place_in_line(queued)) > 1:
-            yield f"It is number {place:,} of {len(queue.by_uid):,} in line. Room goes to the first pod that fits it."
-        if hold := self._state.holds.by_key.get(hold_key(queued.uid, queued.pod)):
-            nodes = hold.nodes[0] if len(hold.nodes) == 1 else f"{len(hold.nodes)} nodes"
-            cards = "1 card is" if len(hold.cards) == 1 else f"{len(hold.cards)} cards are"
-            yield f"{cards} held for it on {nodes}. Pods that must end there first: {len(hold.awaited)}."
 
     def _why_blocked(self, request: GangRequest) -> str | None:
         gang = self._state.gangs.by_key.get(request.key)
@@ -123,9 +117,12 @@ class Explainer:
         if not victims or uid not in plan.placements:
             return
         node = plan.placements[uid].node
-        if self._preemption.mode == "report":
+        queue_of = self._state.fairness.queue_of
+        is_reclaim = queue_of(victims[0].namespace) != queue_of(found.namespace)
+        kind = "preempt" if self._preemption.mode == "report" and not is_reclaim else "wait"
+        if kind == "preempt":
             found.notes.append("The filter only reports preemption. With --preemption=evict it would carry it out.")
         else:
-            found.state, found.summary = State.WAITING, f"Pods are being preempted to make room for it on {node}."
-        kind = "preempt" if self._preemption.mode == "report" else "wait"
+            how = "Borrowed cards are being reclaimed" if is_reclaim else "Pods are being preempted"
+            found.state, found.summary = State.WAITING, f"{how} to make room for it on {node}."
         found.remedies.append(Remedy(kind, words.about_pods(kind, victims), node, 1, pods=victims))

@@ -12,6 +12,7 @@ import numpy as np
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.insight.authorizer import Authorizer
 from hami_scheduler_filter.insight.explainer import Explainer
+from hami_scheduler_filter.insight.queue_list import list_queues
 from hami_scheduler_filter.insight.refused_workloads import RefusedWorkloads
 from hami_scheduler_filter.insight.remedies import Remedies
 from hami_scheduler_filter.insight.time_slicer import TimeSlicer
@@ -29,6 +30,7 @@ from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import Steps
 from hami_sdk.proto import insight_pb2 as pb
 from hami_sdk.scheduling.moves.destinations import NO_QUOTA
+from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.service.insight_client import MAX_GANG_TEMPLATES, MAX_USAGE_NODES
 
 _MAX_ENTRIES_PER_PAGE = 5000  # Nodes, cards and pods each count. A page then takes at most 2 MB of gRPC's 4.
@@ -51,6 +53,7 @@ class InsightService:
     def __init__(
         self,
         cache: ClusterCache,
+        state: SchedulingState,
         explainer: Explainer,
         workloads: Workloads,
         refused: RefusedWorkloads,
@@ -63,6 +66,7 @@ class InsightService:
         self._cache, self._context, self._ledger = cache, explainer.context, cache.ledger
         self._explainer, self._workloads, self._refused, self._monitor = explainer, workloads, refused, monitor
         self._remedies, self._usage, self._authorizer, self._slicer = remedies, usage, authorizer, slicer
+        self._state = state
         self._epoch = secrets.token_hex(8)
         self._stranded: tuple[float, Mapping[str, float]] = float("-inf"), {}
 
@@ -146,6 +150,9 @@ class InsightService:
             yield
         return reply
 
+    async def ListQueues(self, request: pb.ListRequest) -> pb.QueueList:
+        return await self._slicer.run(list_queues(self._state, request.inquiry.namespace))
+
     async def ListWaiting(self, request: pb.ListRequest) -> pb.WaitingList:
         if len(request.search) > _MAX_SEARCH_LENGTH:
             raise ApiError(400, f"a search may have at most {_MAX_SEARCH_LENGTH} characters")
@@ -201,6 +208,9 @@ class InsightService:
     def _waiting_entry(self, pod: Pod, gist: Explanation | None, visible: Collection[str]) -> pb.WaitingList.Pod:
         meta = pod.metadata
         entry = pb.WaitingList.Pod(namespace=meta.namespace, name=meta.name, created=meta.creation_timestamp)
+        entry.queue = self._state.fairness.queue_of(meta.namespace)
+        if queued := self._state.queue.by_uid.get(meta.uid):
+            entry.hold = self._explainer.turn_notes.about_hold(queued)
         try:
             entry.wanted = words.all_wanted(pod, self._context.vendors)
             entry.remedy = words.one_line(gist, visible) if gist else ""

@@ -56,6 +56,9 @@ class InsightGrpcServicer(_Routing, InsightServicer):
     async def ListQuotas(self, request: pb.ListRequest, context: Context) -> Any:
         return await self._answer("ListQuotas", request, context)
 
+    async def ListQueues(self, request: pb.ListRequest, context: Context) -> Any:
+        return await self._answer("ListQueues", request, context)
+
     async def ListWaiting(self, request: pb.ListRequest, context: Context) -> Any:
         return await self._answer("ListWaiting", request, context)
 

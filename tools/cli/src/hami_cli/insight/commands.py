@@ -181,6 +181,23 @@ def quota(
     run(target, namespace, everywhere, Format.JSON if as_json else output)
 
 
+def queues(
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="Show only this namespace's queue, and those above it.")
+    ] = "",
+    output: Output = Format.TEXT,
+    as_json: AsJson = False,
+    kubeconfig: Kubeconfig = "",
+    context: Context = "",
+    filter_address: FilterAddress = "",
+    mtls_dir: MtlsDir = "",
+) -> None:
+    """Show what each Queue is due, holds, has borrowed and waits for, in cards."""
+    from hami_cli.insight.queues import run
+
+    run(Target(kubeconfig, context, filter_address, mtls_dir), namespace, Format.JSON if as_json else output)
+
+
 def dashboard(
     port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 takes a free one.")] = 0,
     namespace: Namespace = "",
@@ -196,5 +213,5 @@ def dashboard(
 
 
 def register(app: typer.Typer) -> None:
-    for command in (explain, check, top, quota, dashboard):
+    for command in (explain, check, top, quota, queues, dashboard):
         app.command()(command)

@@ -19,7 +19,7 @@ from hami_cli.insight.fleet_cache import FleetCache
 from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.service.http import json_reply
 
-_FILES = ("index.html", "page.css", "page.js", "cards.js", "details.js", "dom.js", "lists.js")
+_FILES = ("index.html", "page.css", "page.js", "cards.js", "details.js", "dom.js", "lists.js", "queues.js")
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from hami_cli.insight.fleet_cache import FleetCache, card_json, shares_of
 from hami_cli.insight.output import Json, plain
+from hami_cli.insight.queues import queues_as_json
 from hami_cli.insight.totals import Sums, sums_of, totals_of
 from hami_sdk.model.errors import HamiError
 from hami_sdk.proto import insight_pb2 as pb
@@ -75,6 +76,7 @@ class Feed:
         fleet = self._fleet
         await fleet.refresh()
         quotas = await fleet.client.list_quotas(fleet.namespace)
+        queues = await fleet.client.list_queues(fleet.namespace)
         waiting = await fleet.client.list_waiting(fleet.namespace)
         self._version += 1
         if self._nodes.keys() - fleet.nodes.keys():
@@ -90,6 +92,7 @@ class Feed:
             "scope": fleet.namespace,
             "totals": totals_of(entry.sums for entry in self._nodes.values()),
             "stranded": fleet.stranded,
+            "queues": queues_as_json(queues),
             "waiting": plain(waiting),
             **plain(quotas),
         }

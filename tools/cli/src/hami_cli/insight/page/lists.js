@@ -4,8 +4,8 @@ import { byId, counted, el, fill, keyed, memory, meter, number, opens, podName, 
 
 const MAX_NAMESPACES = 100;
 
-const hasAll = (text, terms) => terms.every((term) => text.toLowerCase().includes(term));
-const note = (text) => text && el("p.quiet", text);
+export const hasAll = (text, terms) => terms.every((term) => text.toLowerCase().includes(term));
+export const note = (text) => text && el("p.quiet", text);
 
 export function showVendors({ totals, stranded }) {
   fill(byId("vendors"), totals.map(({ vendor, cards, idle, out_of_service, memory: mib, booked_percent }) => el(
@@ -49,11 +49,12 @@ function age(timestamp) {
   return minutes >= 1 ? `${minutes} min` : "new";
 }
 
-function waitingElement({ namespace, name, created, wanted, remedy }) {
+function waitingElement({ namespace, name, created, wanted, remedy, queue, hold }) {
   const element = el(
     "button.item",
     el("span.between", podName(namespace, name), el("span.quiet", age(created))),
-    el("span.quiet", wanted),
+    el("span.quiet", queue ? `${wanted} · queue ${queue}` : wanted),
+    hold && el("span.quiet", hold),
     remedy && el("span.remedy", remedy),
   );
   return opens(keyed(element, `${namespace}/${name}`), { namespace, name });

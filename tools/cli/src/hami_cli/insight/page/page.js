@@ -4,6 +4,7 @@ import { nodesInView, rowsOf, showReadings, showRows } from "./cards.js";
 import { openDetails, refreshDetails } from "./details.js";
 import { byId, el, get, tinted } from "./dom.js";
 import { isCut, showNamespaces, showVendors, showWaiting } from "./lists.js";
+import { showQueues } from "./queues.js";
 
 const MILLISECONDS_BETWEEN_POLLS = 1000;
 const MILLISECONDS_BETWEEN_DETAILS = 2000;
@@ -63,6 +64,7 @@ function showLists() {
   const terms = search().split(/\s+/).filter(Boolean);
   showRows(rows, terms, state.scope);
   showWaiting(state.waiting, found?.search === search() ? found.waiting : null, terms);
+  showQueues(state.queues, terms);
   showNamespaces(state.namespaces, terms);
 }
 
