@@ -148,7 +148,10 @@ def test_a_node_config_is_refused_or_gives_figures_that_an_inventory_can_hold(fo
         assert all(0 <= figure <= INT32_MAX for figure in (config.memory(81920), config.cores, config.chunk))
     file.write_bytes(ascend)
     with suppress(ConfigError):
-        assert all(1 <= node.slots(CONFIG.vnpus.configs[0]) <= 1000 for node in read_node_configs(str(file)).values())
+        assert all(
+            1 <= node.slots(CONFIG.vnpus.configs[0], CONFIG.vnpus) <= 1000
+            for node in read_node_configs(str(file)).values()
+        )
 
 
 @seeded(25)
