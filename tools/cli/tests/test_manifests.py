@@ -201,3 +201,12 @@ def test_a_count_that_is_no_number_is_named_and_the_other_objects_are_read():
     )
     assert [each.manifest.kind for each in workloads] == ["Deployment"]
     assert (remark.level, "`size` is 'many'" in remark.text) == (Level.UNREADABLE, True)
+
+
+@pytest.mark.parametrize("piece", [b"1,", b"[", b"{", b"- ", b"a:\n", b"a:\r"])
+def test_a_file_of_too_many_values_is_refused_before_it_is_read(piece):
+    remarks = []
+    assert parse_manifests(b"kind: Pod\n---\n" + piece * 10_000_001, "file", remarks) == []
+    assert [str(each) for each in remarks] == [
+        "file: it has more than the limit of 10000000 values; split it into several files"
+    ]

@@ -97,7 +97,7 @@ def test_ascend_core_scaling_is_taken():
         ("vnpus: {overwriteEnv: [1], configs: [{}]}", "vnpus.overwriteEnv"),
         ("hygon: {resourcePrefix: gpu}", "resourcePrefix"),
         ("nvidia: {memoryFactor: 1}\nnvidia: {memoryFactor: 2}", "`nvidia` is given twice"),
-        ("nvidia: [", "line 1"),
+        ("nvidia: ]", "line 1"),
         ("", "no vendor"),
         ("nvidia: {}\nhygon: {resourceCountName: nvidia.com/gpu}", "nvidia.com/gpu twice"),
         ("remotegpu: {}", "without `nvidia`"),

@@ -79,8 +79,8 @@ def _read_patch(text: str, spec: Json, template: Json) -> Json:
     if "{{" in text:
         return {}
     try:
-        return section(yaml.load(text, LenientLoader))
-    except (yaml.YAMLError, ValueError) as error:
+        return section(LenientLoader(text.encode()).only_document())
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ManifestError(f"its podSpecPatch is not YAML: {' '.join(str(error).split())}") from error
 
 

@@ -1,7 +1,8 @@
 """Manifests as people keep them: YAML or JSON, several documents, Lists, files, folders or standard input."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import yaml
 
-from hami_sdk.config.reader import StrictLoader
+from hami_sdk.config.loader import MAX_VALUES, TOO_MANY_VALUES, StrictLoader
 from hami_sdk.model.errors import HamiError
 
 MAX_BYTES = 256 * 2**20  # One file may be the dump of a large cluster.
+_MAX_WARNINGS = 1000  # Of one file's repeated keys, only so many are named.
 _SUFFIXES = (".yaml", ".yml", ".json")
 _NO_KIND = "it holds something that has no `kind`, and so is no Kubernetes object"
 
@@ -76,16 +78,14 @@ class Remark(NamedTuple):
 class LenientLoader(StrictLoader):
     """Reads YAML as kubectl and Helm do: of a repeated key the last counts, and a date is text."""
 
-    def __init__(self, content: bytes | str) -> None:
+    text_tags = (*StrictLoader.text_tags, "timestamp")
+
+    def __init__(self, content: bytes, warn: Callable[[str], object] = id) -> None:
         super().__init__(content)
-        self.warnings: list[str] = []
+        self._warn = warn
 
-    def on_repeated_key(self, key: yaml.Node) -> None:
-        self.warnings.append(f"line {key.start_mark.line + 1}: key `{key.value}` is given twice, and the last counts")
-
-
-for _tag in ("timestamp", "value"):  # A bare `=` has the second tag.
-    LenientLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+    def on_repeated_key(self, key: str, event: Any) -> None:
+        self._warn(f"line {event.start_mark.line + 1}: key `{key}` is given twice, and the last counts")
 
 
 def typed(content: Json, shape: type[T]) -> T:
@@ -143,24 +143,38 @@ def raise_if_unreadable(remarks: Sequence[Remark]) -> None:
 
 def parse_manifests(content: bytes, source: str, remarks: list[Remark], *, in_folder: bool = False) -> list[Manifest]:
     """The documents before a syntax error are returned too."""
-    manifests, warnings = list[Manifest](), list[str]()
+    manifests, levels, warnings = list[Manifest](), dict[Level, None](), deque[str](maxlen=_MAX_WARNINGS)
+    cause = ""
     try:
-        if len(content) > MAX_BYTES:
-            raise ValueError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
-        for document in _documents(content, warnings):
+        _check_size(content)
+        for document in _documents(content, warnings.append):
             for each in _objects(document):
                 if isinstance(each, dict) and each.get("kind") and isinstance(each["kind"], str):
                     manifests.append(Manifest(source, each))
                 elif in_folder and not (isinstance(each, dict) and {"apiVersion", "spec"} <= each.keys()):
-                    remarks.append(Remark(Level.SKIPPED, source, _NO_KIND))
+                    levels[Level.SKIPPED] = None
                 else:
-                    remarks.append(Remark(Level.UNREADABLE, source, _NO_KIND))
+                    levels[Level.UNREADABLE] = None
     except RecursionError:
-        remarks.append(Remark(Level.UNREADABLE, source, "it is nested too deeply, or contains itself"))
+        cause = "it is nested too deeply"
     except (yaml.YAMLError, ValueError) as error:
-        remarks.append(Remark(Level.UNREADABLE, source, _cause(error, content)))
+        cause = _cause(error, content)
+    remarks += (Remark(level, source, _NO_KIND) for level in levels)
+    if cause:
+        remarks.append(Remark(Level.UNREADABLE, source, cause))
     remarks += (Remark(Level.WARNING, source, warning) for warning in warnings)
     return manifests
+
+
+def _check_size(content: bytes) -> None:
+    """Memory grows with the values, and few bytes can hold many. They are counted before any is made."""
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
+    # Every value follows one of these marks, or begins a line. A line after a comma is the same value.
+    marks = sum(map(content.count, (b",", b"[", b"{", b"- ")))
+    lines = max(content.count(end) - content.count(b"," + end) for end in (b"\n", b"\r"))
+    if marks + lines > MAX_VALUES:
+        raise ValueError(TOO_MANY_VALUES)
 
 
 def _cause(error: Exception, content: bytes) -> str:
@@ -170,15 +184,12 @@ def _cause(error: Exception, content: bytes) -> str:
     return f"line {error.problem_mark.line + 1}: {error.problem}{advice}"
 
 
-def _documents(content: bytes, warnings: list[str]) -> Iterator[Any]:
-    for decode in (lambda text: [msgspec.json.decode(text)], msgspec.json.Decoder().decode_lines):
+def _documents(content: bytes, warn: Callable[[str], object]) -> Iterator[Any]:
+    for decode in (lambda text: [msgspec.json.decode(text)], msgspec.json.Decoder(Json | list[Any]).decode_lines):
         with suppress(msgspec.DecodeError, UnicodeDecodeError):  # JSON is read far faster than YAML.
             yield from decode(content.removeprefix(b"\xef\xbb\xbf"))
             return
-    loader = LenientLoader(content)
-    loader.warnings = warnings
-    while loader.check_data():  # type: ignore[no-untyped-call]
-        yield loader.get_data()
+    yield from LenientLoader(content, warn).documents()
 
 
 def _objects(document: Any, implied_kind: str = "") -> Iterator[Any]:
@@ -190,6 +201,6 @@ def _objects(document: Any, implied_kind: str = "") -> Iterator[Any]:
         if isinstance(kind, str) and kind.endswith("List") and "items" in document:
             yield from _objects(document["items"], kind.removesuffix("List"))  # A PodList's items have no kind.
         else:
-            yield {**document, "kind": kind}
+            yield document if "kind" in document else {**document, "kind": kind}
     elif document:
         yield document
