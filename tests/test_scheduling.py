@@ -70,6 +70,18 @@ async def test_each_pod_lands_on_its_own_kind_of_card_whatever_order_nodes_come_
         await cluster.until_pod(name, "Unschedulable")
 
 
+async def test_pods_that_lacked_cpu_everywhere_run_as_soon_as_a_node_with_cards_comes(cluster):
+    await cluster.create(manifests.node("small", {"cpu": 1}))
+    for name, limits in ("amount", nvidia(1, 1000)), ("part", nvidia(1, percent=30)):
+        await cluster.create(pod(name, {"cpu": 4, **limits}))
+        assert "Insufficient cpu" in why_waiting(await cluster.until_pod(name, "Unschedulable"))
+
+    await add_vendor_node(cluster, as_manifest(nvidia_json("new")))
+
+    for name in "amount", "part":  # kube-scheduler by itself would take five minutes.
+        assert (await cluster.until_pod(name, "Running"))["spec"]["nodeName"] == "new"
+
+
 async def test_a_burst_on_a_locked_node_all_runs_and_the_pod_too_many_says_why(cluster):
     await add_vendor_node(cluster, as_manifest(nvidia_json("n1", 4, 10000)))
     await asyncio.gather(*(cluster.create(pod(f"p{i}", nvidia(1, 1000, 10))) for i in range(40)))

@@ -7,32 +7,81 @@ import pytest
 from hami_sdk.engine.grants import charge_of
 from hami_sdk.wire import keys
 from tests.faults.actors import VENDORS
-from tests.faults.world import World
-from tests.support.builders import gpu, pod, with_fields
+from tests.faults.world import World, key_of
+from tests.support.builders import gpu, node_json, pod, with_fields
 from tests.support.virtual_time import simulated
 
+REFUSED = {"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}}
 
-@pytest.mark.parametrize(("release", "woken"), [("v1.31.4-eks-2d5f260", {"waits"}), ("v1.32.0", set())])
-@simulated
-async def test_a_new_node_wakes_waiting_device_pods_where_kube_scheduler_does_not(release, woken):
+
+async def world_with_refused_pods(release):
     world = World()
     world.add_node("n1")
     world.server.release = release
     world.start_filter()
     await asyncio.sleep(5)
-    world.add_pod(gpu(1, 3000), name="waits")
-    world.add_pod(gpu(1, 3000), name="another's", schedulerName="volcano")
-    world.add_pod({"cpu": 1}, name="plain")
+    for refused in (
+        world.add_pod(gpu(1, 3000), name="waits"),
+        world.add_pod(gpu(1, 3000), name="outranks", priority=5),
+        world.add_pod(gpu(1, 3000), name="elsewhere", priority=9, nodeSelector={"zone": "b"}),
+        world.add_pod(gpu(1, 3000), name="another's", priority=9, schedulerName="volcano"),
+        world.add_pod({"cpu": 0}, name="plain", priority=9),
+    ):
+        world.server.patch("pods", key_of(refused), REFUSED)
     await world.filter(world.add_pod(gpu(1, 3000), name="placed"))
+    return world
+
+
+def record_nominations(world):
+    changes = []
+
+    def note(kind, old, new):
+        if kind == "pods" and old and new and old["status"] != new["status"]:
+            changes.append((new["metadata"]["name"], new["status"].get("nominatedNodeName")))
+
+    world.server.observers.append(note)
+    return changes
+
+
+@pytest.mark.parametrize(
+    ("release", "annotated", "nominations"),
+    [
+        ("v1.32.4-eks-2d5f260", {"waits", "outranks"}, []),
+        ("v1.33.0", set(), [("outranks", "n2"), ("outranks", None)]),
+    ],
+)
+@simulated
+async def test_a_new_node_wakes_the_device_pods_that_could_use_it(release, annotated, nominations):
+    world = await world_with_refused_pods(release)
+    written = record_nominations(world)
 
     async def fenced():
         await asyncio.sleep(5)
         return {p["metadata"]["name"] for p in world.server.pods if keys.FENCE in p["metadata"]["annotations"]}
 
     world.server.patch("nodes", ("", "n1"), {"metadata": {"annotations": {keys.NODE_LOCK: "taken"}}})
-    assert await fenced() == set()
+    world.server.create("nodes", node_json("without-cards", {}))
+    assert (await fenced(), written) == (set(), [])
     world.add_node("n2")
-    assert (await fenced(), world.violations) == (woken, [])
+    assert (await fenced(), written, world.violations) == (annotated, nominations, [])
+
+
+@pytest.mark.parametrize("trouble", ["is nominated already", "takes no writes"])
+@simulated
+async def test_the_next_pod_wakes_the_others_if_the_first_cannot(trouble):
+    world = await world_with_refused_pods("v1.34.3")
+    first = world.add_pod(gpu(1, 3000), name="first", namespace="other", priority=99)
+    world.server.patch("pods", key_of(first), REFUSED)
+    if trouble == "takes no writes":
+        world.server.broken_webhooks["other"] = ("", "status")
+    else:
+        world.server.patch("pods", key_of(first), {"status": {"nominatedNodeName": "n1"}})
+    written = record_nominations(world)
+
+    world.add_node("n2")
+    await asyncio.sleep(5)
+
+    assert written == [("outranks", "n2"), ("outranks", None)]
 
 
 @pytest.mark.parametrize(("action", "held"), [("Restart", [1000]), ("RestartAllContainers", [9000, 1000])])

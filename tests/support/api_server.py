@@ -129,6 +129,10 @@ class ApiServer:
             return {"binding": self._bind, "eviction": self._evict}[action](key, body)
         if method == "POST":
             return self.create(kind, _merged(body, {"metadata": {"namespace": key[0] or None}}))
+        if method == "DELETE":
+            self._check(self._get(kind, key), body["preconditions"])
+            self.delete(kind, key)
+            return {}
         if method == "PATCH":
             return self.patch(kind, key, body)
         return self._get(kind, key) if key[1] else self._list(kind, query)

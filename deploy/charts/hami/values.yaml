@@ -67,6 +67,7 @@ scheduler:
     timeout: 10m # a replacement must be Ready this long after the eviction
   holdAfter: 2m # once a large pod has waited this long, pods of its own priority are refused the cards held for it
   gangRecoveryTimeout: 60s # a running gang that stays below its minimum this long is reported, and `evict` ends it
+  placeholders: false # pods that make the Cluster Autoscaler or Karpenter add nodes for waiting slices
   overwriteEnv: true # a container that asks for no card sees none
   forceOverwriteDefaultScheduler: true
   takeOverSchedulers: [] # more schedulers whose device pods become ours

@@ -42,6 +42,7 @@ from hami_scheduler_filter.control.moves.store import MoveStore
 from hami_scheduler_filter.control.moves.vacater import Vacater
 from hami_scheduler_filter.control.nominees import Nominees
 from hami_scheduler_filter.control.numa_refits import NumaRefits
+from hami_scheduler_filter.control.placeholder_keeper import PlaceholderKeeper
 from hami_scheduler_filter.control.plan_runner import PlanRunner
 from hami_scheduler_filter.control.pod_requests import PodRequestReader
 from hami_scheduler_filter.control.preemption import Preemption
@@ -194,6 +195,26 @@ class Replica:
         self.requeuer = Requeuer(
             api, cache, state, preemption=self.preemption, admission=admission, is_placing=is_placing
         )
+        self._new_nodes = NewNodes(
+            api,
+            cache,
+            searcher=self._searcher,
+            requeue=self.requeuer.requeue,
+            admission=admission,
+            is_placing=is_placing,
+        )
+        self.placeholder_keeper: PlaceholderKeeper | None = None
+        if settings.placeholder_namespace:
+            self.placeholder_keeper = PlaceholderKeeper(
+                api,
+                cache,
+                state,
+                searcher=self._searcher,
+                events=events,
+                namespace=settings.placeholder_namespace,
+                admission=admission,
+                is_placing=is_placing,
+            )
         takeover.on_not_woken.append(self.requeuer.requeue)
         self._numa_refits = NumaRefits(api, cache, pod_requests, state.holds, events, is_placing)
         leadership.on_started_leading.append(self._numa_refits.take_over)
@@ -271,9 +292,8 @@ class Replica:
 
     def background_tasks(self) -> list[Coroutine[Any, Any, None]]:
         settings = self._settings
-        new_nodes = NewNodes(self._api, self.cache, self.requeuer.requeue_all)
         tasks = [
-            new_nodes.run(),
+            self._new_nodes.run(),
             self.cache.run(),
             self._pod_groups.run(),
             self._searcher.run(),
@@ -289,6 +309,8 @@ class Replica:
         if settings.defrag != "off":
             tasks += [self.mover.run(), self.defragmenter.run()]
             tasks += [self.vacater.drain_failed_cards_forever()] if settings.drain_failed_cards else []
+        if self.placeholder_keeper:
+            tasks.append(self.placeholder_keeper.run())
         if self._legacy_guard:
             tasks.append(self._legacy_guard.run())
         tasks += [self.leadership.run(), self._executor.revoke_overdue_forever(), self.requeuer.run()]
@@ -373,6 +395,9 @@ def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
     holds = replica.state.holds.by_key
     held = gauge("hami_held_cards", "Cards that are held for large pods that wait.")
     held.set_function(lambda: sum(len(hold.cards) for hold in holds.values()))
+    if keeper := replica.placeholder_keeper:
+        placeholders = gauge("hami_placeholder_pods", "Waiting pods for which an autoscaler is being asked for a node.")
+        placeholders.set_function(lambda: len(keeper.placeholders))
     gauge("hami_leader", "1 while this replica leads.").set_function(lambda: leadership.is_leader)
     leads = gauge("hami_scheduler_is_leader", "HAMi's name for hami_leader.", ["zone"])
     leads.labels("vGPU").set_function(lambda: leadership.is_leader)

@@ -72,6 +72,8 @@ class FilterSettings(AdmissionSettings, ApiClientSettings):
     """For a pod that is so far over its share of memory that a neighbour cannot get its own: say so, or evict it."""
     overrun_after: Duration = 30
     """How long a pod may be well over its share of memory before that counts as an overrun."""
+    placeholder_namespace: str = ""
+    """Where to create placeholder pods, which make an autoscaler add nodes for waiting pods. Empty turns that off."""
     leader_elect: bool = False
     """Needed with more than one replica: one leads, and the others forward to it."""
     leader_elect_resource_name: str = "hami-scheduler-filter"

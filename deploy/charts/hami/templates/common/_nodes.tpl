@@ -7,7 +7,7 @@
 
 {{/* Not empty if so. A 1.30 kubelet refuses a pod whose init container asks for a resource that the node lacks. */}}
 {{- define "hami.publishesCapacity" -}}
-{{- if or .Values.devicePlugin.publishCapacity .Values.devicePlugin.reportNodeCapacity (semverCompare "<1.31.0" (include "hami.kubeVersion" .)) }}true{{ end }}
+{{- if or .Values.devicePlugin.publishCapacity .Values.devicePlugin.reportNodeCapacity .Values.scheduler.placeholders (semverCompare "<1.31.0" (include "hami.kubeVersion" .)) }}true{{ end }}
 {{- end }}
 
 {{/* The SecurityContextConstraints that the nodes' pods run under, if any. */}}

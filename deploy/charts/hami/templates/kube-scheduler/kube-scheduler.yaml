@@ -41,10 +41,13 @@ extenders:
 {{- define "hami.kubeScheduler.container" }}
 {{- $ := .root }}
 {{- $values := $.Values.scheduler.kubeScheduler }}
+{{- /* With this gate, 1.32 has no way to wake a pod that lacked CPU or memory. It is off before, and 1.33 has a way. */}}
+{{- $is132 := semverCompare "~1.32.0" (include "hami.kubeVersion" $) | and (not $values.image.tag) }}
+{{- $gates := ternary (list "--feature-gates=SchedulerQueueingHints=false") list $is132 }}
 - name: kube-scheduler
   image: {{ include "hami.image" (list $ $values.image (include "hami.kubeVersion" $)) | quote }}
   imagePullPolicy: {{ $values.image.pullPolicy }}
-  command: {{ concat (list "kube-scheduler" "--config=/config/config.yaml") $values.extraNewArgs | toJson }}
+  command: {{ concat (list "kube-scheduler" "--config=/config/config.yaml") $gates $values.extraNewArgs | toJson }}
   env: # By default client-go keeps its connection to a dead API server for 45 s, which is longer than the Lease.
     - {name: HTTP2_READ_IDLE_TIMEOUT_SECONDS, value: "1"}
     - {name: HTTP2_PING_TIMEOUT_SECONDS, value: "2"}

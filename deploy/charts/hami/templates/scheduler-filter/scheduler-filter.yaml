@@ -51,6 +51,9 @@ flags:
   move-timeout: {{ quote $defrag.timeout }}
   hold-after: {{ $scheduler.holdAfter | quote }}
   gang-recovery-timeout: {{ $scheduler.gangRecoveryTimeout | quote }}
+  {{- if $scheduler.placeholders }}
+  placeholder-namespace: {{ include "hami.name" (list . "placeholders") }}
+  {{- end }}
   preemption-exempt-namespaces: {{ join "," $scheduler.preemption.exemptNamespaces | quote }}
   preemption-exempt-priority-classes: {{ join "," $scheduler.preemption.exemptPriorityClasses | quote }}
   overrun: {{ .Values.usage.overrun }}

@@ -257,6 +257,11 @@ class Pod(Object):
         return any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
 
     @property
+    def is_unschedulable(self) -> bool:
+        """True if its scheduler has tried it and found no node."""
+        return any(each.type == "PodScheduled" and each.reason == "Unschedulable" for each in self.status.conditions)
+
+    @property
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 

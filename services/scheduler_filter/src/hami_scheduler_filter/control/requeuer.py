@@ -54,10 +54,6 @@ class Requeuer:
         in_order = sorted([*self._requeued.values(), *ours], key=lambda pod: pod.spec.priority, reverse=True)
         self._requeued = {pod.metadata.uid: pod for pod in in_order}
 
-    def requeue_all(self) -> None:
-        """Wakes every unbound device pod, for when we cannot tell which of them would fit now."""
-        self.requeue(self._cache.unbound.values())
-
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._waker.run())
