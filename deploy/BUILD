@@ -1,4 +1,4 @@
-files(name="deploy", sources=["charts/**/*", "images/**/*", "values/*"])
+files(name="deploy", sources=["charts/**/*", "images/**/*", "kueue/*", "values/*"])
 
 # Everything that the Dockerfile copies. A test that builds images depends on this.
 target(

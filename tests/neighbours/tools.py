@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,14 @@ class Checkout:
 
     def __truediv__(self, path):
         return self.folder / path
+
+
+def with_files(folder, files):
+    """Returns the start of a command whose program finds those files in that folder. The host's stay as they are."""
+    steps = [["mount", "-t", "tmpfs", "tmpfs", "/" + Path(folder).parts[1]], ["mkdir", "-p", folder]]
+    steps += [["cp", str(source), f"{folder}/{name}"] for name, source in files.items()]
+    script = " && ".join([*map(shlex.join, steps), 'exec "$@"'])
+    return "unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"
 
 
 async def apply(cluster, *objects):
