@@ -163,6 +163,16 @@ async def test_volcano_may_write_its_own_grants_and_no_others(hami):
         assert await hami.write(volcano, way, GRANT, schedulerName="volcano")
 
 
+@pytest.mark.parametrize(
+    ("count", "memory"),
+    [("volcano.sh/vgpu-number", "volcano.sh/vgpu-memory"), ("huawei.com/Ascend310P", "huawei.com/Ascend310P-memory")],
+)
+async def test_volcanos_pod_that_would_start_without_its_device_is_refused(hami, count, memory):
+    asks = [container("plain"), container("main", {memory: 3072})]
+    assert f"device memory without {count}," in await refusal(hami.admitted(containers=asks, schedulerName="volcano"))
+    assert await refusal(hami.admitted({count: 1, memory: 3072}, schedulerName="volcano")) is None
+
+
 async def test_a_vendors_plugin_may_record_that_it_served_a_bound_pod_but_not_change_its_grant(hami):
     plugin, served = await hami.new_account("kube-system", "plugin", "pods,nodes"), {"hami.io/bind-phase": "success"}
     assert await hami.write(plugin, "pods", served, nodeName="n1") is None

@@ -161,7 +161,8 @@ async def test_volcanos_pods_are_served_in_the_nodes_units(cluster):
     rig = await start_rig(cluster, "v1", *flags, cards=cards, labels={"big": "y"})
     devices, key = rig.kubelet.devices, "volcano.sh/node-vgpu-register"
     counts = {"volcano.sh/vgpu-number": 80, "volcano.sh/vgpu-memory": 8 * 23961, "volcano.sh/vgpu-cores": 800}
-    await cluster.until("all three lists", lambda: {r: len(devices.healthy(r)) for r in devices.plugins} == counts)
+    counts["volcano.sh/vgpu-memory-percentage"] = 800
+    await cluster.until("all the lists", lambda: {r: len(devices.healthy(r)) for r in devices.plugins} == counts)
 
     async def published():
         return (await rig.annotations()).get(key)
@@ -188,3 +189,9 @@ async def test_volcanos_pods_are_served_in_the_nodes_units(cluster):
     both = {f"volcano.sh/vgpu-{k}": v for k, v in {"number": 1, "memory": 100, "memory-percentage": 50}.items()}
     pod = await rig.run("half", both, "", {f"volcano.sh/{k}": v for k, v in grant.items()})
     assert rig.kubelet.environment(pod)[LIMIT] == f"{23961 // 2 * 6}m"
+
+    async def lost_card():
+        return next((entry.split(",") for entry in (await published()).split(":") if ",false," in entry), None)
+
+    rig.set_cards(cards[0] | {"count": 7}, cards[0] | {"count": 1, "lost": True})
+    assert (await cluster.until("the lost card", lost_card))[1] == "0"  # Volcano goes by slots, and not by health.

@@ -1,4 +1,4 @@
-"""The three resources that Volcano counts. A unit of memory is one listed device, so the list's limit bounds it."""
+"""The resources that Volcano counts. A unit of memory is one listed device, so the list's limit bounds it."""
 
 import base64
 from collections.abc import Sequence
@@ -50,11 +50,12 @@ def in_units(cards: Sequence[CardRecord], factor: int) -> list[CardRecord]:
 
 
 def counted_offers(cards: Sequence[CardRecord]) -> list[Offer]:
-    """Memory and cores, which the kubelet only counts."""
+    """The kubelet only counts these. Volcano places no pod that asks for a resource which the node lacks."""
     offers = []
     for resource, kind, amounts in (
         (VolcanoGpu.memory.name, "memory", tuple((card.id, card.memory) for card in cards)),
         (VolcanoGpu.cores.name, "core", tuple((card.id, card.cores) for card in cards)),
+        (VolcanoGpu.percent.name, "percentage", tuple((card.id, 100) for card in cards)),
     ):
         units = [Units(card.id, ids, card.healthy) for card, ids in zip(cards, _ids(kind, amounts), strict=True)]
         offers.append(Offer(resource, f"vgpu-{kind}.sock", units, direct=lambda _: Reply()))

@@ -6,6 +6,7 @@ from hami_node_agent.annotation_scheme import HAMI, AnnotationScheme
 from hami_node_agent.compat.volcano import VOLCANO
 from hami_sdk.config.sections import DeviceConfig
 from hami_sdk.plugin.volcano import VolcanoGpu
+from hami_sdk.vendors.ascend import Ascend
 from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.registry import Vendors
 
@@ -20,6 +21,14 @@ def known_vendors(config: DeviceConfig) -> Vendors:
 
 def scheme_of(vendor: Vendor) -> AnnotationScheme:
     return _OTHER_SCHEDULERS.get(vendor, HAMI)
+
+
+def repeats_handshake(vendor: Vendor) -> bool:
+    """True if Volcano may place its pods. Once started, Volcano sees a node's cards only after the node next changes.
+
+    Until then it binds pods there without a grant, and they fail.
+    """
+    return scheme_of(vendor) is VOLCANO or isinstance(vendor, Ascend)
 
 
 def _with_ascend_core_names(config: DeviceConfig) -> DeviceConfig:

@@ -65,7 +65,20 @@ spec:
         variables.grants.filter(key, request.userInfo.username in variables.writers
           ? !key.matches(variables.writers[request.userInfo.username])
           : !(key.matches({{ printf "^(%s)$" $serving | toJson }}) && variables.isPlugin))
+    - name: withoutCount # Volcano books a card for such a container, but the kubelet asks no plugin for one
+      expression: >-
+        request.operation != "CREATE" || !has(variables.object.spec) || variables.object.spec.?schedulerName.orValue("") != "volcano"
+          ? []
+          : variables.object.spec.containers.map(each, each.?resources.?limits.orValue({})).map(limits,
+              limits.filter(key, key.matches("^huawei\\.com/Ascend.+-memory$"))
+                .map(key, key.substring(0, size(key) - size("-memory")))
+                .filter(count, !(count in limits)) +
+              ("volcano.sh/vgpu-memory" in limits && !("volcano.sh/vgpu-number" in limits) ? ["volcano.sh/vgpu-number"] : [])
+            ).filter(counts, size(counts) > 0)
   validations:
+    - expression: size(variables.withoutCount) == 0
+      messageExpression: >-
+        "a container asks for device memory without " + string(variables.withoutCount[0][0]) + ", so it would get no device"
     - expression: size(variables.refused) == 0
       reason: Forbidden
       messageExpression: >-

@@ -8,9 +8,11 @@ from hami_sdk.wire.inventory import CardRecord
 
 
 def _encode_inventory(_: Vendor, cards: Sequence[CardRecord]) -> str:
-    return "".join(
-        f"{card.id},{card.slots},{card.memory},{card.model},{str(card.healthy).lower()},{card.mode}:" for card in cards
-    )
+    entries = []
+    for card in cards:
+        slots = card.slots if card.healthy else 0  # Volcano reads a card's health, but does not go by it.
+        entries.append(f"{card.id},{slots},{card.memory},{card.model},{str(card.healthy).lower()},{card.mode}:")
+    return "".join(entries)
 
 
 VOLCANO = AnnotationScheme(

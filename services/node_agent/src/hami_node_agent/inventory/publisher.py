@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from hami_node_agent.inventory.registry import PluginRegistry, ReportedInventory
 from hami_node_agent.node_cache import NodeCache, wait_at_most
+from hami_node_agent.vendors import repeats_handshake
 from hami_sdk.kube.api import ApiError
 
 log = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ class InventoryPublisher:
         wanted = {vendor.inventory_key: inventory.annotation, **inventory.report.annotations}
         changes: dict[str, str | None] = {key: text for key, text in wanted.items() if published.get(key) != text}
         is_answered = published.get(vendor.handshake_key, "").startswith("Reported")
-        is_handshake_due = not is_answered and time.monotonic() >= self._next_handshake
+        is_handshake_due = (not is_answered or repeats_handshake(vendor)) and time.monotonic() >= self._next_handshake
         if vendor.handshake_key and (changes or is_handshake_due):
             changes[vendor.handshake_key] = datetime.now(UTC).strftime("Reported_%Y.%m.%d %H:%M:%S")
         return changes
