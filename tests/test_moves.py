@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -14,8 +15,9 @@ from hami_lab.simulated.vendor_node import add_vendor_node
 from hami_sdk.kube.api import path_of
 from hami_sdk.kube.watch import Watch
 from hami_sdk.model.objects import Pod
+from hami_sdk.service.insight_client import InsightClient
 from hami_sdk.wire.keys import CORDON
-from tests.insight.lab import RBAC, add_tenant, create, deploy, hami, node, on
+from tests.insight.lab import RBAC, add_tenant, ask, create, deploy, hami, node, on
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -92,6 +94,9 @@ async def test_exactly_two_of_four_replicas_move_and_three_are_always_ready(clus
         return [event for event in await cluster.events("train") if event["reason"] == "MovePossible"]
 
     await cluster.until("the plan to be reported", reported)
+    explained = await ask(cluster.kubeconfig, InsightClient.explain, "default", name="train")
+    assert re.fullmatch(r"move shop/web-\S+ and shop/web-\S+ to other cards", explained.remedies[0].text)
+    assert "The moves begin once it has waited 5 s." in explained.notes
     await cluster.until_pod("train", "Running")
     await cluster.kubectl("-n", "shop", "rollout", "status", "deployment/web", "--timeout=90s")
     watching.cancel()

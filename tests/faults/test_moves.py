@@ -108,6 +108,21 @@ async def test_other_pods_get_neither_the_destinations_nor_the_room_that_is_made
 
 
 @simulated
+async def test_a_replacement_whose_bind_never_comes_keeps_its_destination():
+    world = Scattered({"n1": 1, "n2": 1}, reservation_timeout=2)
+    world.deploy("web", ["n1-0", "n2-0"], memory=20_000)
+    world.binders[0].pause()
+    world.add_large_pod(cards=1)
+    await asyncio.sleep(2)
+    intruder = world.add_pod(gpu(1, 20_000), annotations={"only-on": "n2"})
+    await asyncio.sleep(10)
+    assert intruder["metadata"]["uid"] not in world.leader.replica.state.reservations.by_uid
+    world.binders[0].resume()
+    await asyncio.sleep(20)
+    assert (world.node_of(intruder), world.workloads.cards("web")) == (None, {"n2-0": 2})
+
+
+@simulated
 async def test_a_gang_gets_its_room_on_several_nodes():
     world = Scattered({"n1": 1, "n2": 1, "n3": 1})
     world.deploy("web", ["n1-0", "n2-0", "n3-0"])

@@ -186,6 +186,14 @@ def test_plans_for_a_pod_match_brute_force():
     assert sum(cost is not None for cost, _ in outcomes.values()) > 80
 
 
+def test_plans_for_a_gang_nearly_always_match_brute_force():
+    """Members are planned one after the other, so the cheapest room for the first can make the second dearer."""
+    outcomes = [compare_with_brute_force(seed, members=2) for seed in range(150)]
+    assert all(best is not None and cost >= best for cost, best in outcomes if cost)
+    solvable = [cost == best for cost, best in outcomes if best]
+    assert sum(solvable) >= 0.9 * len(solvable) > 40
+
+
 def test_a_drain_moves_what_it_can_and_says_why_the_rest_stays():
     cluster = Movers({"n": 2})
     cluster.run("small", "n-0", 2000), cluster.run("large", "n-0", 6000), cluster.run("bare", "n-0", 1000, kind=None)

@@ -477,7 +477,9 @@ async def _start_insight(
     insight = InsightService(
         cache, replica.state, explainer, workloads, refused, remedies, usage, monitor, authorizer, pace
     )
-    moves = MovesService(replica.mover, replica.vacater, authorizer, pace, is_on=settings.defrag != "off")
+    moves = MovesService(
+        replica.state, replica.mover, replica.vacater, authorizer, pace, is_on=settings.defrag != "off"
+    )
     router = InsightRouter(insight, moves, cache, replica.leadership, times)
     if settings.insight_bind:
         if not (settings.insight_cert_file and settings.insight_key_file):

@@ -6,7 +6,7 @@ bound or gone, or after a fence.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from hami_sdk.engine.ledger.ledger import Ledger
@@ -70,6 +70,7 @@ class Reservations:
         self.by_uid: dict[str, Reservation] = {}
         # These were made by a plan, and kube-scheduler has not been given their nodes yet, so it cannot see them.
         self.planned: dict[str, Reservation] = {}
+        self.on_released: list[Callable[[Reservation], None]] = []  # These run before any other pod can have the cards.
 
     def reserve(self, pod: PendingPod, placement: Placement, now: float) -> Reservation:
         """Replaces any earlier reservation. The pod must not be bound, and no Binding of it may still land."""
@@ -101,9 +102,11 @@ class Reservations:
 
     def release(self, uid: str) -> None:
         """Frees the cards. No Binding of the pod may still land."""
-        if uid in self.by_uid:
+        if reservation := self.by_uid.get(uid):
             self.forget(uid)
             self._ledger.release(uid)
+            for listener in self.on_released:
+                listener(reservation)
 
     def release_unless_prepared(self, uid: str) -> None:
         if not self.has_prepared_bind(uid):

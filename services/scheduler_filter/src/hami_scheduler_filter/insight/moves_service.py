@@ -16,6 +16,8 @@ from hami_sdk.proto import moves_pb2 as pb
 from hami_sdk.proto.insight_pb2 import Inquiry
 from hami_sdk.scheduling.actions.vacate import VacatePlan, cards_of
 from hami_sdk.scheduling.moves.batches import Batch, Move
+from hami_sdk.scheduling.moves.destinations import NO_QUOTA
+from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.victims.running_pods import RunningPod
 
 log = logging.getLogger(__name__)
@@ -27,11 +29,18 @@ class MovesService:
     """Implements the calls of the Moves service."""
 
     def __init__(
-        self, mover: Mover, vacater: Vacater, authorizer: Authorizer, slicer: TimeSlicer, *, is_on: bool
+        self,
+        state: SchedulingState,
+        mover: Mover,
+        vacater: Vacater,
+        authorizer: Authorizer,
+        slicer: TimeSlicer,
+        *,
+        is_on: bool,
     ) -> None:
         self._mover, self._tracker, self._vacater = mover, mover.tracker, vacater
-        self._running_pods = mover.movable.running_pods
-        self._ledger, self._authorizer, self._slicer, self._is_on = self._running_pods.ledger, authorizer, slicer, is_on
+        self._running_pods, self._reservations = state.running_pods, state.reservations
+        self._ledger, self._authorizer, self._slicer, self._is_on = state.ledger, authorizer, slicer, is_on
 
     async def PlanMoves(self, request: pb.MovesRequest) -> pb.MovePlan:
         return await self._plan(request, apply=False)
@@ -108,8 +117,9 @@ class MovesService:
             yield
         for uid, reason in list(plan.staying.items())[:_MAX_STAYING]:
             if charge := self._ledger.charges.get(uid):
-                running = self._running_pods.by_uid.get(uid)
-                is_leaving = uid in self._tracker.by_pod or (running is not None and running.leaves_by is not None)
+                # A card that is being drained is cordoned, so a reservation there ends, or soon is a running pod.
+                is_on_its_way = uid in self._reservations.by_uid or charge.scope == NO_QUOTA
+                is_leaving = is_on_its_way or uid in self._tracker.by_pod or uid in self._running_pods.terminating
                 reply.staying.add(
                     namespace=charge.scope.namespace,
                     name=charge.name,

@@ -1,12 +1,14 @@
 """One fleet under one policy: it plays kube-scheduler's part, and runs the same actions as the live filter."""
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
 from hami_cli.simulate.model import Fleet, Template
+from hami_cli.simulate.moves import DefragSettings, Moves
 from hami_sdk.engine.constraints.preferences import preference_scores
 from hami_sdk.engine.constraints.rules import NODE_RULES, POD_RULES, RESOURCES, feasible
 from hami_sdk.engine.fit.context import FitContext
@@ -17,13 +19,16 @@ from hami_sdk.engine.placement import Placement, Placer
 from hami_sdk.engine.score.least_waste.distribution import shapes_of
 from hami_sdk.engine.steering import steer
 from hami_sdk.model.constraints import Constraints
+from hami_sdk.model.errors import HamiError
 from hami_sdk.model.policy import LEAST_WASTE, DefaultPolicy
 from hami_sdk.model.steps import Steps, finish
 from hami_sdk.scheduling.actions.allocate import plan_gang
+from hami_sdk.scheduling.actions.move import MovePlan
 from hami_sdk.scheduling.actions.preempt import may_preempt
 from hami_sdk.scheduling.actions.reclaim import Reclaim, entitlement, plan_reclaim
 from hami_sdk.scheduling.fairness.fair_shares import FairShares
-from hami_sdk.scheduling.holds import DEFAULT_HOLD_AFTER, Claimant, Holds
+from hami_sdk.scheduling.holds import DEFAULT_HOLD_AFTER, Claimant, Holds, hold_key
+from hami_sdk.scheduling.moves.waiting import held_cards
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.victims.planner import PreemptionPlan, VictimPlanner
 from hami_sdk.scheduling.victims.running_pods import RunningPod, RunningPods
@@ -49,7 +54,14 @@ class Cluster:
     """A simulated fleet. A plan is carried out at once: pods are bound, and victims end, in no time."""
 
     def __init__(
-        self, fleet: Fleet, vendors: Vendors, policy: DefaultPolicy, *, steering: bool, preemption: bool
+        self,
+        fleet: Fleet,
+        vendors: Vendors,
+        policy: DefaultPolicy,
+        *,
+        steering: bool,
+        preemption: bool,
+        defrag: DefragSettings | None = None,
     ) -> None:
         self._fleet, self._vendors, self._policy = fleet, vendors, policy
         self._steering, self._preemption = steering, preemption
@@ -62,6 +74,9 @@ class Cluster:
         self._pods: dict[Template, _Pod] = {}
         self._eligible: dict[Hashable, Mask] = {}
         self._has_wide_anti_affinity = False  # If so, a departure can open other nodes of its zone to any pod.
+        self.moves = defrag and Moves(self._placer, defrag)
+        if self.moves:
+            self._add_residents_to(self.moves)
 
     def place(
         self, templates: Mapping[str, Template], needed: int, freed: str = ""
@@ -106,7 +121,7 @@ class Cluster:
         """Returns a plan that takes borrowed cards back for `needed` of the pods. `carry_out` books it."""
         pods = {uid: self._prepare(template) for uid, template in templates.items()}
         claim = entitlement(shares, [pod.pod_request for pod in pods.values()], needed)
-        if not claim.donors_to_try():
+        if not claim.donors_to_try() or self.plan_moves(templates, needed):
             return Reclaim(None)
 
         def unchanged() -> Steps[FairShares]:
@@ -133,6 +148,31 @@ class Cluster:
         for uid in victims:
             self._vacate(uid)
         return self._book_all({uid: self._prepare(each) for uid, each in templates.items()}, plan.placements), victims
+
+    def plan_moves(self, templates: Mapping[str, Template], needed: int) -> MovePlan | None:
+        """Returns moves that make room for `needed` of the pods. `move` carries them out."""
+        pods = {uid: self._prepare(template) for uid, template in templates.items()}
+        uid, first = next(iter(pods.items()))
+        if self.moves is None or not first.pod_request.requests or self.ledger.quotas.excess(first.pod_request):
+            return None
+        key = hold_key(uid, first.template.pod)
+        return self.moves.plan(key, self._on_any_node(pods), needed, held_cards(self.holds, except_for=key), self.now)
+
+    def move(self, templates: Mapping[str, Template], plan: MovePlan) -> dict[str, Place]:
+        """Returns the places of the pods that have waited."""
+        uid, first = next(iter(templates.items()))
+        if self.moves:
+            self.moves.carry_out(hold_key(uid, first.pod), plan, self.now)
+        for move in plan.moves:
+            self.holds.drop_pod(move.pod.uid)
+        return self._book_all({uid: self._prepare(each) for uid, each in templates.items()}, plan.placements)
+
+    def _add_residents_to(self, moves: Moves) -> None:
+        for pod in self._fleet.residents:
+            running = RunningPod(pod.metadata.namespace, pod.metadata.name, pod.metadata.uid, pod.spec.node_name, 0)
+            with suppress(HamiError):  # Its replacement would be refused, so it stays.
+                pod_request = self._vendors.read_pod_request(pod, self._policy)
+                moves.put(running, pod, pod_request, self._constraints_of(Template(pod)))
 
     def _on_any_node(self, pods: Mapping[str, _Pod]) -> list[PendingPod]:
         """For a plan in place of other pods, which give back CPU and memory too."""
@@ -223,6 +263,8 @@ class Cluster:
     def _preempt(self, pods: Mapping[str, _Pod], needed: int, freed: str) -> tuple[dict[str, Place], list[str]]:
         if not all(map(self._may_preempt, pods.values())):
             return {}, []
+        if self.plan_moves({uid: pod.template for uid, pod in pods.items()}, needed):  # That costs nobody their room.
+            return {}, []
         priority = min(pod.template.pod.spec.priority for pod in pods.values())
         members = self._pending_pods(pods, freed)
         rule = self.fairness.same_queue(members[0].pod_request.scope.namespace)
@@ -235,16 +277,20 @@ class Cluster:
 
     def _book(self, uid: str, pod: _Pod, placement: Placement) -> Place:
         self.ledger.book(uid, placement.booking(uid, pod.constraints.host, pod.constraints.info))
-        if self._preemption or self.fairness.has_queues:
+        if self._preemption or self.fairness.has_queues or self.moves:
             namespace, priority = pod.pod_request.scope.namespace, pod.template.pod.spec.priority
             running = RunningPod(namespace, uid, uid, placement.node, priority, pod.template.gang, started=self.now)
             self._planner.running_pods.put(running)
+            if self.moves:
+                self.moves.put(running, pod.template.pod, pod.pod_request, pod.constraints)
         return placement.node, [card.index for card in placement.cards]
 
     def _vacate(self, uid: str) -> None:
         self.ledger.release(uid)
         self._planner.running_pods.drop(uid)
         self.holds.drop_pod(uid)
+        if self.moves:
+            self.moves.drop(uid)
 
     def _prepare(self, template: Template) -> _Pod:
         if template not in self._pods:

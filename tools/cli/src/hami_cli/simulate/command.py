@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from hami_cli.config import DeviceConfigFile, load_vendors
+from hami_sdk.model.durations import seconds_of
 from hami_sdk.model.errors import ConfigError
 
 _COMPARED = ("binpack/spread", "binpack/binpack", "least-waste")
@@ -50,6 +51,12 @@ def simulate(
     preemption: Annotated[
         bool, Option(help="Evict pods of lower priority, as the filter's --preemption=evict does.")
     ] = False,
+    defrag: Annotated[
+        bool, Option(help="Move pods to make room for those that wait, as the filter's --defrag=move does.")
+    ] = False,
+    defrag_after: Annotated[
+        str, Option(metavar="DURATION", help="With --defrag: how long a pod waits before others are moved for it.")
+    ] = "1m",
     as_json: Annotated[bool, Option("--json", help="Print JSON, with every placement.")] = False,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a report with plots.")] = None,
     scheduler_name: Annotated[
@@ -60,12 +67,14 @@ def simulate(
     """Replay a workload on a fleet with the production engine, and compare policies or fleets."""
     from hami_cli.insight.output import printable
     from hami_cli.manifests.files import Remark
-    from hami_cli.simulate import inputs, more_nodes, report, results, study
+    from hami_cli.simulate import inputs, more_nodes, moves, report, results, study
 
     if not (0 < hours < 10**6 and (load is None or 0 < load < 10**6)):
         raise ConfigError("--load and --hours must be above 0, and below a million")
     if bool(add_nodes) != bool(like) or not all(0 < count <= more_nodes.MAX_NODES_ADDED for count in add_nodes or ()):
         raise ConfigError(f"give both --add-nodes N and --like NODE, with N from 1 to {more_nodes.MAX_NODES_ADDED}")
+    if (after := 0 if defrag_after == "0" else seconds_of(defrag_after)) is None:
+        raise ConfigError(f"--defrag-after {defrag_after[:40]!r}: write a duration with its unit, as in 30s or 5m")
     workload = workload or nodes[:1]
     if html:
         _check_output(html, [*nodes, *workload, device_config_file])
@@ -83,7 +92,14 @@ def simulate(
     if load:
         jobs = inputs.resample(jobs, fleets[0], vendors, load, hours if departures else 0, seed)
     runs = study.run_all(
-        fleets, policies, jobs, vendors, departures=departures, steering=steering, preemption=preemption
+        fleets,
+        policies,
+        jobs,
+        vendors,
+        departures=departures,
+        steering=steering,
+        preemption=preemption,
+        defrag=moves.DefragSettings(after) if defrag else None,
     )
     compared = results.Study(list(runs))
     print(json.dumps(report.as_json(compared)) if as_json else "\n".join(printable(report.as_text(compared))))
@@ -93,6 +109,7 @@ def simulate(
         drawn = f", drawn at random to a load of {load:g}% with seed {seed}" if load else ""
         method = [f"Workload: {len(compared.runs[0].jobs):,} pods from {', '.join(workload)}{drawn}."]
         method += _describe_flags(departures=departures, steering=steering, preemption=preemption)
+        method += [f"Pods are moved for one that has waited {defrag_after}, and start over."] if defrag else []
         try:
             html.write_text(as_html(compared, method, warnings), "utf-8", errors="replace")
         except OSError as error:

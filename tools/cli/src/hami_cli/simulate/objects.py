@@ -16,7 +16,7 @@ from hami_sdk.admission.admit import Forbidden, admit
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.model.errors import ErrInvalidDeviceRequest, HamiError
 from hami_sdk.model.hosts import host_request
-from hami_sdk.model.objects import Node, Object, Pod, ResourceQuota
+from hami_sdk.model.objects import Node, Object, OwnerReference, Pod, ResourceQuota
 from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.model.pod_group import PodGroup, gang_of, stated_size
 from hami_sdk.model.quantity import Quantity, parse_quantity
@@ -146,6 +146,9 @@ def _caveats(workload: Workload, pod: Pod, vendors: Vendors, scheduler_name: str
 def _template(workload: Workload, pod: Pod, vendors: Vendors, scheduler_name: str) -> Template:
     template = Template(pod, ours=pod.spec.scheduler_name == scheduler_name)
     template.on_every_node = workload.manifest.kind == "DaemonSet"
+    if (kind := workload.manifest.kind) != "Pod":
+        maker = "ReplicaSet" if kind == "Deployment" else kind
+        pod.metadata.owner_references = (OwnerReference(kind=maker, uid=f"{kind}/{pod.key}", controller=True),)
     bound_to, pod.spec.node_name, pod.spec.scheduler_name = pod.spec.node_name, "", ""
     host_request(pod)  # This raises on a bad quantity now, while its file is known.
     try:

@@ -11,7 +11,8 @@ from hami_cli.simulate.model import FOREVER, Fleet, Job, Template
 from hami_cli.simulate.sheet import InputError, Row, read_rows, without_totals
 from hami_sdk.admission.admit import admit
 from hami_sdk.admission.config import AdmissionConfig
-from hami_sdk.model.objects import Container, Metadata, Node, NodeStatus, Pod, PodSpec, Resources
+from hami_sdk.model import pod_keys
+from hami_sdk.model.objects import Container, Metadata, Node, NodeStatus, OwnerReference, Pod, PodSpec, Resources
 from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.model.quantity import Quantity
 from hami_sdk.vendors.base import MAX_CARDS
@@ -85,6 +86,9 @@ def read_jobs(
         spec = PodSpec((Container("main", Resources(limits)),), priority=priority)
         pod = Pod(Metadata(namespace=namespace, annotations=annotations), spec)
         admit(PodEdit(pod), vendors, AdmissionConfig())
+        # A sheet names no controllers, so under --defrag each of its pods may move.
+        pod.metadata.owner_references = (OwnerReference(controller=True),)
+        pod.metadata.annotations[pod_keys.MOVABLE] = "true"
         return Template(pod)
 
     amounts = ("cpu_milli", "memory_mib", "num_gpu")

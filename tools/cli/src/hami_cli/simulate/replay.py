@@ -4,7 +4,7 @@ import heapq
 import math
 from array import array
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, MutableSequence, Sequence
+from collections.abc import Callable, Hashable, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -24,6 +24,7 @@ from hami_sdk.scheduling.queue import QueuedPod, SchedulingQueue
 _SAMPLES = 50
 # Planning holds is slow, so they are reviewed only after this much time, and after this many pods have ended.
 _SECONDS_BETWEEN_REVIEWS, _DEPARTURES_BETWEEN_REVIEWS = 30, 20
+_SECONDS_BETWEEN_DEFRAGS = 15  # This is for one group.
 _SECONDS_BETWEEN_RECLAIMS = 10  # A group whose search has failed waits this long for its next.
 
 
@@ -42,6 +43,7 @@ class Outcome:
     places: list[Place | None]  # There is one for each pod.
     waits: list[float | None]  # These are seconds, for each pod that was placed.
     evictions: int = 0
+    moves: int | None = None  # They count as evictions too. It is None if pods may not be moved.
     cards_held: dict[int, float] = field(default_factory=dict)  # Each pod that is placed has its cards here.
     losses: dict[int, list[float]] = field(default_factory=dict)  # An evicted pod has the card-seconds of each loss.
     timed: bool = False  # It is True if the figures are means over time, and not those of the end.
@@ -74,7 +76,11 @@ class Replay:
         self._freed: deque[str] = deque()  # These nodes have gained room since the waiting pods were last tried.
         self._start = self._now = self._card_seconds = 0.0
         self._next_review, self._departures_since_review = -math.inf, 0
-        self._next_reclaim = math.inf
+        self._next_reclaim = self._next_defrag = math.inf
+        self._defrag_tries: dict[
+            Hashable, tuple[float, Hashable]
+        ] = {}  # Each group has its last try's time and inputs.
+        self._outcome.moves = 0 if cluster.moves else None
         self._on_node = {name: self._allocated_on(name) for name in cluster.ledger.nodes}
         self._allocated = self._peak = sum(self._on_node.values())
 
@@ -86,6 +92,9 @@ class Replay:
                 self._sample(index)
             self._record(index)
             self._arrive(index)
+            if self._cluster.moves and (queued := self._queue.by_uid.get(str(index))):
+                self._move_for(queued)
+                self._cluster.moves.history.past.clear()  # No time passes here, so the limits have no meaning.
         self._after_last_arrival(len(self._jobs))
         return self._finish(len(self._jobs))
 
@@ -174,11 +183,8 @@ class Replay:
 
     def _start_pods(self, places: Mapping[str, Place], victims: Sequence[str]) -> bool:
         for index in map(int, victims):  # A victim's controller makes it again, and it starts over.
-            lost = self._outcome.cards_held.pop(index) * (self._now - self._starts[index])
-            self._outcome.losses.setdefault(index, []).append(lost)
-            self._stop(index)
+            self._evict(index)
             self._outcome.places[index] = self._outcome.waits[index] = None
-            self._outcome.evictions += 1
             self._enqueue(index)
         for uid, place in places.items():
             self._queue.remove(uid)
@@ -196,6 +202,12 @@ class Replay:
             self._recount(place[0])
         return bool(places)
 
+    def _evict(self, index: int) -> None:
+        lost = self._outcome.cards_held.pop(index) * (self._now - self._starts[index])
+        self._outcome.losses.setdefault(index, []).append(lost)
+        self._outcome.evictions += 1
+        self._stop(index)
+
     def _stop(self, index: int) -> None:
         del self._starts[index], self._ends[index]
         self._running[self._jobs[index].template.gang] -= 1
@@ -204,11 +216,11 @@ class Replay:
             self._freed.append(place[0])
 
     def _next_event(self) -> float:
-        return min(self._departures[0][0] if self._departures else math.inf, self._next_reclaim)
+        return min(self._departures[0][0] if self._departures else math.inf, self._next_reclaim, self._next_defrag)
 
     def _run_until(self, time: float) -> None:
         while (moment := self._next_event()) <= time:
-            if moment == self._next_reclaim:
+            if moment in (self._next_reclaim, self._next_defrag):
                 self._pass_time(moment)
                 self._retry()
                 continue
@@ -254,8 +266,49 @@ class Replay:
             self._freed += self._cluster.holds.take_opened_nodes()
             if self._freed:
                 self._queue.retry_groups(partial(self._try_queued, self._freed.popleft()), self._arrival_of)
-            elif not self._reclaim():
+            elif not (self._defragment() or self._reclaim()):
                 return
+
+    def _defragment(self) -> bool:
+        """Moves pods for the first that has waited long enough and would then fit. Returns whether there was one."""
+        moves, now, tries = self._cluster.moves, self._now, self._defrag_tries
+        self._next_defrag = math.inf
+        if moves is None or not self._queue.groups:
+            return False
+        limits_change_at = moves.history.next_change(now)
+        inputs = self._queue.generation, limits_change_at
+        for queued in self._in_line():
+            tried_at, its_inputs = tries.get(queued.group, (-math.inf, None))
+            due = max(self._arrival_of(queued)[0] + moves.after, tried_at + _SECONDS_BETWEEN_DEFRAGS)
+            if its_inputs == inputs:
+                due = max(due, limits_change_at)
+            elif due <= now:
+                if self._move_for(queued):
+                    return True
+                tries[queued.group], due = (now, inputs), limits_change_at
+            self._next_defrag = min(self._next_defrag, due)
+        return False
+
+    def _move_for(self, queued: QueuedPod) -> bool:
+        templates, needed = self._with_its_gang(queued)
+        if len(templates) < needed or not (plan := self._cluster.plan_moves(templates, needed)):
+            return False
+        sources = [move.pod.node for move in plan.moves]
+        places, outcome = self._cluster.move(templates, plan), self._outcome
+        outcome.moves = (outcome.moves or 0) + len(plan.moves)
+        for source, move in zip(sources, plan.moves, strict=True):
+            uid, place = move.pod.uid, (move.placement.node, [card.index for card in move.placement.cards])
+            if uid.isdecimal():  # It starts over, but it has waited only until its first start.
+                waited = outcome.waits[int(uid)]
+                self._evict(int(uid))
+                self._start_pods({uid: place}, ())
+                outcome.waits[int(uid)] = waited
+            else:  # The fleet has started with it, and how much work it has done is not known.
+                outcome.evictions += 1
+                self._recount(source)
+                self._recount(place[0])
+                self._freed.append(source)
+        return self._start_pods(places, ())
 
     def _reclaim(self) -> bool:
         """Lets the first pod or gang that can take cards back do so. Returns whether there was one."""

@@ -35,6 +35,7 @@ def _run_as_json(run: Run) -> dict[str, Any]:
         "unplaced": run.unplaced,
         "unplaced_causes": [cause._asdict() for cause in run.causes],
         "evictions": outcome.evictions,
+        "moves": outcome.moves or 0,
         "gpu_allocated_percent": round(outcome.allocated_percent, 4),
         "gpu_peak_allocated_percent": round(outcome.peak_allocated_percent, 4),
         "gpu_stranded_percent": round(outcome.stranded_percent, 4),
@@ -91,6 +92,8 @@ def summary(study: Study) -> list[dict[str, str]]:
             row["Peak"] = f"{run.outcome.peak_allocated_percent:.2f}%"
         row["Stranded"] = "n/a" if run.nothing_fits else f"{figures.stranded:.2f}%"
         row["Unplaced"] = f"{figures.unplaced:,}"
+        if run.outcome.moves is not None:
+            row["Moves"] = f"{run.outcome.moves:,}"
         if any(each.outcome.evictions for each in study.runs):
             row["Evictions"] = f"{run.outcome.evictions:,}"
             row["Work lost"] = f"{lost_percent(run.teams):.2f}%"

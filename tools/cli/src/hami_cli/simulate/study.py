@@ -12,6 +12,7 @@ from hami_cli.simulate.causes import unplaced_by_cause
 from hami_cli.simulate.cluster import Cluster
 from hami_cli.simulate.inputs import jobs_on, out_of_service
 from hami_cli.simulate.model import Fleet, Job
+from hami_cli.simulate.moves import DefragSettings
 from hami_cli.simulate.replay import Replay
 from hami_cli.simulate.results import Run
 from hami_cli.simulate.teams import teams_of
@@ -41,6 +42,7 @@ def run_all(
     steering: bool = True,
     preemption: bool = False,
     holds: bool = True,
+    defrag: DefragSettings | None = None,
 ) -> Iterator[Run]:
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
         workloads = [jobs_on(fleet, jobs, vendors) for fleet in fleets]
@@ -49,7 +51,7 @@ def run_all(
             for policy in policies:
                 name = LEAST_WASTE if policy == DefaultPolicy(LEAST_WASTE) else "/".join(policy)
                 progress.update(task, description=name)
-                cluster = Cluster(fleet, vendors, policy, steering=steering, preemption=preemption)
+                cluster = Cluster(fleet, vendors, policy, steering=steering, preemption=preemption, defrag=defrag)
                 replay = Replay(cluster, own_jobs, partial(progress.advance, task), holds=holds)
                 outcome = replay.with_departures() if departures else replay.without_departures()
                 unplaced = [job for job, place in zip(own_jobs, outcome.places, strict=True) if place is None]

@@ -5,7 +5,7 @@ the planner is asked again. So the first set that has them is the cheapest.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,17 +20,17 @@ from hami_sdk.engine.placement import Placer
 from hami_sdk.engine.score.least_waste.stranded import in_service
 from hami_sdk.model.steps import Steps
 from hami_sdk.scheduling.members import Placements
+from hami_sdk.scheduling.moves.candidates import MOVABLE, Candidates
 from hami_sdk.scheduling.moves.destinations import NO_QUOTA, Destinations, PlannedMove
-from hami_sdk.scheduling.moves.movable import MovablePods, Template
+from hami_sdk.scheduling.moves.movable import MovablePods
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.victims.bounds import OwnerUsageIndex
 from hami_sdk.scheduling.victims.planner import VictimPlanner
-from hami_sdk.scheduling.victims.running_pods import EXEMPT, LEAVING, Disruptions, RunningPod, RunningPods
-from hami_sdk.vendors.pod_request import PodRequest
 
-_MOVABLE = 0  # Every movable pod has this level, whatever its priority, since it loses no room.
-# Each proposal reads every node and places every member, so larger cases get fewer.
-_PROPOSALS_TIMES_SIZE, _MIN_PROPOSALS, _MAX_PROPOSALS = 6000, 5, 200
+# Each proposal reads every node and places every member, so a larger case gets fewer, and fewer trials for each.
+_NODES_AS_DEAR_AS_A_MEMBER = 10
+_PROPOSALS_TIMES_SIZE, _MIN_PROPOSALS = 1000, 6
+_TRIALS_TIMES_SIZE, _MIN_TRIALS = 12_000, 60
 _MAX_SHAPES_SUMMED = 4
 
 
@@ -67,126 +67,50 @@ class MovePlanner:
         """
         if not (self._movable.may_have_any and _has_room_in_total(self._ledger, members, needed)):
             return None
-        candidates = _Candidates(self._movable, left_alone)
-        planner = VictimPlanner(candidates)
-        planner.index = self._index
+        candidates = Candidates(self._movable, left_alone)
         destinations = Destinations(self._placer, self._movable, draft)
         nodes = destinations.nodes_in_service()
+        size = len(nodes) + _NODES_AS_DEAR_AS_A_MEMBER * needed
+        planner = VictimPlanner(candidates, max(_TRIALS_TIMES_SIZE // size, _MIN_TRIALS))
+        planner.index = self._index
         # The tightest cards for the members leave the most room for the pods that move.
         packing = {each: replace(each, policy=each.policy.packing()) for each in {m.pod_request for m in members}}
         packed = [member._replace(pod_request=packing[member.pod_request]) for member in members]
-        proposals = _PROPOSALS_TIMES_SIZE // (len(nodes) + 10 * needed)
-        for _ in range(min(max(proposals, _MIN_PROPOSALS), _MAX_PROPOSALS)):
+        for _ in range(max(_PROPOSALS_TIMES_SIZE // size, _MIN_PROPOSALS)):
+            packed = [member._replace(avoided=member.avoided | candidates.hopeless_nodes) for member in packed]
             yield
-            proposal = yield from planner.plan(draft, packed, needed, _MOVABLE + 1, unix_now)
+            proposal = yield from planner.plan(draft, packed, needed, MOVABLE + 1, unix_now)
             if proposal is None or not proposal.victims:
                 break
             # The planner counts on the quota that victims give back, but a pod that moves keeps its part.
             if not all(placement.is_within_limits(self._ledger) for placement in proposal.placements.values()):
                 break
-            moves: list[PlannedMove] = []
-            for uids in _by_node(proposal.victims):
-                if not (found := (yield from destinations.find(uids, nodes, held_cards))):
-                    yield from draft.discard()
-                    yield from self._rule_out(candidates, uids, nodes, held_cards)
-                    break
-                moves += found
-            else:
+            moves, without_place = yield from destinations.find_all(proposal.victims, nodes, held_cards)
+            if moves:
                 placed = [member for member in members if member.uid in proposal.placements]
                 placements = {m.uid: proposal.placements[m.uid]._replace(pod_request=m.pod_request) for m in placed}
                 return MovePlan(placed, placements, moves, proposal.awaited)
+            yield from draft.discard()
+            yield from self._rule_out(candidates, without_place, nodes, held_cards)
         yield from draft.discard()
         return None
 
     def _rule_out(
-        self, candidates: "_Candidates", uids: list[str], nodes: Sequence[str], held_cards: frozenset[int]
+        self, candidates: Candidates, uids: list[str], nodes: Sequence[str], held_cards: frozenset[int]
     ) -> Steps[None]:
         """Rules out a set that has no destinations, and with it every pod that is sure to have none."""
-        candidates.failed_sets.append(frozenset(uids))
+        ledger = self._ledger
+        candidates.rule_out_set(uids)
         for template in dict.fromkeys(pod.template for pod in map(self._movable.by_uid.get, uids) if pod):
             pod_request = replace(template.pod_request, scope=NO_QUOTA, held_cards=held_cards)
-            rows = self._placer.start_cycle(pod_request, nodes).candidates
-            if not len(rows):
-                candidates.rule_out_all_as_large_as(template.pod_request)
-            elif not feasible(self._ledger, template.constraints, NODE_RULES)[rows].any():
-                candidates.rule_out_template(template)
+            rows = self._placer.start_cycle(
+                pod_request, nodes, feasible(ledger, template.constraints, NODE_RULES)
+            ).candidates
+            if not ledger.hosts.fitting(template.constraints.host)[rows].any():
+                candidates.rule_out_all_as_large_as(
+                    template, except_on={ledger.by_row[row].name for row in rows.tolist()}
+                )
             yield
-
-
-class _Candidates(RunningPods):
-    """The running pods as one search sees them. Only those that may move can be victims."""
-
-    def __init__(self, movable: MovablePods, left_alone: Mapping[str, str]) -> None:
-        super().__init__(movable.running_pods.ledger)
-        self.by_uid = movable.running_pods.by_uid
-        self._movable, self._left_alone = movable, left_alone
-        self.failed_sets: list[frozenset[str]] = []
-        self._too_large: list[PodRequest] = []
-        self._stuck_templates: list[Template] = []
-        self._may_move: dict[str, bool] = {}
-
-    def rule_out_all_as_large_as(self, pod_request: PodRequest) -> None:
-        self._too_large.append(pod_request)
-        self._forget_movable()
-
-    def rule_out_template(self, template: Template) -> None:
-        self._stuck_templates.append(template)
-        self._forget_movable()
-
-    def _forget_movable(self) -> None:
-        self._may_move = {uid: False for uid, may_move in self._may_move.items() if not may_move}
-
-    def priorities_below(self, priority: int) -> list[int]:
-        return [_MOVABLE]
-
-    def levels(self, uids: Iterable[str], unix_now: float) -> list[float]:
-        def level(uid: str) -> float:
-            if (pod := self.by_uid.get(uid)) is None:
-                return EXEMPT
-            if pod.leaves_by is not None:
-                return LEAVING if self.is_leaving(uid, unix_now) else EXEMPT
-            if uid not in self._may_move:
-                self._may_move[uid] = self._judge(uid)
-            return _MOVABLE if self._may_move[uid] else EXEMPT
-
-        return list(map(level, uids))
-
-    def _judge(self, uid: str) -> bool:
-        if self._movable.why_not(uid):
-            return False
-        pod = self._movable.by_uid[uid]
-        if pod.workload in self._left_alone or pod.template in self._stuck_templates:
-            return False
-        return not any(_is_as_large(pod.template.pod_request, other) for other in self._too_large)
-
-    def within_budgets(self, victims: Iterable[RunningPod], earlier: Disruptions | None = None) -> bool:
-        """Moves take turns within a disruption budget, so it does not limit the size of a plan."""
-        uids = {victim.uid for victim in victims}
-        return not any(failed <= uids for failed in self.failed_sets)
-
-
-def _is_as_large(pod: PodRequest, other: PodRequest) -> bool:
-    """True if no card would take the pod where none takes the other."""
-    if (pod.options, pod.policy.mutex, len(pod.requests)) != (other.options, other.policy.mutex, len(other.requests)):
-        return False
-    for own, others in zip(pod.requests, other.requests, strict=True):
-        a, b = own.quantities, others.quantities
-        is_same_kind = (own.vendor, own.role, a.detail, not a.memory) == (
-            others.vendor,
-            others.role,
-            b.detail,
-            not b.memory,
-        )
-        if not is_same_kind or a.count < b.count or a.memory < b.memory or a.percent < b.percent or a.cores < b.cores:
-            return False
-    return True
-
-
-def _by_node(pods: Iterable[RunningPod]) -> list[list[str]]:
-    uids: dict[str, list[str]] = {}
-    for pod in pods:
-        uids.setdefault(pod.node, []).append(pod.uid)
-    return list(uids.values())
 
 
 def _has_room_in_total(ledger: Ledger, members: Sequence[PendingPod], needed: int) -> bool:

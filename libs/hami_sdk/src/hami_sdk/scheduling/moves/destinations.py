@@ -26,6 +26,7 @@ from hami_sdk.vendors.pod_request import QuotaScope
 
 # A destination counts against no quota. The pod's own charge does, and after it the replacement's.
 NO_QUOTA = QuotaScope("")
+_MAX_PODS_PLACED_TOGETHER = 16
 
 
 class PlannedMove(NamedTuple):
@@ -63,8 +64,28 @@ class Destinations:
     def nodes_in_service(self) -> list[str]:
         return [self._ledger.by_row[row].name for row in np.flatnonzero(self._ledger.in_service).tolist()]
 
+    def find_all(
+        self, pods: Sequence[RunningPod], nodes: Sequence[str], kept_off: frozenset[int]
+    ) -> Steps[tuple[list[PlannedMove], list[str]]]:
+        """Places all of the pods, node by node. If it cannot, it returns no moves, and the UIDs of one node's pods."""
+        by_node: dict[str, list[str]] = {}
+        for pod in pods:
+            by_node.setdefault(pod.node, []).append(pod.uid)
+        moves: list[PlannedMove] = []
+        for uids in by_node.values():
+            if found := (yield from self.find(uids, nodes, kept_off)):
+                moves += found
+                continue
+            for move in moves:
+                self._draft.release(move.pod.uid)
+                yield
+            # The pods of an earlier node may have taken the only places that these have.
+            may_retry = moves and len(pods) <= _MAX_PODS_PLACED_TOGETHER
+            return (yield from self.find([pod.uid for pod in pods], nodes, kept_off)) if may_retry else [], uids
+        return moves, []
+
     def find(self, uids: Sequence[str], nodes: Sequence[str], kept_off: frozenset[int]) -> Steps[list[PlannedMove]]:
-        """Places all of these pods of one node, or none. `kept_off` has the keys of cards that they must not use."""
+        """Places all of these pods, or none. `kept_off` has the keys of cards that they must not use."""
         running, controlled = self._movable.running_pods.by_uid, self._movable.by_uid
         if not all(uid in running and uid in controlled for uid in uids):
             return []
@@ -89,17 +110,18 @@ class Destinations:
     def _with_only_cards_of(self, pods: Sequence[PendingPod], steps: Steps[T]) -> Steps[T]:
         """Runs each step as if those pods held their cards, and no quota, CPU, port or label.
 
-        A replacement can wait until its own pod has given those up. If it waited for cards too, two could wait for
-        each other.
+        A replacement can wait until its own pod has given those up. If it waited for cards too, or for a pod on another
+        node, two could wait for each other. So pods of several nodes give up only their quota.
         """
         ledger, uids = self._ledger, [pod.uid for pod in pods]
+        is_one_node = len({ledger.booking_of(uid).node for uid in uids}) == 1
         labels_matter = any(_concerns_other_pods(pod.constraints.info) for pod in pods)
         namespaces = {pod.pod_request.scope.namespace for pod in pods}
         has_limits = any(map(ledger.holdings.limits, namespaces))
         with closing(steps):
             while True:
                 with Transaction(ledger) as transaction:
-                    for uid in uids:
+                    for uid in uids if is_one_node else ():
                         held = ledger.booking_of(uid)
                         transaction.book(uid, held._replace(host=NO_HOST, info=None if labels_matter else held.info))
                     for namespace in namespaces:

@@ -1,5 +1,6 @@
 """How many pods may be moved, and which workloads are left alone for now."""
 
+import math
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -56,7 +57,7 @@ class MoveHistory:
         return self.limits.per_hour or min(by_size, MAX_MOVES_PER_HOUR)
 
     def left_this_hour(self, now: float) -> int:
-        return max(self.per_hour - sum(move.ended > now - HOUR for move in self.past), 0)
+        return max(self.per_hour - sum(move.ended + HOUR > now for move in self.past), 0)
 
     def failed_lately(self, now: float) -> dict[str, str]:
         """Returns, by workload, why it is left alone."""
@@ -68,11 +69,16 @@ class MoveHistory:
 
         Moves for the same cause do not count, or else a plan that a failover has cut short could not be finished.
         """
-        recent = [(move.workload, move.cause) for move in self.past if move.ended > now - self.limits.cooling_off]
+        recent = [(move.workload, move.cause) for move in self.past if move.ended + self.limits.cooling_off > now]
         if self.limits.cooling_off:
             recent += under_way
         cooling = (workload for workload, its_cause in recent if its_cause != cause)
         return dict.fromkeys(cooling, "its workload is cooling off after another move") | self.failed_lately(now)
+
+    def next_change(self, now: float) -> float:
+        """Returns when the next cooling-off time ends, or the next move stops counting against the hour."""
+        ends = (move.ended + seconds for move in self.past for seconds in (self.limits.cooling_off, HOUR))
+        return min((end for end in ends if end > now), default=math.inf)
 
     def _cards(self) -> int:
         return sum(int(table.listed.sum()) for table in self._ledger.tables.values())

@@ -10,6 +10,7 @@ from hami_sdk.scheduling.actions.vacate import cards_of
 from hami_sdk.scheduling.moves.batches import UNDER_WAY, Move, request_key
 from hami_sdk.scheduling.moves.movable import workload_of
 from hami_sdk.scheduling.moves.tracker import MoveTracker
+from hami_sdk.scheduling.reservations import Reservation
 from hami_sdk.scheduling.reserve import ReservationRefused
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.vendors.pod_request import PodRequest
@@ -41,6 +42,17 @@ def reserve_destination(
     move.replacement = uid
     if placement is not None:
         state.reservations.reserve_ahead(pending, placement, now)
+
+
+def hold_again(tracker: MoveTracker, workload: str, released: Reservation) -> None:
+    """A replacement whose bind has failed, or never came, keeps its destination for its next try."""
+    placement = released.placement
+    for move in tracker.by_workload.get(workload, ()):
+        was_there = placement.node == move.destination.node and {card.id for card in placement.cards} == set(
+            move.card_ids
+        )
+        if move.replacement == released.uid and was_there:
+            tracker.hold(move)
 
 
 def _move_for(tracker: MoveTracker, pod: Pod, pod_request: PodRequest, nodes: Sequence[str]) -> Move | None:

@@ -18,6 +18,7 @@ SECONDS_FOR_AN_EVICTION = 30  # If the watch has not shown an eviction by then, 
 _SECONDS_FOR_A_REPLACEMENT = 120  # This counts from the end of the pod, which some controllers wait for.
 _SECONDS_BETWEEN_EVICTIONS = 1  # This is for one pod, whose eviction was refused for now.
 _REPLICAS_FOR_A_MOVE_AT_ONCE = 10
+_MAX_CANCELLED_PER_REVIEW = 100  # This is for one batch. Each releases a booking, which takes time.
 _MAX_ENDED_BATCHES = 64
 
 
@@ -87,7 +88,7 @@ class MoveTracker:
         under_way = Counter(move.workload for move in self.by_pod.values() if move.phase in UNDER_WAY)
         places, due = self.history.at_once - under_way.total(), list[Move]()
         for batch in list(self.batches.values()):
-            for move in batch.moves if batch.is_checked else ():
+            for move in batch.moves if batch.is_checked and not batch.stopped else ():
                 if move.phase is not Phase.HELD or move.due > now:
                     continue
                 if len(due) >= places:
@@ -151,7 +152,7 @@ class MoveTracker:
         move.phase, move.due, move.detail = Phase.HELD, now + _SECONDS_BETWEEN_EVICTIONS, why
         self.revision += 1
         has_destination = move.owner in self._ledger.charges  # Otherwise another replica has come and taken it.
-        if move.batch.stopped or not (may_retry and has_destination):
+        if not (may_retry and has_destination):
             self.stop(move.batch, why, now, has_failed=not may_retry)
 
     # Following pods
@@ -193,6 +194,8 @@ class MoveTracker:
             held = [move for move in batch.moves if move.phase is Phase.HELD]
             if held and now > batch.last_progress + self.history.limits.timeout:
                 self.stop(batch, held[0].detail or "its evictions could not be tried", now, has_failed=True)
+            for move in held[:_MAX_CANCELLED_PER_REVIEW] if batch.stopped else ():
+                self._end(move, Phase.CANCELLED, batch.stopped, now)
             if batch.has_ended:
                 self.ended_batches[batch.id] = self.batches.pop(batch.id)
                 if len(self.ended_batches) > _MAX_ENDED_BATCHES:
@@ -227,15 +230,11 @@ class MoveTracker:
         return f"no replacement has started on {move.destination.node}"
 
     def stop(self, batch: Batch, why: str, now: float, *, has_failed: bool = False) -> None:
-        """No further pod of the batch is evicted. The moves that are under way go on."""
-        is_news = not batch.stopped or (has_failed and not batch.has_failed)
-        if is_news:
+        """No further pod of the batch is evicted. The moves that are under way go on, and `review` ends the rest."""
+        if not batch.stopped or (has_failed and not batch.has_failed):
             batch.stopped, batch.has_failed = why, has_failed
-        for move in batch.moves:
-            if move.phase is Phase.HELD:
-                self._end(move, Phase.CANCELLED, why, now)
-        for listener in self.on_batch_stopped if is_news else ():
-            listener(batch)
+            for listener in self.on_batch_stopped:
+                listener(batch)
 
     def _end(self, move: Move, phase: Phase, detail: str, now: float) -> None:
         move.phase, move.detail, move.batch.last_progress = phase, detail, now

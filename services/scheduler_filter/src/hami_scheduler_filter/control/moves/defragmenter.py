@@ -33,7 +33,8 @@ from hami_sdk.scheduling.turns import in_line
 Mode = Literal["off", "report", "move"]
 
 _SECONDS_BETWEEN_ROUNDS = 0.5
-_REST_PER_SECOND_OF_SEARCH = 4  # This is for a search that begins no move.
+_MAX_SEARCHES_PER_ROUND = 32
+_REST_PER_SECOND_OF_SEARCH = 9  # This is for a search that begins no move.
 _SECONDS_BETWEEN_PLANS = 5  # This is for one group of pods.
 _MAX_AGE_OF_A_PLAN = 60  # Limits and cooling-off times end with no change in the cluster.
 _SECONDS_AFTER_A_FAILURE = 600
@@ -49,6 +50,9 @@ class Finding:
     plan: MovePlan | None = None
     note: str = ""  # This says why the plan is not being carried out.
     will_move: bool = False
+
+
+_NOTHING_YET = Finding()
 
 
 @dataclass(slots=True)
@@ -105,7 +109,7 @@ class Defragmenter:
             return True
         if not self._mover.movable.may_have_any:
             return False
-        finding = self._findings.get(queued.group, Finding())
+        finding = self._findings.get(queued.group, _NOTHING_YET)
         if finding.inputs != self._inputs(queued) or loop_time() >= finding.expires_at:
             finding = yield from self._search(queued)
         return finding.will_move
@@ -133,7 +137,10 @@ class Defragmenter:
             if (pod := unbound.get(uid)) and self._is_ours(pod):
                 queue_unschedulable(state, pod, loop_time())
             yield
-        return (yield from in_line(state, self._is_due))
+        due = yield from in_line(state, self._is_due)
+        if len(due) > _MAX_SEARCHES_PER_ROUND:  # Those that have gone longest without a search then go first.
+            due.sort(key=lambda queued: self._findings.get(queued.group, _NOTHING_YET).retry_at)
+        return due[:_MAX_SEARCHES_PER_ROUND]
 
     def _forget_the_past(self) -> None:
         groups, now = self._state.queue.groups, loop_time()
@@ -153,7 +160,7 @@ class Defragmenter:
         return any(batch.cause == cause for batch in self._tracker.batches.values())
 
     def _is_due(self, queued: QueuedPod) -> bool:
-        state, now, finding = self._state, loop_time(), self._findings.get(queued.group, Finding())
+        state, now, finding = self._state, loop_time(), self._findings.get(queued.group, _NOTHING_YET)
         if now < finding.expires_at and (now < finding.retry_at or finding.inputs == self._inputs(queued)):
             return False
         if self._mover.why_unavailable() or queued.group in self._searching or self._failure_of(queued):

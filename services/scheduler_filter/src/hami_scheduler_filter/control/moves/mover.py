@@ -27,15 +27,16 @@ from hami_sdk.scheduling.moves.movable import (
     workload_of,
 )
 from hami_sdk.scheduling.moves.record import record_of, restore
-from hami_sdk.scheduling.moves.replacements import reserve_destination
+from hami_sdk.scheduling.moves.replacements import hold_again, reserve_destination
 from hami_sdk.scheduling.moves.tracker import MoveTracker
+from hami_sdk.scheduling.reservations import Reservation
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.vendors.pod_request import PodRequest
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_ROUNDS = 0.2
 _SECONDS_AFTER_A_FAILED_CALL = 2
-_SECONDS_TO_LOAD = 1  # A new leader places pods after this long, even if it could not read the record.
+_SECONDS_TO_LOAD, _TRIES_BEFORE_PLACING = 1, 3
 _DRY_RUNS_AT_ONCE = 16
 
 
@@ -71,6 +72,7 @@ class Mover:
     def follow_pods(self) -> None:
         self._cache.on_bound.append(self._put_bound_pod)
         self._cache.on_gone.append(self._drop_pod)
+        self._state.reservations.on_released.append(self._keep_destination)
 
     def why_unavailable(self) -> str:
         """Returns why no plan may be made now, or ""."""
@@ -84,8 +86,13 @@ class Mover:
     # Leadership
 
     async def take_over(self) -> None:
+        """Placing goes on even if the record cannot be read. No move then begins until it can."""
+        for _ in range(_TRIES_BEFORE_PLACING):
+            await self._load()
+            if not self._why_not_loaded:
+                break
         self._is_leading = True
-        await self._load()
+        self._has_work.set()
 
     def step_down(self) -> None:
         self.term, self._is_leading, self._why_not_loaded = self.term + 1, False, "this replica is not the leader"
@@ -105,7 +112,6 @@ class Mover:
             if term == self.term:
                 restore(record, self.tracker, self.movable, self._cache.vendors, loop_time(), self._unix_now())
                 self._why_not_loaded, self._stored_revision = "", self.tracker.revision
-        self._has_work.set()
 
     # Pods
 
@@ -138,6 +144,10 @@ class Mover:
         if self.tracker.by_workload and (workload := workload_of(pod)) in self.tracker.by_workload:
             self._workload_of_unbound[pod.metadata.uid] = workload
             reserve_destination(self._state, self.tracker, pod, pod_request, nodes, loop_time())
+
+    def _keep_destination(self, released: Reservation) -> None:
+        if workload := self._workload_of_unbound.get(released.uid):
+            hold_again(self.tracker, workload, released)
 
     # Carrying out
 
