@@ -1,4 +1,7 @@
-"""Writes the chart's schema and its copies of the SDK's defaults. With `--check` it only compares."""
+"""Writes the chart's schema, its copies of the SDK's defaults, and the lab's copy of its CRD.
+
+With `--check` it only compares.
+"""
 
 import json
 import sys
@@ -184,6 +187,7 @@ def main() -> None:
         "files/device-config.yaml": device_config(),
         "files/section-keys.yaml": section_keys(),
         "files/default-resources.yaml": default_resources(),
+        "../../../tools/lab/src/hami_lab/queue-crd.yaml": _NOTICE + (CHART / "files/queue-crd.yaml").read_text(),
     }
     for name, text in files.items():
         if sys.argv[1:] != ["--check"]:

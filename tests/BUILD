@@ -14,6 +14,7 @@ SERVICES_AND_FILES = [
     "docs",
     "examples",
     "scripts/generate_chart_files.py",
+    "tools/lab/src:queue_crd",
 ]
 
 python_tests(

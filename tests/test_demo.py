@@ -87,6 +87,7 @@ async def test_it_shows_tenants_limits_and_reasons_and_exits_0(terminal):
     assert re.search(r"chat +20000 MiB, 40% cores +CUDA_DEVICE_MEMORY_LIMIT_0=20000m", output)
     assert re.search(r"ocr +10000 MiB +npu-0: 16384 MiB", output)
     assert re.search(r"too-big .* waits\n.*CardInsufficientMemory(.*\n)+.*ask for 13,384 MiB or less", output)
+    assert re.search(r"sweep-\d was evicted because queue\s+research(.*\n)+ +research +2 +3 +1\n", output)
     assert re.search(r"wrong-unit .* refused\n.*ErrInvalidDeviceRequest", output)
     assert max(map(len, output.splitlines())) <= 80
 

@@ -41,6 +41,7 @@ class NodeCase(NamedTuple):
     cpu: int = 64
     labels: dict = {}
     taints: tuple = ()
+    model: str = ""
 
 
 def requiring(kind, labels, key=HOSTNAME):
@@ -52,7 +53,7 @@ def requiring(kind, labels, key=HOSTNAME):
 class Scenario:
     """A scheduling state with a clock that the test sets. A pod's UID is its name, and back-offs have no jitter."""
 
-    def __init__(self, nodes, pods, cpu_time=stopped_clock):
+    def __init__(self, nodes, pods, cpu_time=stopped_clock, *, has_clock=False):
         """`nodes` gives each node's `NodeCase` or number of cards, and `pods` each pod's `PodCase`."""
         self.now, self.pods, self._ages = 0, {}, itertools.count()
         self.ledger = ledger = Ledger(VENDORS)
@@ -68,12 +69,14 @@ class Scenario:
             hold_after=HOLD_AFTER,
             random_between=max,
             cpu_time=cpu_time,
+            unix_now=(lambda: self.now) if has_clock else None,
         )
         for name, case in pods.items():
             self.create(name, case)
 
     def put_node(self, name, case):
-        node = builders.nvidia_node(name, case.cards, CARD_MEMORY, labels={HOSTNAME: name} | case.labels)
+        model = {"type": case.model} if case.model else {}
+        node = builders.nvidia_node(name, case.cards, CARD_MEMORY, labels={HOSTNAME: name} | case.labels, **model)
         node.status.allocatable |= {"cpu": case.cpu, "pods": 1000}
         node.spec.taints = case.taints
         self.ledger.put_node(node)

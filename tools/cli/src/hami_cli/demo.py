@@ -12,6 +12,7 @@ import yaml
 
 from hami_cli import demo_story as story
 from hami_cli.demo_fleet import add_fleet, read_fleet
+from hami_cli.demo_queues import borrow_and_give_back
 from hami_cli.demo_story import CASES, GPU_NODE, Case, Outcome
 from hami_cli.demo_view import View
 from hami_cli.insight.commands import Target
@@ -24,6 +25,7 @@ from hami_lab.errors import LabError
 from hami_lab.machine.machine import Machine, open_machine, why_no_machine
 from hami_lab.manifests import Json, why_waiting
 from hami_lab.nodes import NvidiaNode, add_nvidia_node, cards
+from hami_lab.queues import install_queue_crd
 from hami_lab.scheduling import start_hami
 from hami_lab.simulated.vendor_node import add_vendor_node
 from hami_sdk.config.defaults import DEFAULT_CONFIG
@@ -93,8 +95,11 @@ class Demo:
                 outcomes = [refusal or await self._settle(case) for case, refusal in zip(CASES, refusals, strict=True)]
             tenancies = story.tenancies(await self._cards(), outcomes)
             faults = {case.pod: story.fault(case, outcome) for case, outcome in zip(CASES, outcomes, strict=True)}
+            with view.step("2 teams with Queues, on a node of their own"):
+                scene = await borrow_and_give_back(self._cluster)
             view.cards(tenancies)
             view.pods(outcomes, faults)
+            view.queues(scene.steps, scene.table)
             count = sum(map(bool, faults.values())) + sum(each.overbooked for each in tenancies)
             view.conclude(len(CASES), count, time.monotonic() - started)
             self._status = int(count > 0)
@@ -109,6 +114,7 @@ class Demo:
                 machine = await resources.enter_async_context(open_machine(GPU_NODE))
             self._cluster = machine.cluster if machine else await resources.enter_async_context(open_cluster())
             self._kubeconfig = machine.kubeconfig_outside if machine else self._cluster.kubeconfig
+            await install_queue_crd(self._cluster)
             await self._cluster.start_controller_manager(every_controller=self._keep)
         with step("kube-scheduler, with HAMi's webhook, scheduler-filter and binder"):
             address = self._cluster.address()

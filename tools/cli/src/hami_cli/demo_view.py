@@ -75,6 +75,12 @@ class View:
             for line in textwrap.wrap(text, _WIDTH - 4):
                 self._line((f"    {line}", style))
 
+    def queues(self, steps: Sequence[str], table: str) -> None:
+        self._heading("Idle cards are lent, and taken back")
+        for step in steps:
+            self._line(textwrap.fill(step, _WIDTH, initial_indent="  ", subsequent_indent="  "))
+        self._line((textwrap.indent(table.rstrip(), "    "), "dim"))
+
     def conclude(self, pods: int, faults: int, seconds: float) -> None:
         if faults:
             self._line((f"\n✗ Faults: {faults}, marked in red above.", "bold red"))
