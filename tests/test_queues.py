@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections import Counter
 
-import aiohttp
 import pytest
 import pytest_asyncio
 
@@ -44,7 +43,7 @@ async def empty_cluster(cluster, hami):
 
 async def add_node(cluster, name, cards, cpu=64):
     node = as_manifest(nvidia_json(name, cards, 10000, custominfo={"lockFree": True}))
-    node["status"]["capacity"]["cpu"] = node["status"]["allocatable"]["cpu"] = str(cpu)
+    node["status"]["capacity"]["cpu"] = str(cpu)
     await cluster.create(node)
 
 
@@ -106,8 +105,7 @@ async def test_weights_of_1_2_and_5_settle_at_their_shares_and_then_nobody_is_ev
     assert table[3][:8] == ["c", "5", "0", "10", "10", "10", "10", "True"]
     shown = (await command(cluster, hami, "queues")).splitlines()
     assert shown[1].split() == ["a", "all", "1", "0", "-", "2", "2", "2", "18", "a"]
-    async with aiohttp.request("GET", f"{hami.filter.metrics_url}/metrics") as reply:
-        metrics = await reply.text()
+    metrics = await hami.filter.metrics()
     assert 'hami_queue_used_cards{queue="b"} 4' in metrics
     assert 'hami_queue_reclaimed_pods_total{queue="a"} 14' in metrics
 
@@ -190,7 +188,6 @@ async def test_recent_use_survives_a_restart(cluster, hami):
     await cluster.delete_pods(namespace="a")
     await until_used(cluster, a=0, b=0)
     await hami.filter.restart()
-    await hami.filter.ready()
     await run_pods(cluster, "b", "after")
     await until_used(cluster, a=0, b=1)
     [a, _] = json.loads(await command(cluster, hami, "queues", "--json"))["items"]

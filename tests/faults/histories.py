@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from tests.faults.move_histories import Shuffle
 from tests.faults.node_histories import Rush
+from tests.faults.queue_histories import QueueStorm
 from tests.faults.storm import Storm
 from tests.support import virtual_time
 
@@ -70,6 +71,7 @@ def main():
     parser.add_argument("--jobs", type=int, help="processes; one for each core by default")
     parser.add_argument("--node", dest="kind", action="store_const", const=Rush, default=Storm, help="of one busy node")
     parser.add_argument("--moves", dest="kind", action="store_const", const=Shuffle, help="in which pods are moved")
+    parser.add_argument("--queues", dest="kind", action="store_const", const=QueueStorm, help="with Queues and holds")
     arguments = parser.parse_args()
     seeds, failed, binds, faults = range(arguments.first, arguments.first + arguments.count), 0, 0, Counter()
     with ProcessPoolExecutor(arguments.jobs, initializer=_collect_seldom) as pool:

@@ -5,8 +5,9 @@ import json
 from dataclasses import dataclass, field
 
 from hami_lab import nodes, scheduling
+from hami_lab.queues import install_queue_crd, queue
 from hami_lab.services import start_service
-from tests.soak.fleet import CARDS_ON_A_NODE, KINDS, QUOTAS, Host, played_hosts
+from tests.soak.fleet import CARDS_ON_A_NODE, KINDS, QUEUES, QUOTAS, Host, played_hosts
 from tests.soak.relay import Relay
 from tests.support.backends import BACKENDS
 from tests.support.builders import nvidia_json, quota_json
@@ -46,6 +47,9 @@ async def _add_objects(cluster, hosts):
         await cluster.add_namespace(namespace)
         hard = {getattr(BACKENDS[word].vendor, what).name: most for what, most in amounts.items()}
         await cluster.create({"apiVersion": "v1", "kind": "ResourceQuota", **quota_json(hard, word.lower(), namespace)})
+    await install_queue_crd(cluster)
+    for name, spec in QUEUES.items():
+        await cluster.create(queue(name, **spec))
     for name, value in PRIORITIES.items():
         kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
         await cluster.create({**kind, "metadata": {"name": name}, "value": value})
@@ -69,7 +73,7 @@ async def _start_scheduling(cluster, deployment):
 
     def filter_flags(name):
         election = ["--leader-elect", f"--leader-elect-lease-duration={LEASE_SECONDS}s", f"--pod-name={name}"]
-        return [*election, f"--grpc-bind={deployment.filters[name]}", "--preemption=evict"]
+        return [*election, f"--grpc-bind={deployment.filters[name]}", "--preemption=evict", "--hold-after=2s"]
 
     deployment.filters = {f"filter-{role}": cluster.address() for role in ROLES}
     filter_http = await start_pair("filter", "scheduler-filter", filter_flags)

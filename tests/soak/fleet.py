@@ -78,6 +78,12 @@ KINDS = {
 }
 QUOTAS = {("team", "NVIDIA"): {"memory": 70000, "cores": 150}, ("team", "DCU"): {"memory": 60000}}
 
+QUEUE_LIMITS = {("team", "DCU"): 1.0}  # These are cards.
+QUEUES = {
+    "default": {"namespaces": [], "namespaceSelector": {}, "halfLife": "1m"},
+    "team": {"weight": 2, "cards": [{"model": "NVIDIA", "guarantee": 2}, {"model": "DCU", "limit": 1.0}]},
+}
+
 
 class Host(NamedTuple):
     word: str

@@ -1,9 +1,10 @@
 """Judges each Binding against the cluster as it stood at that write. Like the checker, it uses none of the engine."""
 
+import math
 import re
 from collections import Counter
 
-from tests.soak.fleet import QUOTAS, asked_by, gang_of, holds_lock, key_of
+from tests.soak.fleet import KINDS, QUEUE_LIMITS, QUOTAS, asked_by, gang_of, holds_lock, key_of
 from tests.soak.record import is_binding, node_of
 from tests.support import checker
 
@@ -62,6 +63,8 @@ class Judge:
             return
         yield from checker.card_violations(host.cards, self._pods_on(node_of(pod)))
         yield from (f"its quota is over by {-left} {what}" for what, left in self._quota_left(pod).items() if left < 0)
+        if (left := self._left_under_limit(pod)) < -1e-9:
+            yield f"its queue is over its limit by {-left:g} cards"
         if host.locked and not holds_lock(pod, self._record.node(node_of(pod))):
             yield "the node's lock does not name it, so the plugin would serve it another pod's grant"
         if gang := gang_of(pod):
@@ -106,7 +109,21 @@ class Judge:
                 used = total(each[card] for each in peaks if card in each)
                 rooms.append(min((most - u) // n for most, u, n in zip(limit, used, need, strict=True) if n))
             copies += sum(rooms) if count == 1 else sum(map(bool, rooms)) >= count
+        card = KINDS[word].card
+        copies = min(
+            copies, self._left_under_limit(pod) / (count * max(need.memory / card.memory, need.cores / card.cores) or 1)
+        )
         return min([copies, *(left // (count * getattr(need, what)) for what, left in self._quota_left(pod).items())])
+
+    def _left_under_limit(self, pod):
+        namespace, word = scope = pod["metadata"]["namespace"], asked_by(pod)[0]
+        if scope not in QUEUE_LIMITS:
+            return math.inf
+        pods = checker.holding(each for (own, _), each in self._record.pods.items() if own == namespace)
+        hosts = ((self.hosts[node_of(each)], each) for each in pods)
+        return QUEUE_LIMITS[scope] - sum(
+            checker.cards_counted(host.cards, each) for host, each in hosts if host.word == word
+        )
 
     def _quota_left(self, pod):
         scope = pod["metadata"]["namespace"], asked_by(pod)[0]

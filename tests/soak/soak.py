@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import shutil
 import tempfile
 import time
@@ -64,6 +65,7 @@ class Soak:
         for name, service in sorted(self._deployment.services.items()):
             if name.endswith("-survivor"):
                 self.memory[name].append(service.process.resident_mib)
+        await self._has_holds()
         progress(self)
 
     async def _audit(self):
@@ -72,6 +74,8 @@ class Soak:
         while found := await discrepancies(self._cluster, self._deployment, self._record, self.judge):
             self._note(f"not settled: {found}")
             self._cluster.check_alive()
+            if await self._has_holds():
+                await self.tenants.finish_jobs()
             if self.seconds - began > _SECONDS_TO_SETTLE:
                 self.judge.violations += [
                     f"still so after {_SECONDS_TO_SETTLE} quiet seconds: {each}" for each in found
@@ -79,6 +83,12 @@ class Soak:
                 break
             await asyncio.sleep(0.5)
         self.seconds_to_settle.append(self.seconds - began)
+
+    async def _has_holds(self):
+        filters = (self._deployment.services[name] for name in self._deployment.filters)
+        is_holding = any([re.search(r"^hami_held_cards [1-9]", await each.metrics(), re.MULTILINE) for each in filters])
+        self.judge.counts["looks that found holds"] += is_holding
+        return is_holding
 
     def _note(self, text):
         print(f"{time.strftime('%T')} {self._record.revision} {text}", file=self._diary)

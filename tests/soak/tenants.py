@@ -94,19 +94,21 @@ class Tenants:
             init, sidecars = rng.choice([([rng.choice(menu[:3])], []), ([], menu[:1]), (menu[1:2], menu[:1])])
         namespace = "team" if ("team", word) in QUOTAS and rng.random() < 0.25 else "default"
         name = self._free_names.pop() if self._free_names and rng.random() < 0.05 else f"p{next(self._numbers)}"
-        return self._pod(name, word, apps, init, sidecars, namespace=namespace, **self._priority())
+        return self._pod(name, word, apps, init, sidecars, namespace=namespace, **self._class_and_policy())
 
     def _gang(self, word):
         size = self._rng.randint(2, max(2, min(4, KINDS[word].crowd // 3)))
         request = self._rng.choice([request for request in KINDS[word].menu if request[0] == 1])
-        name, priority = f"gang{next(self._numbers)}", self._priority()
+        name, priority = f"gang{next(self._numbers)}", self._class_and_policy()
         members = [self._pod(f"{name}-{i}", word, [request], labels={GANG: name}, **priority) for i in range(size)]
         for member in members:
             member["metadata"]["annotations"][GANG_SIZE] = str(size)
         return members
 
-    def _priority(self):
-        return {"priorityClassName": self._rng.choice([*PRIORITIES, *[""] * 8])}
+    def _class_and_policy(self):
+        """Large pods get holds behind those that are not restarted."""
+        restarts = self._rng.choice(["Always", "OnFailure"])
+        return {"priorityClassName": self._rng.choice([*PRIORITIES, *[""] * 8]), "restartPolicy": restarts}
 
     def _pod(self, name, word, apps, init=(), sidecars=(), **fields):
         def containers(prefix, requests, **more):
@@ -143,6 +145,12 @@ class Tenants:
     async def _delete(self, pod, after=0):
         await asyncio.sleep(after)
         await delete(self._cluster.api, pod)
+
+    async def finish_jobs(self):
+        """Ends the running pods that a hold may be waiting for."""
+        pods = (pod for pod in self._record.pods.values() if pod["spec"]["restartPolicy"] != "Always")
+        for pod in [pod for pod in pods if pod["status"]["phase"] == "Running"]:
+            await write_phase(self._cluster.api, pod, "Succeeded")
 
     async def leave(self):
         """Those that wait go first, or they would be placed."""

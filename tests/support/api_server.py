@@ -17,7 +17,7 @@ from hami_sdk.kube.api import Api, ApiError
 from hami_sdk.wire.lock import rfc3339
 from tests.support.virtual_time import news_after, outside, wall_clock
 
-_KINDS = ("pods", "nodes", "resourcequotas", "leases", "events", "poddisruptionbudgets", "configmaps")
+_KINDS = ("pods", "nodes", "resourcequotas", "leases", "events", "poddisruptionbudgets", "configmaps", "queues")
 
 
 def _merged(old, patch):

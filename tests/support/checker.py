@@ -75,6 +75,12 @@ def peaks(pod):
     return most
 
 
+def cards_counted(cards, pod):
+    """What the pod counts against its queue: on each card, the larger of its parts of the memory and the cores."""
+    parts = ((peak.memory / cards[card].memory, peak.cores / cards[card].cores) for card, peak in peaks(pod).items())
+    return sum(map(max, parts))
+
+
 def card_violations(cards, pods):
     """`cards` maps ids to their Limit. `pods` are JSON."""
     found, totals, pods_on_card, owners, exclusive = [], defaultdict(Counter), Counter(), {}, set()

@@ -24,7 +24,10 @@ def simulate(tmp_path):
         files = {"nodes.csv": "sn,cpu_milli,memory_mib,gpu,model\nn1,8000,8000,2,T4\n", "jobs.csv": JOBS}
         for name, text in (files | {"queues.yaml": yaml.dump_all(queues)}).items():
             (tmp_path / name).write_text(text)
-        inputs = [f"--nodes={tmp_path}/nodes.csv", *(f"--workload={tmp_path}/{name}" for name in ("queues.yaml", "jobs.csv"))]
+        inputs = [
+            f"--nodes={tmp_path}/nodes.csv",
+            *(f"--workload={tmp_path}/{name}" for name in ("queues.yaml", "jobs.csv")),
+        ]
         return CliRunner().invoke(app, ["simulate", *inputs, "--policy=binpack/spread", *flags], catch_exceptions=False)
 
     return run
@@ -32,7 +35,9 @@ def simulate(tmp_path):
 
 def teams(result):
     figures = json.loads(result.stdout)["teams"]
-    return {each["name"]: (each["waiting_seconds"]["max"], each["evictions"], each["lost_card_hours"]) for each in figures}
+    return {
+        each["name"]: (each["waiting_seconds"]["max"], each["evictions"], each["lost_card_hours"]) for each in figures
+    }
 
 
 @pytest.mark.parametrize(
