@@ -229,3 +229,21 @@ async def test_capacity_is_published_where_the_kubelet_needs_it_for_init_contain
     assert ("publish-capacity=true" in str(container_of(objects["DaemonSet", "hami-node-agent"])).lower()) == published
     for kind, name in ("ClusterRole", "hami-node-agent"), ("ValidatingAdmissionPolicy", "hami-grants"):
         assert ("nodes/status" in str(objects[kind, name])) == published
+
+
+@pytest.mark.parametrize(
+    ("defrag", "may_evict"),
+    [
+        ({}, False),
+        ({"mode": "move", "maxAtOnce": 3}, True),
+        ({"onRequest": True}, True),
+        ({"drainFailedCards": True}, True),
+        ({"mode": False, "onRequest": True}, False),
+    ],
+)
+async def test_the_filter_may_evict_for_moves_only_where_they_are_turned_on(defrag, may_evict):
+    objects = await render({"scheduler": {"defrag": defrag, "reclaim": False}, "usage": {"enabled": False}})
+    rules = objects["ClusterRole", "hami-scheduler-filter"]["rules"]
+    assert any("pods/eviction" in rule["resources"] for rule in rules) == may_evict
+    assert ("ConfigMap", "hami-scheduler-filter-moves") in objects
+    assert not any("aggregate" in label for label in objects["ClusterRole", "hami-mover"]["metadata"]["labels"])

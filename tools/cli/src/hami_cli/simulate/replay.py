@@ -24,7 +24,7 @@ from hami_sdk.scheduling.queue import QueuedPod, SchedulingQueue
 _SAMPLES = 50
 # Planning holds is slow, so they are reviewed only after this much time, and after this many pods have ended.
 _SECONDS_BETWEEN_REVIEWS, _DEPARTURES_BETWEEN_REVIEWS = 30, 20
-_SECONDS_BETWEEN_DEFRAGS = 15  # This is for one group.
+_SECONDS_BETWEEN_DEFRAGS = 60  # A group for which no moves were found waits this long for its next search.
 _SECONDS_BETWEEN_RECLAIMS = 10  # A group whose search has failed waits this long for its next.
 
 
