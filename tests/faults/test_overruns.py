@@ -138,17 +138,18 @@ async def test_of_two_overruns_only_one_goes_and_it_is_the_less_important():
 @simulated
 async def test_an_eviction_that_a_budget_refuses_is_reported_and_tried_again():
     world = await two_tenants()
-    evict, attempts = world.server._evict, []
+    attempts = []
 
-    def refuse(key, eviction):
-        attempts.append(key)
+    def refuse(pod):
+        attempts.append(pod)
         raise ApiError(429, "Cannot evict pod as it would violate the pod's disruption budget.")
 
-    world.server._evict, world.memory["greedy"] = refuse, 9000
+    world.server.eviction_checks.append(refuse)
+    world.memory["greedy"] = 9000
     await asyncio.sleep(100)
     assert 2 <= len(attempts) <= 3
     assert "its disruption budget" in world.events("greedy", "NeighbourHarmed")[0]
-    world.server._evict = evict
+    world.server.eviction_checks.clear()
     await asyncio.sleep(40)
     assert world.evicted == ["greedy"]
 

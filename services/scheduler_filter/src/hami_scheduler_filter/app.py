@@ -226,10 +226,24 @@ class Replica:
         self.filter_verb = FilterVerb(cache, self.extender, self.leader_proxy)
         self.scheduler_service = SchedulerService(cache, self.leader_proxy, times)
         Handshakes(api, cache, outbox, is_placing, now)
-        self.usage = UsageComponents(
-            settings, cache, state, executor=executor, events=events, is_placing=is_placing, unix_now=now
-        )
+        self._add_usage(events)
         self._add_queues(events)
+
+    def _add_usage(self, events: Events) -> None:
+        self.usage = UsageComponents(
+            self._settings,
+            self.cache,
+            self.state,
+            executor=self._executor,
+            runner=self._plan_runner,
+            searcher=self._searcher,
+            events=events,
+            is_placing=self.leadership.is_placing,
+            budgets_are_synced=self._budgets.synced.is_set,
+            unix_now=self._now,
+        )
+        # An idle pod goes before a working one is moved or evicted.
+        self.preemption.alternatives.insert(0, self.usage.idle_evictions.make_room)
 
     def _add_queues(self, events: Events) -> None:
         settings, is_placing = self._settings, self.leadership.is_placing

@@ -69,6 +69,11 @@ versions:
                 description: If set, as in 168h, recent borrowing lowers its weight, and counts half as much after this time.
                 maxLength: 32
                 pattern: '^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$'
+              idleLimit:
+                type: string
+                description: If set, as in 8h, a pod that does no work this long is warned, and then gives way to waiting pods.
+                maxLength: 32
+                pattern: '^([0-9]{1,5}d|([0-9]{1,5}d)?([0-9]+(\.[0-9]+)?(ms|s|m|h))+)$'
               cards:
                 type: array
                 description: Amounts in cards. A share counts as the larger of its parts of a card's memory and cores.

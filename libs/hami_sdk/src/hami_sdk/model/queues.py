@@ -30,6 +30,7 @@ class QueueSpec(Model):
     weight: Amount = 1
     min_runtime: str = ""
     half_life: str = ""
+    idle_limit: str = ""
     cards: tuple[CardRule, ...] = ()
 
 

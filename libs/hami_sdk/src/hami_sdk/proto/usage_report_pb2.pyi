@@ -47,7 +47,7 @@ class MeasuredCard(_message.Message):
     def __init__(self, id: _Optional[str] = ..., memory: _Optional[int] = ..., memory_used: _Optional[int] = ..., busy_percent: _Optional[int] = ..., pods: _Optional[_Iterable[_Union[MeasuredPod, _Mapping]]] = ..., foreign_memory: _Optional[int] = ..., foreign_processes: _Optional[str] = ..., unknown_memory: _Optional[int] = ..., is_partitioned: _Optional[bool] = ..., is_exact: _Optional[bool] = ...) -> None: ...
 
 class MeasuredPod(_message.Message):
-    __slots__ = ("uid", "namespace", "name", "memory", "busy_percent", "idle_seconds", "started_by_us")
+    __slots__ = ("uid", "namespace", "name", "memory", "busy_percent", "idle_seconds", "started_by_us", "has_share")
     UID_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -55,6 +55,7 @@ class MeasuredPod(_message.Message):
     BUSY_PERCENT_FIELD_NUMBER: _ClassVar[int]
     IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STARTED_BY_US_FIELD_NUMBER: _ClassVar[int]
+    HAS_SHARE_FIELD_NUMBER: _ClassVar[int]
     uid: str
     namespace: str
     name: str
@@ -62,4 +63,5 @@ class MeasuredPod(_message.Message):
     busy_percent: float
     idle_seconds: float
     started_by_us: bool
-    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., memory: _Optional[int] = ..., busy_percent: _Optional[float] = ..., idle_seconds: _Optional[float] = ..., started_by_us: _Optional[bool] = ...) -> None: ...
+    has_share: bool
+    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., memory: _Optional[int] = ..., busy_percent: _Optional[float] = ..., idle_seconds: _Optional[float] = ..., started_by_us: _Optional[bool] = ..., has_share: _Optional[bool] = ...) -> None: ...

@@ -83,6 +83,7 @@ class UsageReporter:
                 name=meta.name,
                 memory=_mib(sum(memory)) if len(memory) == len(uses) else None,
                 busy_percent=busy_of(uses),
+                has_share=any(each.tenant for each in uses),
                 started_by_us=meta.uid in self._started_pods,
             )
             if pod.HasField("busy_percent"):

@@ -34,22 +34,23 @@ class Assessment:
         self._card, self._measured = card, measured
         self.unbooked: list[UnbookedMemory] = []
         self.overruns: list[Overrun] = []
+        self.has_shared_claim = False  # If True, a pod there uses a DRA claim that is booked for another owner.
         self.unused: dict[str, int] = {}  # This is what each pod that stays may still take of its share.
         self._promised = self._taken_or_promised = 0  # These count the pods that stay.
         if measured.is_partitioned or card.mode == "mig":
             return
         shares = {uid: usage.memory for uid, usage in card.usage_by_owner.items() if uid in bound}
         used = dict.fromkeys(shares, 0)
-        # A DRA claim is booked under its own name, so its pods appear to have no share.
-        claimed = sum(usage.memory for owner, usage in card.usage_by_owner.items() if owner not in bound)
+        unassigned = measured.unknown_memory
         for pod in measured.pods:
             if pod.uid not in bound:  # It has ended since the scan.
                 continue
             share = shares.get(pod.uid)
+            if share is None and pod.has_share:
+                self.has_shared_claim, unassigned = True, unassigned + pod.memory
+                continue
             if share is None:
-                covered = min(pod.memory, claimed)
-                claimed -= covered
-                self._add_unbooked(UnbookedMemory(pod.memory - covered, "", pod.namespace, pod.name))
+                self._add_unbooked(UnbookedMemory(pod.memory, "", pod.namespace, pod.name))
                 self._taken_or_promised += pod.memory * (pod.uid not in leaving)
                 continue
             used[pod.uid] = pod.memory
@@ -59,8 +60,9 @@ class Assessment:
                     self.overruns.append(Overrun(pod.uid, share, pod.memory, pod.started_by_us))
         unused = {uid: share - used[uid] for uid, share in shares.items() if share > used[uid]}
         self.unused = {uid: memory for uid, memory in unused.items() if uid not in leaving}
-        # Memory of unknown origin may well be a pod's own, as far as that fits its share.
-        unknown = max(measured.unknown_memory - sum(unused.values()) - claimed, 0)
+        # Memory that is not known to be a certain owner's may well be within some booking, as far as it fits.
+        booked_for_others = card.used_memory - sum(shares.values()) if self.has_shared_claim else 0
+        unknown = max(unassigned - sum(unused.values()) - booked_for_others, 0)
         self._add_unbooked(UnbookedMemory(unknown))
         self._add_unbooked(UnbookedMemory(measured.foreign_memory, process=measured.foreign_processes))
         staying = [uid for uid in shares if uid not in leaving]

@@ -13,7 +13,8 @@ from hami_sdk.proto.usage_report_pb2 import MeasuredCard, UsageReport
 from hami_sdk.vendors.cards import Card, UnbookedMemory
 
 MIN_SECONDS_BETWEEN_REPORTS, _MAX_SECONDS_BETWEEN_REPORTS = 5, 60
-_QUIET_REPORTS_PER_SECOND = 50  # In a large cluster, the nodes with nothing to watch report at about this rate.
+# In a large cluster, the nodes with something to watch and the others each report at about this rate in all.
+_WATCHED_REPORTS_PER_SECOND, _QUIET_REPORTS_PER_SECOND = 100, 50
 _REPORTS_MISSED_UNTIL_STALE = 3
 _SECONDS_A_PEAK_COUNTS = 20
 _MIN_RISE = 64  # This is in MiB.
@@ -53,6 +54,7 @@ class UsageTracker:
     def __init__(self, cache: ClusterCache, pods: DevicePods) -> None:
         self._cache, self._ledger, self._leaving = cache, cache.ledger, pods.terminating
         self.nodes: dict[str, NodeUsage] = {}
+        self._watched: set[str] = set()
         # Each listener gets a node's name and cards, and returns True if it wants the next report soon.
         self.on_report: list[Callable[[str, list[AssessedCard]], bool]] = []
         self.on_stale: list[Callable[[str], None]] = []
@@ -68,12 +70,17 @@ class UsageTracker:
         unbooked = {card: tuple(peak.unbooked for peak in own.values()) for card, own in usage.peaks.items()}
         self._ledger.set_unbooked(report.node, unbooked)
         is_wanted_soon = [listener(report.node, cards) for listener in self.on_report]
-        seconds = MIN_SECONDS_BETWEEN_REPORTS if unbooked or any(is_wanted_soon) else self._seconds_when_quiet()
+        seconds = self._seconds_until_next(report.node, is_watched=bool(unbooked) or any(is_wanted_soon))
         usage.stale_at = now + (_REPORTS_MISSED_UNTIL_STALE + 1) * seconds
         return seconds
 
-    def _seconds_when_quiet(self) -> float:
-        seconds = len(self.nodes) / _QUIET_REPORTS_PER_SECOND
+    def _seconds_until_next(self, node: str, *, is_watched: bool) -> float:
+        if is_watched:
+            self._watched.add(node)
+            seconds = len(self._watched) / _WATCHED_REPORTS_PER_SECOND
+        else:
+            self._watched.discard(node)
+            seconds = len(self.nodes) / _QUIET_REPORTS_PER_SECOND
         return min(max(seconds, MIN_SECONDS_BETWEEN_REPORTS), _MAX_SECONDS_BETWEEN_REPORTS)
 
     def _assess(self, report: UsageReport) -> Iterator[AssessedCard]:
@@ -89,6 +96,7 @@ class UsageTracker:
             for number, (name, usage) in enumerate(list(self.nodes.items()), start=1):
                 if usage.stale_at <= loop_time():
                     del self.nodes[name]
+                    self._watched.discard(name)
                     self._ledger.set_unbooked(name, {})
                     for listener in self.on_stale:
                         listener(name)

@@ -18,7 +18,7 @@ from hami_sdk.scheduling.victims.planner import PreemptionPlan, VictimPlanner
 from hami_sdk.vendors.pod_request import PodRequest
 
 # Priority does not count between queues, but the classes that Kubernetes keeps for its own pods lie above this.
-_ABOVE_ANY_USERS_PRIORITY = 1_000_000_001
+ABOVE_ANY_USERS_PRIORITY = 1_000_000_001
 
 
 class Patience(NamedTuple):
@@ -85,7 +85,7 @@ def plan_reclaim(
         rule = ReclaimRule(claim, donors, planner.running_pods, unix_now)
         if not rule.has_donors():
             continue
-        plan = yield from planner.plan(draft, members, needed, _ABOVE_ANY_USERS_PRIORITY, unix_now, rule=rule)
+        plan = yield from planner.plan(draft, members, needed, ABOVE_ANY_USERS_PRIORITY, unix_now, rule=rule)
         if rule.young_pods:
             delay = ReclaimDelay.MIN_RUNTIME
         if plan and waited < patience.most and _seconds_to_make_up_for(planner, plan, unix_now) > waited:
