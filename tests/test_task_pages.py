@@ -40,7 +40,7 @@ async def shell():
         lab = Workspace(resources)
         shutil.copytree("examples", lab.folder / "examples")
         fleet = f"--fleet={lab.folder}/examples/fleet.csv"
-        demo = await lab.start("demo", [sys.executable, "-c", HAMI, "demo", "--keep", fleet])
+        demo = await lab.start("demo", [sys.executable, "-c", HAMI, "demo", "--keep", "--prometheus", fleet])
         resources.push_async_callback(demo.stop)
         await lab.until("the demo", lambda: "Ctrl-C" in demo.log(), 200)
         exported = dict(re.findall(r"export (\w+)=(\S+)", demo.log()))
@@ -50,6 +50,7 @@ async def shell():
             map(str, [lab.folder / "bin", binaries, Path(sys.executable).parent, os.environ["PATH"]])
         )
         env = {"KUBECONFIG": exported["KUBECONFIG"], "PATH": path, "HOME": str(lab.folder), "COLUMNS": "200"}
+        env["HAMI_PROMETHEUS_URL"] = exported["HAMI_PROMETHEUS_URL"]
         yield SimpleNamespace(lab=lab, env=env, filter_address=exported["HAMI_FILTER_ADDRESS"])
 
 

@@ -84,14 +84,14 @@ class MeasuredNode:
 
 
 @asynccontextmanager
-async def open_measured_node(*filter_flags, plugin_flags=()):
+async def open_measured_node(*filter_flags, plugin_flags=(), slots=10):
     async with open_machine(runtime=_WithDriver()) as machine:
         hami = await start_hami(machine.cluster, flags={"scheduler-filter": filter_flags})
         limiter = f"--limiter-source=/{driver.LIBRARY_FOLDER}/libcuda.so.{_VERSION}"  # Any library will do.
+        config = machine.write("config.json", {"nodeconfig": [{"name": machine.name, "devicesplitcount": slots}]})
+        plugin_flags = [limiter, f"--node-config-file={config}", *plugin_flags]
         agent_flags = [f"--filter-address={hami.filter_address}"]
-        node = await add_nvidia_node(
-            machine.cluster, machine, (), agent_flags=agent_flags, plugin_flags=[limiter, *plugin_flags]
-        )
+        node = await add_nvidia_node(machine.cluster, machine, (), agent_flags=agent_flags, plugin_flags=plugin_flags)
         measured = MeasuredNode(machine, hami, node)
         try:
             yield measured

@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hami_lab.manifests import nvidia
 from hami_lab.process import clean_environment, end, run
+from hami_sdk.wire.usage_metrics import FOREIGN
 from tests.node import cuda_tenant
 from tests.node.rig import share, start_rig
 
@@ -21,13 +22,14 @@ MIB = 2**20
 pytestmark = [
     pytest.mark.asyncio(loop_scope="module"),
     pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="this machine has no NVIDIA driver"),
-    pytest.mark.skipif(not LIBVGPU, reason="HAMI_TEST_LIBVGPU does not name a libvgpu.so"),
 ]
+needs_limiter = pytest.mark.skipif(not LIBVGPU, reason="HAMI_TEST_LIBVGPU does not name a libvgpu.so")
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def rig(cluster):
-    return await start_rig(cluster, "gpu-node", f"--limiter-source={LIBVGPU}", cards=())
+    limiter = LIBVGPU or sys.executable  # Without a limiter to test, any ELF file will do.
+    return await start_rig(cluster, "gpu-node", f"--limiter-source={limiter}", cards=())
 
 
 async def test_discovery_matches_nvidia_smi(rig):
@@ -50,6 +52,7 @@ def environment_of(reply):
     return clean_environment() | dict(reply.envs) | moved
 
 
+@needs_limiter
 async def test_two_cuda_processes_are_each_held_to_their_memory_and_show_in_the_metrics(cluster, rig):
     (card, *_), limits, held = await rig.cards(), {"small": 2000, "large": 6000}, {}
     async with AsyncExitStack() as processes:
@@ -77,3 +80,32 @@ async def test_two_cuda_processes_are_each_held_to_their_memory_and_show_in_the_
         assert values["hami_vgpu_memory_limit_bytes", name] == limit
         assert values["hami_vgpu_memory_buffer_bytes", name] == held[name]
         assert limit - cuda_tenant.STEP_MIB <= values["hami_vgpu_memory_used_bytes", name] <= limit
+
+
+async def test_a_cuda_process_with_no_limiter_is_measured_at_the_driver(cluster, rig):
+    """It is in no pod, so it counts as foreign. In a container, this needs the host's PID namespace."""
+    card, *_ = await rig.cards()
+
+    async def foreign_mib():
+        samples = (s for family in text_string_to_metric_families(await rig.agent.metrics()) for s in family.samples)
+        own = (s for s in samples if (s.name, s.labels.get("device_uuid")) == (FOREIGN, card["id"]))
+        return [sample.value / MIB for sample in own]
+
+    async def until_foreign(what, holds):
+        async def measured():
+            return [mib for mib in await foreign_mib() if holds(mib)]
+
+        return (await cluster.until(what, measured))[0]
+
+    before = await until_foreign("the card's processes", lambda _: True)
+    environment = clean_environment() | {"CUDA_VISIBLE_DEVICES": card["id"]}
+    pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
+    child = await asyncio.create_subprocess_exec(sys.executable, cuda_tenant.__file__, env=environment, **pipes)
+    try:
+        held = int(await child.stdout.readline())
+        measured = await until_foreign("the process in the metrics", lambda mib: mib >= held)
+        print(before, held, measured)
+        assert held > 0 and measured - before <= held + 1024  # The CUDA context counts too.
+    finally:
+        await end(child)
+    await until_foreign("its memory to come free", lambda mib: mib < held)

@@ -6,6 +6,7 @@ import typer
 
 from hami_cli import config, serve
 from hami_cli.doctor.command import doctor
+from hami_cli.history import commands as history
 from hami_cli.insight import commands as insight
 from hami_cli.moves import commands as moves
 from hami_cli.preflight.command import preflight
@@ -20,6 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 insight.register(app)
+history.register(app)
 moves.register(app)
 app.add_typer(config.app, name="config")
 app.command()(simulate)
@@ -55,6 +57,9 @@ def demo(
             show_default=False,
         ),
     ] = "",
+    prometheus: Annotated[
+        bool, typer.Option("--prometheus", help="Keep up a Prometheus too, for `hami report` and `hami advise`.")
+    ] = False,
 ) -> None:
     """Share simulated cards between pods on a real, throwaway Kubernetes."""
     import asyncio
@@ -63,7 +68,7 @@ def demo(
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Otherwise gRPC logs each connection that ends.
     from hami_cli.demo import Demo
 
-    raise typer.Exit(asyncio.run(Demo(kubelet, keep, fleet).run()))
+    raise typer.Exit(asyncio.run(Demo(kubelet, keep, fleet, prometheus).run()))
 
 
 @app.command("serve")

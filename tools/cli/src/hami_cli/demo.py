@@ -6,6 +6,7 @@ import time
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 import yaml
@@ -25,8 +26,10 @@ from hami_lab.errors import LabError
 from hami_lab.machine.machine import Machine, open_machine, why_no_machine
 from hami_lab.manifests import Json, why_waiting
 from hami_lab.nodes import NvidiaNode, add_nvidia_node, cards
+from hami_lab.prometheus import start_prometheus
 from hami_lab.queues import install_queue_crd
 from hami_lab.scheduling import start_hami
+from hami_lab.services import Service
 from hami_lab.simulated.vendor_node import add_vendor_node
 from hami_sdk.config.defaults import DEFAULT_CONFIG
 from hami_sdk.engine.grants import read_slots
@@ -36,6 +39,7 @@ from hami_sdk.model.objects import Node, Pod
 from hami_sdk.model.quantity import parse_quantity
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire.inventory import CardRecord
+from hami_sdk.wire.usage_metrics import ACCOUNTED_PODS
 
 _VENDORS = Vendors(DEFAULT_CONFIG, ascend=True, iluvatar=True)
 _SECONDS_FOR_THE_PODS = 90
@@ -48,14 +52,18 @@ class Demo:
     _cluster: Cluster
     _nodes: dict[str, NvidiaNode]  # These run our agent and plugin.
     _kubeconfig: Path
+    _filter: Service
     _filter_address: str
     _deadline: float
 
-    def __init__(self, real_kubelet: bool, keep: bool, fleet_file: str = "") -> None:
+    def __init__(self, real_kubelet: bool, keep: bool, fleet_file: str = "", prometheus: bool = False) -> None:
+        if real_kubelet and prometheus:
+            raise LabError("--kubelet has a network of its own, and so does not go with --prometheus")
         if real_kubelet and fleet_file:
             raise LabError("--kubelet has one real node, and so does not go with --fleet")
         self._fleet = read_fleet(fleet_file, _VENDORS) if fleet_file else None
-        self._real_kubelet, self._keep = real_kubelet, keep or bool(fleet_file)
+        self._real_kubelet, self._keep = real_kubelet, keep or prometheus or bool(fleet_file)
+        self._has_prometheus = prometheus
         self._view = View(real_kubelet)
         self._status: int | None = None
 
@@ -119,7 +127,8 @@ class Demo:
         with step("kube-scheduler, with HAMi's webhook, scheduler-filter and binder"):
             address = self._cluster.address()
             flags = {"scheduler-filter": insight_api.filter_flags(self._cluster, address)} if self._keep else {}
-            self._filter_address = (await start_hami(self._cluster, flags=flags)).filter_address
+            hami = await start_hami(self._cluster, flags=flags)
+            self._filter, self._filter_address = hami.filter, hami.filter_address
             if self._keep:
                 await insight_api.register_api(self._cluster, address)
         return machine
@@ -191,14 +200,27 @@ class Demo:
         nodes = [msgspec.convert(await self._cluster.node(name), Node) for name in names]
         return {node.key: [card for vendor in _VENDORS for card in vendor.inventory(node)] for node in nodes}
 
+    async def _start_prometheus(self) -> str:
+        """Returns its URL, once it has scraped the filter."""
+        services = {
+            "hami-scheduler-filter": [self._filter],
+            "hami-device-plugin": [n.agent for n in self._nodes.values()],
+        }
+        targets = {job: [urlsplit(each.metrics_url).netloc for each in own] for job, own in services.items()}
+        with self._view.step("Prometheus"):
+            prometheus = await start_prometheus(self._cluster, targets, interval="2s")
+            await self._cluster.until("the first scrape", lambda: prometheus.query(ACCOUNTED_PODS))
+        return prometheus.url
+
     async def _stay_up(self, resources: AsyncExitStack) -> None:
         """Until cancelled, shows what becomes of each pod that is added or gets its turn."""
         example = self._cluster.write("pod.yaml", _example())
         shown = {_progress(pod) for pod in (await self._cluster.pods()).values()}
+        prometheus_url = await self._start_prometheus() if self._has_prometheus else ""
         self._view.invite(self._kubeconfig, self._cluster.binaries, example, has_pods=not self._fleet)
         if not self._real_kubelet:  # From outside a real kubelet's network, only the API server can be reached.
             page = await resources.enter_async_context(serve_dashboard(Target(filter_address=self._filter_address)))
-            self._view.offer_insight(self._filter_address, page)
+            self._view.offer_insight(self._filter_address, page, prometheus_url)
         self._view.say_how_to_stop()
         while True:
             self._cluster.check_alive()

@@ -109,7 +109,9 @@ class View:
         self._line(f"  {hami} top; {hami} explain {'too-big' if has_pods else 'mine'}")
         self._line(f"  tail {example.parent}/*.log")
 
-    def offer_insight(self, filter_address: str, dashboard: str) -> None:
+    def offer_insight(self, filter_address: str, dashboard: str, prometheus_url: str) -> None:
+        if prometheus_url:
+            self._line(f"  export HAMI_PROMETHEUS_URL={prometheus_url}")
         self._line(f"  export HAMI_FILTER_ADDRESS={filter_address}  ", ("# only to call gRPC directly", "dim"))
         self._line(("\nThe dashboard: ", "bold"), dashboard)
 

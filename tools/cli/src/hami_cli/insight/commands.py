@@ -25,6 +25,7 @@ class Subject(StrEnum):
     NODES = "nodes"
     PODS = "pods"
     NAMESPACES = "namespaces"
+    IDLE = "idle"
 
 
 class Order(StrEnum):
@@ -144,6 +145,9 @@ def top(
     subject: Annotated[Subject, typer.Argument(help="What to list.")] = Subject.CARDS,
     namespace: Namespace = "",
     everywhere: Everywhere = False,
+    idle: Annotated[
+        bool, typer.Option("--idle", help="List the pods that hold a card and do no work, the longest idle first.")
+    ] = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh every two seconds.")] = False,
     sort_by: Annotated[Order, typer.Option(help="By name, or the most booked first.")] = Order.NAME,
     used: Annotated[
@@ -161,6 +165,7 @@ def top(
     from hami_cli.insight.top import Top
 
     target = Target(kubeconfig, context, filter_address, mtls_dir)
+    subject = Subject.IDLE if idle else subject
     Top(subject, sort_by, used, Format.JSON if as_json else output).run(target, namespace, everywhere, watch)
 
 

@@ -14,6 +14,7 @@ from hami_cli.insight.fleet_cache import FleetCache, card_json, shares_of
 from hami_cli.insight.output import Cell, Json, bar, colour_of, console, emit, gauge, table
 from hami_cli.insight.totals import booked_of, size_of, sums_of, totals_of
 from hami_sdk.explain.words import counted
+from hami_sdk.model.durations import duration_text
 from hami_sdk.proto import insight_pb2 as pb
 from hami_sdk.service.insight_client import Unreachable
 
@@ -57,15 +58,22 @@ class Top:
         nodes = [fleet.nodes[name] for name in sorted(fleet.nodes)]
         names = [node.name for node in nodes if node.cards]
         measured = len(names) <= _MAX_NODES_MEASURED if self._used is None else self._used
+        measured = measured or self._subject is Subject.IDLE
         cards = list(_cards(nodes, await fleet.usage(names) if measured else []))
         items = _ROWS[self._subject](cards)
-        if fleet.namespace and self._subject in (Subject.PODS, Subject.NAMESPACES):
+        if fleet.namespace and self._subject in (Subject.PODS, Subject.NAMESPACES, Subject.IDLE):
             items = [item for item in items if item["namespace"] == fleet.namespace]
+        unknown = {}
+        if self._subject is Subject.IDLE:
+            unknown = {"pods_not_measured": sum(item["idle_seconds"] is None for item in items)}
+            items = sorted(
+                (item for item in items if item["idle_seconds"]), key=itemgetter("idle_seconds"), reverse=True
+            )
         if self._order is not Order.NAME:
             items.sort(key=lambda item: -item[f"booked_{self._order}"])
         faults = [{"node": node.name, "fault": fault} for node in nodes for fault in node.faults]
         about = {"namespace": fleet.namespace, "measured": measured, "stranded": fleet.stranded, "faults": faults}
-        return about | {"totals": totals_of([sums_of(cards)]), "items": items}
+        return about | unknown | {"totals": totals_of([sums_of(cards)]), "items": items}
 
     def _show(self, result: Json) -> None:
         headings, cells = _TABLES[self._subject]
@@ -86,7 +94,9 @@ class Top:
 
 def _notes(subject: Subject, result: Json) -> Iterator[str]:
     where = f" in namespace {result['namespace']}" * bool(result["namespace"])
-    if not result["items"] and where:
+    if subject is Subject.IDLE:
+        yield from _idle_notes(result, where)
+    elif not result["items"] and where:
         yield f"No pod{where} holds a card."
     elif not result["items"]:
         yield f"No {'cards' if subject in (Subject.CARDS, Subject.NODES) else 'pods with devices'} found."
@@ -105,6 +115,17 @@ def _notes(subject: Subject, result: Json) -> Iterator[str]:
             yield f"Stranded, in cards: {', '.join(stranded)}. That room is free, but the cluster's pods cannot use it."
 
 
+def _idle_notes(result: Json, where: str) -> Iterator[str]:
+    items, unknown = result["items"], result["pods_not_measured"]
+    if items:
+        cards = sum(item["cards_held"] for item in items)
+        yield f"{counted(len(items), 'idle pod')}{where}, with {cards:,.2f} cards in all."
+    else:
+        yield f"No pod{where} is known to be idle." if unknown else f"No pod{where} is idle."
+    if unknown:
+        yield f"The work of {counted(unknown, 'pod')} is not measured, so there may be more."
+
+
 def _total(total: Json) -> str:
     facts = [f"{total['idle']:,} idle"]
     if total["booked_percent"] is not None:
@@ -114,14 +135,20 @@ def _total(total: Json) -> str:
     return f"{total['vendor']}: {counted(total['cards'], 'card')}, {', '.join(facts)}."
 
 
-def _cards(nodes: Iterable[pb.NodeUse], readings: Iterable[pb.Usage.Reading]) -> Iterator[Json]:
+def _cards(nodes: Iterable[pb.NodeUse], readings: Sequence[pb.Usage.Reading]) -> Iterator[Json]:
     used = {(each.node, each.card_id, each.namespace, each.pod): _use(each) for each in readings}
+    idle_seconds = {
+        (each.node, each.card_id, each.namespace, each.pod): int(each.idle_seconds)
+        for each in readings
+        if each.HasField("idle_seconds")
+    }
     unmeasured = _use(pb.Usage.Reading())
     for node in nodes:
         name = node.name
         for card in map(card_json, node.cards):
             for tenant in card["tenants"]:
-                tenant |= used.get((name, card["id"], tenant["namespace"], tenant["name"] or "?"), unmeasured)
+                key = name, card["id"], tenant["namespace"], tenant["name"] or "?"
+                tenant |= used.get(key, unmeasured) | {"idle_seconds": idle_seconds.get(key)}
             yield {"node": name, **card, **used.get((name, card["id"], "", ""), unmeasured)}
 
 
@@ -176,6 +203,23 @@ def _pods(cards: list[Json]) -> list[Json]:
     return _totals(rows, ("namespace", "name", "node", "vendor"), _SUMMED, _LISTED)
 
 
+def _idle_times(cards: list[Json]) -> list[Json]:
+    """A pod has been idle for as long as all of its cards have. That is None if it is not known."""
+    shares = defaultdict(list)
+    for card in cards:
+        for tenant in card["tenants"]:
+            parts = (tenant[name] / card[name] for name in ("memory", "cores") if card[name])
+            part = max(parts, default=0) or 1 / max(card["slots"], 1)
+            shares[tenant["namespace"], tenant["name"]].append((tenant["idle_seconds"], part, card["vendor"]))
+    pods = _pods(cards)
+    for pod in pods:
+        times, parts, vendors = zip(*shares[pod["namespace"], pod["name"]], strict=True)
+        pod["idle_seconds"] = 0 if 0 in times else None if None in times else min(times)
+        held = (part for part, vendor in zip(parts, vendors, strict=True) if vendor == pod["vendor"])
+        pod["cards_held"] = round(sum(held), 4)
+    return pods
+
+
 def _namespaces(cards: list[Json]) -> list[Json]:
     return _totals((pod | {"pods": 1} for pod in _pods(cards)), ("namespace", "vendor"), ("pods", *_SUMMED[1:]))
 
@@ -212,6 +256,8 @@ def _card_cells(card: Json) -> list[str | Cell]:
     fill = bar(parts, unusable=1 if card["out_of_service"] else 0)
     model = [(card["model"] or card["vendor"], ""), (" mig" * (card["mode"] == "mig"), "dim")]
     status = _status([card["out_of_service"]] if card["out_of_service"] else [])
+    if card["unbooked_memory"] and not status:
+        status = [(f"{card['unbooked_memory']:,} MiB unbooked", "yellow")]
     return [card["node"], str(card["index"]), model, _of(card, "slots"), fill, *_capacity(card), status]
 
 
@@ -228,6 +274,11 @@ def _pod_cells(row: Json) -> list[str | Cell]:
     return [_namespace_cell(row), *names, str(row["cards"]), *_holdings(row), _status(row["out_of_service"])]
 
 
+def _idle_cells(row: Json) -> list[str | Cell]:
+    held: list[str | Cell] = [f"{row['cards_held']:.2f}", *_holdings(row)[:3]]
+    return [_namespace_cell(row), row["name"], row["node"], *held, duration_text(row["idle_seconds"])]
+
+
 def _pods_on(card: Json) -> str:
     return ",".join(f"{each['namespace']}/{each['name']}" if each["name"] else "<hidden>" for each in card["tenants"])
 
@@ -241,12 +292,14 @@ _ROWS: dict[Subject, Callable[[list[Json]], list[Json]]] = {
     Subject.NODES: _nodes,
     Subject.PODS: _pods,
     Subject.NAMESPACES: _namespaces,
+    Subject.IDLE: _idle_times,
 }
 _CAPACITY, _HOLDINGS = (">BOOKED MiB", ">USED", ">CORES", ">BUSY"), (">BOOKED MiB", ">USED", ">CORES", ">USED")
 _TABLES: dict[Subject, tuple[Sequence[str], Callable[[Json], Sequence[str | Cell]]]] = {
     Subject.CARDS: (("NODE", ">CARD", "MODEL", ">SHARES", "", *_CAPACITY, "STATUS"), _card_cells),
     Subject.NODES: (("NODE", "VENDOR", ">CARDS", ">SHARES", "", *_CAPACITY, "STATUS"), _node_cells),
     Subject.PODS: (("NAMESPACE", "POD", "NODE", "VENDOR", ">CARDS", *_HOLDINGS, "CARD STATUS"), _pod_cells),
+    Subject.IDLE: (("NAMESPACE", "POD", "NODE", ">CARDS", *_HOLDINGS[:3], ">IDLE"), _idle_cells),
     Subject.NAMESPACES: (
         ("NAMESPACE", "VENDOR", ">PODS", *_HOLDINGS),
         lambda r: [_namespace_cell(r), r["vendor"], str(r["pods"]), *_holdings(r)],
@@ -261,4 +314,5 @@ _WIDE_COLUMNS: dict[Subject, dict[str, Callable[[Json], str]]] = {
     Subject.NODES: _MODELS_AND_IDS,
     Subject.PODS: _MODELS_AND_IDS,
     Subject.NAMESPACES: {},
+    Subject.IDLE: _MODELS_AND_IDS,
 }
