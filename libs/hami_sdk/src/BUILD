@@ -1,6 +1,6 @@
 # A layer may import itself, the layers listed before it, and its libraries. `./pants dependencies ::` checks this.
 # The edges (kube, service, plugin and proto) may import anything. ruff.toml keeps the stdlib's I/O out of the others.
-LAYERS = ["model", "wire", "config", "vendors", "admission", "engine", "scheduling", "explain"]
+LAYERS = ["model", "wire", "config", "vendors", "admission", "engine", "dra", "scheduling", "explain"]
 
 
 def layer_rules(layers):
@@ -11,6 +11,8 @@ def layer_rules(layers):
             allowed.append(f"/hami_sdk/{lower}/**")
         if layer == "config":
             allowed.append("//reqs#pyyaml")
+        if layer == "dra":
+            allowed.append("//reqs#cel-expr-python")
         if position >= layers.index("engine"):
             allowed.append("//reqs#numpy")
         rules.append(({"path": f"/hami_sdk/{layer}/**"}, *allowed, "!*"))

@@ -50,6 +50,8 @@ def make_admissible(
             if vendor.count.read(container) != 0:
                 vendor.mutate(edit, container)
     pod_request = vendors.read_pod_request(pod, policy)
+    for vendor in dict.fromkeys(request.vendor for request in pod_request.requests if request.claim):
+        vendor.mutate_for_claim(edit)
     if pod.metadata.namespace not in rules.trusted_namespaces:
         _protect_device_variables(edit, pod_request, rules)
     hide_cards(edit, vendors, rules)
@@ -67,7 +69,7 @@ def protect_others(pod: Pod, pod_request: PodRequest, vendors: Vendors, rules: A
     for position, each in enumerate(pod.containers):
         if each.privileged:
             why = f"container {each.name} is privileged, so it could use every card of its node"
-            if any(request.position == position for request in pod_request.requests):
+            if any(position in request.container_positions for request in (*pod_request.requests, *pod_request.joined)):
                 raise Forbidden(why)
             if pod.metadata.namespace not in rules.privileged_helper_namespaces:
                 raise Forbidden(f"{why}; the operator can add the namespace to --privileged-helper-namespaces")
@@ -82,18 +84,20 @@ def protect_others(pod: Pod, pod_request: PodRequest, vendors: Vendors, rules: A
 def _escapes(pod: Pod, pod_request: PodRequest, vendors: Vendors, rules: AdmissionConfig) -> Iterator[tuple[str, str]]:
     """Yields the name of each container and variable that would lift a limit or reveal a card."""
     containers = pod.containers
-    for request in pod_request.requests:
+    for request in (*pod_request.requests, *pod_request.joined):
         vendor = request.vendor
         pinned = [EnvVar(name, value) for name, value in vendor.pinned_variables(rules.limiter_folder).items()]
-        for variable in containers[request.position].env:
+        is_whole = request.quantities.whole_cards and request.claim is None  # A claim may get another alternative.
+        variables = (
+            (containers[at], variable) for at in request.container_positions for variable in containers[at].env
+        )
+        for user, variable in variables:
             if variable.name == vendor.visibility_variable:
                 escapes = _reveals_cards(variable)
             else:  # With whole cards there is nobody to protect.
-                escapes = (
-                    not request.quantities.whole_cards and variable not in pinned and vendor.lifts_limits(variable)
-                )
+                escapes = not is_whole and variable not in pinned and vendor.lifts_limits(variable)
             if escapes:
-                yield request.container, variable.name
+                yield user.name, variable.name
     for container in containers:
         final = {variable.name: variable for variable in container.env}  # Of several with one name, the last counts.
         for name, vendor in vendors.hidden.items():
@@ -108,6 +112,8 @@ def _reveals_cards(variable: EnvVar) -> bool:
 def _protect_device_variables(edit: PodEdit, pod_request: PodRequest, rules: AdmissionConfig) -> None:
     """Keeps `env` and `envFrom`, which outrank the device plugin's variables, from replacing them."""
     for request in pod_request.requests:
+        if request.claim:  # Its variables come as a CDI device, which outranks both.
+            continue
         container, vendor = edit.pod.containers[request.position], request.vendor
         for variable in container.env:
             if variable.name == vendor.visibility_variable and not _reveals_cards(variable):

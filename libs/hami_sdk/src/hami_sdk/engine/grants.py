@@ -5,6 +5,8 @@ A bound pod's charge is a pure function of its object, which is why any service 
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from hami_sdk.engine.ledger.charge import Booking, Charge, DeviceAllocation
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.placement import Placement
@@ -18,19 +20,25 @@ from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.pod_request import QuotaScope
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire import keys
+from hami_sdk.wire.claims import ClaimGrant
 from hami_sdk.wire.slots import Share, decode_slots, encode_slots
 
 
 def write_grant(placement: Placement, now_ns: int) -> dict[str, str]:
+    """Leaves out the shares of claims, which are written on the claims."""
     requests = {(request.vendor, request.position): request for request in placement.pod_request.requests}
     grants: dict[Vendor, Grant] = {}
     for allocation, card in zip(placement.allocations, placement.cards, strict=True):
+        if allocation.is_of_claim:
+            continue
         if allocation.vendor not in grants:
             no_shares: list[list[GrantedShare]] = [[] for _ in range(placement.pod_request.containers)]
             grants[allocation.vendor] = Grant(placement.node, no_shares, now_ns)
         request = requests[allocation.vendor, allocation.position]
         share = GrantedShare(request.container, request.quantities, card, allocation.usage)
         grants[allocation.vendor].slots[allocation.position].append(share)
+    if not grants:
+        return {}
     seconds = str(now_ns // 10**9)
     annotations = {
         keys.ASSIGNED_NODE: placement.node,
@@ -48,9 +56,27 @@ def write_grant(placement: Placement, now_ns: int) -> dict[str, str]:
 
 
 def charge_of(pod: Pod, vendors: Vendors) -> Charge | None:
+    """Returns what a pod holds by its own grant, and through the claims that it alone consumes."""
+    charge = _charge_of_grant(pod, vendors)
+    if not (pod.spec.resource_claims and vendors.claims and pod.spec.node_name) or pod.finished:
+        return charge
+    grants = vendors.claims.grants_held_by(pod.metadata.uid)
+    if not (claimed := [each for vendor, grant in grants for each in claim_allocations(vendor, grant)]):
+        return charge
+    charge = charge or Charge(pod.metadata.name, QuotaScope.of(pod), pod.spec.node_name, ())
+    return replace(charge, allocations=(*charge.allocations, *sorted(claimed, key=lambda each: each.position)))
+
+
+def claim_allocations(vendor: Vendor, grant: ClaimGrant) -> Iterator[DeviceAllocation]:
+    for share in grant.shares:
+        usage = vendor.usage(share.memory, share.cores)
+        yield DeviceAllocation(vendor, share.position, Role.SIDECAR, grant.node, share.card, usage)
+
+
+def _charge_of_grant(pod: Pod, vendors: Vendors) -> Charge | None:
     """Returns a pod's grant as written, if the pod is bound, has not finished and asks for devices."""
     keys_written = sorted(vendors.by_allocated_key.keys() & pod.metadata.annotations.keys())
-    if not (keys_written and pod.spec.node_name and not pod.finished and may_hold_devices(pod, vendors)):
+    if not (keys_written and pod.spec.node_name and not pod.finished and _may_have_grant(pod, vendors)):
         return None
     allocations: list[DeviceAllocation] = []
     unreadable = []
@@ -96,6 +122,10 @@ def read_slots(pod: Pod, vendor: Vendor) -> dict[int, list[Share]]:
 
 
 def may_hold_devices(pod: Pod, vendors: Vendors) -> bool:
+    return bool(pod.spec.resource_claims and vendors.claims) or _may_have_grant(pod, vendors)
+
+
+def _may_have_grant(pod: Pod, vendors: Vendors) -> bool:
     """When in doubt this is True, since an unknown resource may be a vendor's from an earlier config."""
     for container in pod.containers:
         if any(_requests_devices(container, vendor, pod) for vendor in vendors.named_by(container)):

@@ -90,7 +90,7 @@ class Placement(NamedTuple):
     @property
     def locks(self) -> list[str]:
         """These are the node locks that its device plugins need, in the order to take them."""
-        pairs = zip(self.allocations, self.cards, strict=True)
+        pairs = (pair for pair in zip(self.allocations, self.cards, strict=True) if not pair[0].is_of_claim)
         return sorted({each.vendor.lock for each, card in pairs if each.vendor.lock and not card.lock_free})
 
 
@@ -137,6 +137,16 @@ class Placer:
         The pod must hold nothing. Of `constraints` only the preferences count; `allowed` can rule rows out. Refusals
         take time to work out, so they are given only on request.
         """
+        for requests in pod_request.preferred:
+            plan = yield from self.place(
+                replace(pod_request, requests=requests, preferred=()), nodes, constraints, allowed
+            )
+            if plan.placement:
+                return plan._replace(placement=plan.placement._replace(pod_request=pod_request))
+            yield
+        for request in pod_request.requests:
+            if request.claim and request.claim.cards:
+                yield from request.claim.cards.complete()
         cycle = self.start_cycle(pod_request, nodes, allowed)
         if placement := cycle.best(constraints):
             return PodPlan(placement, [], cycle)

@@ -15,6 +15,8 @@ class Reason(StrEnum):
     HELD = "CardHeld"
     TYPE_MISMATCH = "CardTypeMismatch"
     ID_MISMATCH = "CardUuidMismatch"
+    NOT_SELECTED = "CardNotSelected"  # This one and the next are for claims.
+    CONSTRAINT = "CardBreaksConstraint"
     NUMA = "NumaNotFit"
     MODE = "ModeNotFit"
     NO_SLOT = "CardTimeSlicingExhausted"
@@ -34,6 +36,7 @@ class Reason(StrEnum):
     CLOSED = "NodeClosed"  # What is booked there is not fully known.
     GANG = "GangNotReady"
     RESERVED = "NodeReserved"  # kube-scheduler cannot see the reservations of gangs and preemptors.
+    CLAIM = "ResourceClaim"
     SEARCHING = "StillSearching"
 
 

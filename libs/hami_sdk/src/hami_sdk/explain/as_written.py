@@ -64,7 +64,7 @@ def as_written(pod: Pod, pod_request: PodRequest, written: Collection[Limit], co
         return pod
     bare = edited(pod, [])
     containers = bare.containers
-    for request in pod_request.requests:
+    for request in (request for request in pod_request.requests if request.claim is None):
         resources = containers[request.position].resources
         for resource in request.vendor.resources:
             if (request.container, resource.name) not in written:

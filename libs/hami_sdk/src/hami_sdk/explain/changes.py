@@ -11,6 +11,7 @@ from hami_sdk.explain.words import listed
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import OutOfTime, Steps
 from hami_sdk.vendors.pod_request import PodRequest
+from hami_sdk.wire.claims import MEMORY
 
 _MAX_FIELDS_TRIED_ALONE = 12
 _FRACTIONS = 64  # Several containers' amounts are first lowered together, in steps of one part in this many.
@@ -172,6 +173,7 @@ class PodChanges:
                 containers_by_amount[self._amount(edit, tried.pod_request, or_less)].append(edit.name)
         if amounts := [amount + self._where(containers) for amount, containers in containers_by_amount.items()]:
             phrases.append(f"ask for {listed(amounts)}")
+        phrases += _claim_phrases(tried.edits, or_less)
         # A resource costs the part of it that is given up, however many containers give that up.
         parts_by_key = defaultdict(list)
         for field in self._fields:
@@ -200,9 +202,23 @@ def _cost(field: AdjustableField, value: int, placement: Placement) -> float:
     if field.request is None:
         return _COST_OF_AN_ANNOTATION
     memory, asked = field.request.vendor.memory, float(field.asked)
-    if field.key == memory.name and field.request.quantities.whole_cards:
+    if field.key == MEMORY and field.request.quantities.whole_cards:
+        asked = max(card.memory for card in placement.cards)
+    elif field.key == memory.name and field.request.quantities.whole_cards:
         asked = max(card.memory for card in placement.cards) / memory.unit  # It need not be the fleet's largest card.
     return max(1 - value / asked, 0) if asked else 0
+
+
+def _claim_phrases(edits: Sequence[Edit], or_less: bool) -> list[str]:
+    """A claim's spec cannot be changed, so it must be created again."""
+    by_request = defaultdict(list)
+    for edit in edits:
+        if edit.place == "claim":
+            by_request[edit.name].append(f"{edit.key}: {edit.after}{' or less' * (or_less and edit.key == MEMORY)}")
+    return [
+        f"create claim {name.replace('/', ' again with request ', 1)} at {listed(sizes)}"
+        for name, sizes in by_request.items()
+    ]
 
 
 def _annotation(edit: Edit) -> str:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from hami_sdk.admission.admit import Forbidden, make_admissible
 from hami_sdk.explain.findings import Edit
@@ -16,10 +17,13 @@ from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.model.request import MIB, Resource
 from hami_sdk.model.text import comma_list
 from hami_sdk.vendors.pod_request import ContainerRequest, PodRequest
+from hami_sdk.wire.claims import CORES, MEMORY
+
+_COUNT = "count"  # This is a field of a claim's request, like MEMORY and CORES.
 
 
 class AdjustableField(NamedTuple):
-    """A limit or an annotation of a pod, seen as a whole number. For an annotation, 1 keeps it and 0 drops it."""
+    """A limit, a size in a claim or an annotation, as a whole number. For an annotation, 1 keeps it and 0 drops it."""
 
     place: str
     name: str
@@ -31,7 +35,7 @@ class AdjustableField(NamedTuple):
 
     @property
     def is_count(self) -> bool:
-        return self.request is not None and self.key == self.request.vendor.count.name
+        return self.request is not None and self.key in (self.request.vendor.count.name, _COUNT)
 
     @property
     def is_default_cores(self) -> bool:
@@ -51,7 +55,7 @@ def adjustable_fields(pod: Pod, pod_request: PodRequest, context: ExplainContext
     quantities = [
         field
         for request in pod_request.requests
-        for field in _quantity_fields(pod, request, context)
+        for field in (_claim_fields(request, context) if request.claim else _quantity_fields(pod, request, context))
         if field.asked > 1
     ]
     annotations = [AdjustableField("annotation", "", key, value, 1, spelling="") for key, value in pod_request.options]
@@ -103,6 +107,36 @@ def _quantity_fields(pod: Pod, request: ContainerRequest, context: ExplainContex
         yield field(vendor.cores, value(vendor.cores) or request.quantities.cores)
 
 
+def _claim_fields(request: ContainerRequest, context: ExplainContext) -> Iterator[AdjustableField]:
+    name, quantities, table = (
+        _name_in_claim(request),
+        request.quantities,
+        context.ledger.tables.get(request.vendor.device_pool),
+    )
+    yield AdjustableField("claim", name, _COUNT, str(quantities.count), quantities.count, request)
+    if table is not None:
+        too_much = quantities.memory or int(table.memory.max(initial=0)) + 1
+        written = f"{quantities.memory}Mi" if quantities.memory else ""
+        yield AdjustableField("claim", name, MEMORY, written, too_much, request, "{}Mi")
+    yield AdjustableField("claim", name, CORES, str(quantities.cores), quantities.cores, request)
+
+
+def _name_in_claim(request: ContainerRequest) -> str:
+    return f"{request.claim.claim}/{request.claim.request}" if request.claim else ""
+
+
+def _with_claim_values(pod_request: PodRequest, field_values: FieldValues) -> PodRequest:
+    """A claim is no part of the pod, so its values are changed in the request that was read from it."""
+
+    def changed(request: ContainerRequest) -> ContainerRequest:
+        own = (field for field in field_values if field.place == "claim" and field.name == _name_in_claim(request))
+        return replace(
+            request, quantities=replace(request.quantities, **{each.key: field_values[each] for each in own})
+        )
+
+    return replace(pod_request, requests=tuple(map(changed, pod_request.requests)))
+
+
 class Variant(NamedTuple):
     """A changed pod's request, and the edits that lead to it."""
 
@@ -116,14 +150,18 @@ def variant(pod: Pod, field_values: FieldValues, context: ExplainContext) -> Var
     # Some vendors write cores, or also memory, as a total over all cards, which must then shrink with their number.
     for totals in ((), ("cores",), ("cores", "memory")):
         companions = [
-            edit for field in field_values if field.is_count for edit in _scaled(pod, field, field_values, totals)
+            edit
+            for field in field_values
+            if field.is_count and field.place == "limit"
+            for edit in _scaled(pod, field, field_values, totals)
         ]
         if totals and not companions:
             continue
         changed = edited(pod, edits + companions)
         with suppress(ErrInvalidDeviceRequest, Forbidden):
             pod_request = make_admissible(PodEdit(changed), context.vendors, context.rules, context.policy)
-            return Variant(edits + companions, pod_request or context.vendors.read_pod_request(changed, context.policy))
+            pod_request = pod_request or context.vendors.read_pod_request(changed, context.policy)
+            return Variant(edits + companions, _with_claim_values(pod_request, field_values))
     return None
 
 
@@ -141,7 +179,7 @@ def edited(pod: Pod, edits: list[Edit]) -> Pod:
     """Returns a copy of the pod with the edits made."""
     pod = msgspec.json.decode(msgspec.json.encode(pod), type=Pod)
     resources = {container.name: container.resources for container in pod.containers}
-    for edit in edits:
+    for edit in (edit for edit in edits if edit.place != "claim"):
         if edit.place == "limit":
             resources[edit.name].limits[edit.key] = resources[edit.name].requests[edit.key] = edit.after
         elif edit.after:

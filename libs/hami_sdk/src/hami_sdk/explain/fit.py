@@ -119,6 +119,12 @@ def _explain_refusal(
     for device_pool in dict.fromkeys(request.vendor.device_pool for request in pod_request.requests):
         if device_pool not in ledger.tables or not ledger.tables[device_pool].listed.any():
             found.notes.append(f"No node offers {device_pool} cards. Is their device plugin running?")
+    for request in pod_request.requests:
+        if (part := request.claim) and part.cards and not part.cards.has_card_with(0):
+            cause = (
+                f"a selector fails with: {part.cards.error[:200]}" if part.cards.error else "no ResourceSlice has one"
+            )
+            found.notes.append(f"No card matches request {part.request} of claim {part.claim}: {cause}.")
     found.obstacles = _obstacles(what_if.nodes, (yield from what_if.refusals(pod_request)))
     for why in sorted(set(closed.values())):
         names = sorted(name for name, its_why in closed.items() if its_why == why)

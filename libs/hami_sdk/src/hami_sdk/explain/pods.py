@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec.structs import replace
 
 from hami_sdk.admission.admit import Forbidden, admit, protect_others
+from hami_sdk.admission.config import scheduler_of
 from hami_sdk.admission.warnings import lint_warnings
+from hami_sdk.engine.constraints.rules import ruled_out
 from hami_sdk.engine.grants import charge_of
 from hami_sdk.explain import room, words
 from hami_sdk.explain.as_written import Limit, as_written
@@ -21,6 +23,7 @@ from hami_sdk.model.errors import ErrInvalidDeviceRequest, HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.model.steps import Steps
+from hami_sdk.vendors.device_classes import ClaimNotReady
 from hami_sdk.vendors.pod_request import PodRequest
 
 
@@ -30,8 +33,11 @@ def review(pod: Pod, context: ExplainContext) -> tuple[Explanation, PodRequest |
     try:
         if admit(PodEdit(pod), context.vendors, context.rules).pod_request is None:
             # This raises for an invalid request, which is invalid under any scheduler.
-            context.vendors.read_pod_request(pod)
+            if context.vendors.read_pod_request(pod).joined:
+                return _joins_claims(replace(found, state=State.FITS), pod, context), None
             return _not_ours(found, pod, context), None
+    except ClaimNotReady as error:
+        return _waits_for_claim(found, str(error)), None
     except (ErrInvalidDeviceRequest, Forbidden) as error:
         return _invalid(found, error), None
     pod_request = context.vendors.read_pod_request(pod, context.policy)
@@ -81,8 +87,12 @@ def explain(
     found = _blank(pod, context)
     try:
         pod_request = context.vendors.read_pod_request(pod, context.policy)
-        if pod_request.requests and not pod.spec.node_name:
+        if (pod_request.requests or pod_request.joined) and not pod.spec.node_name:
             protect_others(pod, pod_request, context.vendors, context.rules)
+            if context.vendors.claims and (why := context.vendors.claims.why_waiting(pod)):
+                return _waits_for_claim(found, why)
+    except ClaimNotReady as error:  # The claim of a pod that has ended may be gone.
+        return describe_placed(found, pod, context) if pod.spec.node_name else _waits_for_claim(found, str(error))
     except (ErrInvalidDeviceRequest, Forbidden) as error:
         found = _invalid(found, error)
         # The scheduler that placed the pod accepted the request.
@@ -93,9 +103,11 @@ def explain(
     found.wanted = [words.wanted(pod, request) for request in pod_request.requests]
     if pod.spec.node_name and (pod_request.requests or charge_of(pod, context.vendors)):
         return describe_placed(found, pod, context)
+    if pod_request.joined and not pod_request.requests:
+        return _joins_claims(replace(found, state=State.WAITING), pod, context)
     if not (pod_request.requests and context.rules.is_ours(pod)):
         return _not_ours(found, pod, context)
-    if context.rules.scheduler_name not in ("", pod.spec.scheduler_name):
+    if context.rules.scheduler_name not in ("", scheduler_of(pod)):
         found.state, found.summary = State.WAITING, f"It is left to {pod.spec.scheduler_name}, which knows no slices."
         found.notes.append(words.missed_webhook(f"hands device pods to {context.rules.scheduler_name}"))
     elif reserved := context.ledger.charges.get(pod.metadata.uid):
@@ -120,13 +132,32 @@ def _blank(pod: Pod, context: ExplainContext) -> Explanation:
     return Explanation(pod.metadata.namespace, pod.metadata.name, State.VALID, "It is valid.", warnings=warnings)
 
 
+def _waits_for_claim(found: Explanation, why: str) -> Explanation:
+    return replace(found, state=State.WAITING, summary=f"It waits, because {why}.")
+
+
+def _joins_claims(found: Explanation, pod: Pod, context: ExplainContext) -> Explanation:
+    constraints = context.vendors.read_constraints(pod)
+    if not constraints.claim_nodes:
+        return _waits_for_claim(found, "its claim is getting its cards through another pod")
+    if len(constraints.claim_nodes) > 1:
+        return _waits_for_claim(found, f"its claims are allocated on {words.listed(sorted(constraints.claim_nodes))}")
+    [node] = constraints.claim_nodes
+    [row] = context.ledger.rows([node])
+    for rule, failing in ruled_out(context.ledger, constraints):
+        if failing[row]:
+            return _waits_for_claim(found, f"it shares a claim that is allocated on {node}, which {rule.failure}")
+    summary = f"It needs no cards of its own: it shares a claim that is allocated on {node}."
+    return replace(found, summary=summary, node=node if found.state is State.FITS else "")
+
+
 def _invalid(found: Explanation, error: HamiError) -> Explanation:
     unsaid = [warning for warning in found.warnings if warning.rpartition(": ")[2] not in str(error)]
     return replace(found, state=State.INVALID, summary=str(error), warnings=unsaid)
 
 
 def _not_ours(found: Explanation, pod: Pod, context: ExplainContext) -> Explanation:
-    fits = any(map(context.vendors.named_by, pod.containers)) and not context.rules.is_ours(pod)
+    fits = context.vendors.concern(pod) and not context.rules.is_ours(pod)
     summary = f"It is left to the scheduler {pod.spec.scheduler_name}." if fits else "It asks for no device of HAMi's."
     return replace(found, state=State.NOT_OURS, summary=summary, node=pod.spec.node_name)
 

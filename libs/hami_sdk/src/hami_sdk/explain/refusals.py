@@ -48,7 +48,7 @@ class CreationRefusal(NamedTuple):
 def new_pod(controller: Controller, context: ExplainContext) -> Pod | None:
     """Returns the pod that the controller would create, or None if that is unknown or names no device."""
     template = controller.template
-    if template is None or not any(map(context.vendors.named_by, template.containers)):
+    if template is None or not context.vendors.concern(template):
         return None
     pod = edited(template, [])
     pod.metadata.namespace, pod.metadata.name = controller.metadata.namespace, controller.metadata.name

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from hami_sdk.engine.reasons import Reason
 from hami_sdk.explain.findings import Explanation, PodUsage, State, UnbookedUse, Wanted
-from hami_sdk.model.objects import Pod
+from hami_sdk.model.objects import Container, Pod
 from hami_sdk.vendors.pod_request import ContainerRequest
 from hami_sdk.vendors.registry import Vendors
 
@@ -19,6 +19,8 @@ MEANINGS = {
     Reason.CORDONED: "cordoned by the operator",
     Reason.TYPE_MISMATCH: "not the model or mode that the pod asks for",
     Reason.ID_MISMATCH: "ruled out by the pod's list of card ids",
+    Reason.NOT_SELECTED: "not matched by the claim's selectors, or not offered to claims",
+    Reason.CONSTRAINT: "would break a constraint of the claim",
     Reason.NUMA: "too few free cards that belong together",
     Reason.MODE: "cannot be sliced in the way asked",
     Reason.NO_SLOT: "no room for another tenant",
@@ -63,7 +65,8 @@ def missed_webhook(what_it_does: str, action: str = "Create") -> str:
 
 
 def wanted(pod: Pod, request: ContainerRequest) -> Wanted:
-    vendor, quantities, container = request.vendor, request.quantities, pod.containers[request.position]
+    vendor, quantities = request.vendor, request.quantities
+    container = Container() if request.claim else pod.containers[request.position]
     written = ((resource.name, container.amount(resource.name)) for resource in vendor.resources)
     limits = {name: str(amount) for name, amount in written if amount is not None}
     # A request for slots, cores or profiles can only be put in the vendor's own terms.
@@ -76,6 +79,8 @@ def wanted(pod: Pod, request: ContainerRequest) -> Wanted:
     whole = quantities.whole_cards and vendor.is_exclusive(quantities.cores)
     each = "each " if quantities.count > 1 else ""
     text = f"{cards}, whole" if whole else f"{cards}, {each}with {listed(parts)}"
+    if request.claim:
+        text += f" (claim {request.claim.claim}, request {request.claim.request})"
     return Wanted(request.container, vendor.word, text, limits)
 
 

@@ -45,6 +45,7 @@ class Constraints(NamedTuple):
     node_rules: NodeRules = NodeRules()
     claims: tuple[str, ...] = ()  # These are the names of its PersistentVolumeClaims.
     has_resource_claims: bool = False
+    claim_nodes: frozenset[str] = frozenset()  # It shares ResourceClaims that are allocated on these nodes.
 
 
 NO_CONSTRAINTS = Constraints()

@@ -73,7 +73,7 @@ class EnvVar(Model):
 
 
 class Named(Model):
-    """A volume, mount, claim or scheduling gate, of which only the name is read."""
+    """A volume, mount or scheduling gate, of which only the name is read."""
 
     name: str = ""
 
@@ -108,12 +108,27 @@ class EnvFromSource(Model):
     """A ConfigMap or Secret of variables. We cannot read its content, so only its presence matters."""
 
 
+class ContainerClaim(Named):
+    """One entry of a container's `resources.claims`. With no request, the container gets the whole claim."""
+
+    request: str = ""
+
+
+class PodClaim(Named):
+    """One entry of a pod's `resourceClaims`."""
+
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+    # This is no field of Kubernetes'. For a pod that is only being judged, it holds the ResourceClaim itself.
+    inline: dict[str, Any] | None = None
+
+
 class Resources(Model):
     """Kubernetes' ResourceRequirements."""
 
     limits: dict[str, Quantity] = {}
     requests: dict[str, Quantity] = {}
-    claims: tuple[Named, ...] = ()
+    claims: tuple[ContainerClaim, ...] = ()
 
 
 class SecurityContext(Model):
@@ -183,7 +198,7 @@ class PodSpec(Model):
     node_selector: dict[str, str] | None = None
     topology_spread_constraints: tuple[dict[str, Any], ...] | None = None
     host_network: bool = False
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
     resources: Resources | None = None
     overhead: dict[str, Quantity] | None = None
 
@@ -224,6 +239,7 @@ class PodStatus(Model):
     start_time: str | None = None
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
 
 
 class Pod(Object):

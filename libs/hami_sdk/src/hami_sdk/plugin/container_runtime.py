@@ -59,9 +59,9 @@ def _parse(text: str, *, is_json: bool) -> dict[str, Any]:
 class RuntimeConfig:
     """The settings of containerd, CRI-O or Docker. They are found at any depth, as each version nests them anew."""
 
-    def __init__(self, root: Path) -> None:
-        """`root` is where the node's / is mounted. Raises HamiError."""
-        self.files = [path for pattern in _CONFIG_FILES for path in sorted(root.glob(pattern))]
+    def __init__(self, root: Path | None) -> None:
+        """`root` is where the node's / is mounted, or None for the runtime's defaults. Raises HamiError."""
+        self.files = [path for pattern in _CONFIG_FILES for path in sorted(root.glob(pattern))] if root else []
         self._settings = [setting for path in self.files for setting in _flatten(read_config(path))]
 
     def values(self, *keys: str) -> list[Any]:

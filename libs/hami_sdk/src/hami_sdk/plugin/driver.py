@@ -3,15 +3,29 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+from hami_sdk.model.claims import SliceDevice
 from hami_sdk.model.objects import Container, Pod
 from hami_sdk.proto.device_plugin_pb2 import ContainerAllocateResponse as Reply
 from hami_sdk.proto.node_agent_pb2 import CardUsage
 from hami_sdk.wire.inventory import CardRecord
 from hami_sdk.wire.slots import Share
 
-__all__ = ["Allocation", "CardUsage", "Driver", "NodeView", "Notice", "Offer", "Reply", "Scan", "Tenant", "Units"]
+__all__ = [
+    "Allocation",
+    "CardUsage",
+    "Claimable",
+    "Driver",
+    "NodeView",
+    "Notice",
+    "Offer",
+    "Reply",
+    "Scan",
+    "Tenant",
+    "Units",
+]
 
 
 class Tenant(NamedTuple):
@@ -21,6 +35,7 @@ class Tenant(NamedTuple):
     word: str  # This is the vendor's name, such as NVIDIA.
     position: int  # This is the container's index in the pod, with init containers first.
     shares: Sequence[Share]
+    claim_folder: str = ""  # It is set if the shares are a claim's, whose files all of its containers have in common.
 
     @property
     def container(self) -> Container:
@@ -29,7 +44,7 @@ class Tenant(NamedTuple):
     @property
     def folder_name(self) -> str:
         """HAMi's name for a container's files on the host."""
-        return f"{self.pod.metadata.uid}_{self.container.name}"
+        return self.claim_folder or f"{self.pod.metadata.uid}_{self.container.name}"
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,7 @@ class NodeView:
     pods: Sequence[Pod] = ()  # These are the live pods that carry a grant, even an unreadable one.
     tenants: Sequence[Tenant] = ()  # These are every vendor's, including those that still wait for Allocate.
     container_runtime: str = ""  # The kubelet reports it in the form containerd://2.1.4.
+    claims: frozenset[str] = frozenset()  # The live pods name these ResourceClaims, each as `namespace/name`.
 
     def tenants_on(self, card: str) -> list[Tenant]:
         return [tenant for tenant in self.tenants if any(share.card == card for share in tenant.shares)]
@@ -62,6 +78,15 @@ class Units(NamedTuple):
         return cls(card.id, ids, card.healthy, card.numa if numa_hint else None)
 
 
+class Claimable(NamedTuple):
+    """The cards of an offer that can be claimed too. `Driver.allocate` prepares a claim as it does a container."""
+
+    driver: str
+    devices: Sequence[SliceDevice]
+    cdi_folder: Path
+    host_root: Path | None = None  # The node's / is mounted here. Without it, only the runtime's version is checked.
+
+
 @dataclass(frozen=True)
 class Offer:
     """One resource for the kubelet and, if it has a `word`, the inventory for the scheduler."""
@@ -76,6 +101,7 @@ class Offer:
     withheld: bool = False  # If True, no pod is placed on the cards. A Notice should say why.
     # If this is set, it answers Allocate from the kubelet's device ids alone, and no grant is needed.
     direct: Callable[[Sequence[str]], Reply] | None = None
+    claimable: Claimable | None = None
 
 
 class Notice(NamedTuple):

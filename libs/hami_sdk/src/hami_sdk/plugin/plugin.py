@@ -6,7 +6,7 @@ import logging
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 import msgspec
@@ -23,6 +23,9 @@ from hami_sdk.proto.node_agent_pb2_grpc import NodeAgentStub
 from hami_sdk.service.lifecycle import Service
 from hami_sdk.service.rpc import connect
 from hami_sdk.wire.inventory import encode_json
+
+if TYPE_CHECKING:
+    from hami_sdk.plugin.dra.front_end import DraFrontEnd
 
 log = logging.getLogger(__name__)
 _DRAIN_TIMEOUT = 25  # This fits within a pod's default grace period.
@@ -58,6 +61,20 @@ class Plugin:
         self._scans_in_a_row = 0  # This starts again whenever the driver is absent.
         self._stopping = False
         self._logged_notices: Sequence[Notice] = ()
+        self._dra = self._dra_front_end() if settings.dra else None
+
+    def _dra_front_end(self) -> "DraFrontEnd":
+        from hami_sdk.plugin.dra.front_end import DraFrontEnd
+
+        return DraFrontEnd(
+            self._settings,
+            self._driver,
+            in_thread=self._in_thread,
+            allocator=self._allocator,
+            agent=self._agent,
+            view=lambda: self._stream.view,
+            on_change=self._stream.send_report,
+        )
 
     def why_not_ready(self) -> str | None:
         if not self._stream.is_connected:
@@ -113,6 +130,8 @@ class Plugin:
         try:
             checkpoint = read_checkpoint(self._settings.plugin_folder)
             scan = await self._in_thread(self._driver.scan, self._stream.view)
+            if self._dra:
+                self._dra.update(scan.offers, tasks)
             await self._clean_up_and_restore(scan.offers, checkpoint)
         except ConfigError:
             raise
@@ -130,11 +149,14 @@ class Plugin:
     async def _clean_up_and_restore(self, offers: Sequence[Offer], checkpoint: Checkpoint) -> None:
         resources = {offer.word: offer.resource for offer in offers if offer.direct is None}
         async with self._allocator.lock:
-            view = self._stream.view
+            view, is_restore_due = self._stream.view, self._scans_in_a_row % _SCANS_BETWEEN_RESTORES == 0
+            if self._dra:
+                await self._dra.look_after_claims(restore=is_restore_due)
+                view = self._dra.with_claims(view)
             # A view from before the last Allocate may lack that pod, whose files would then look like orphans.
             if self._stream.view_generation == self._allocator.generation:
                 await self._call_and_log_errors("tidying up", self._driver.tidy, view)
-            if self._scans_in_a_row % _SCANS_BETWEEN_RESTORES == 0:
+            if is_restore_due:
                 for tenant in view.tenants:
                     resource = resources.get(tenant.word, "")
                     if PodDeviceEntry(tenant.pod.metadata.uid, tenant.container.name, resource) in checkpoint.entries:
@@ -173,7 +195,7 @@ class Plugin:
         return bool(serving) and all(serving) and not self._stopping
 
     def _notices(self) -> list[Notice]:
-        notices = list(self._scan.notices)
+        notices = [*self._scan.notices, *(self._dra.notices if self._dra else ())]
         for resource, endpoint in self._endpoints.items():
             if endpoint.conflict:
                 message = f"another device plugin has registered {resource}, so nothing is placed here until it is gone"
@@ -186,23 +208,24 @@ class Plugin:
             if notice not in self._logged_notices:
                 log.warning("%s", notice.message)
         self._logged_notices = notices
-        inventories = (
-            wire.Inventory(
-                word=offer.word,
-                cards=encode_json(offer.cards),
-                annotations=offer.annotations,
-                faults=offer.faults,
-                withheld=offer.withheld or not is_open,
-            )
-            for offer in self._scan.offers
-            if offer.word
-        )
         return wire.Report(
-            inventories=inventories,
+            inventories=(self._inventory(offer, is_open) for offer in self._scan.offers if offer.word),
             notices=(wire.Notice(reason=reason, message=message) for reason, message in notices),
             usage=self._scan.usage,
             valid_seconds=self._silence_timeout,
         )
+
+    def _inventory(self, offer: Offer, is_open: bool) -> wire.Inventory:
+        inventory = wire.Inventory(
+            word=offer.word,
+            cards=encode_json(offer.cards),
+            annotations=offer.annotations,
+            faults=offer.faults,
+            withheld=offer.withheld or not is_open,
+        )
+        if self._dra:
+            self._dra.add_devices(inventory, offer)
+        return inventory
 
 
 def _all_unhealthy(offer: Offer, cause: str) -> Offer:

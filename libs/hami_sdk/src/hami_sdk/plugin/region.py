@@ -70,17 +70,18 @@ _V1 = Layout(
 _V1_SEMAPHORES = (24, _V1.tail + 24)
 
 
-class Limits(Struct, frozen=True):
+class Limits(Struct, frozen=True, omit_defaults=True):
     """What a container's region must say."""
 
     memory: tuple[int, ...]  # This has the bytes for each card.
     cores: int  # 0 means no limit.
     priority: int
+    cores_by_card: tuple[int, ...] = ()  # If the cards have unequal cores, as a claim's may, these replace `cores`.
 
     def fields(self, layout: Layout) -> dict[int, bytes]:
         """Returns the limits as the library stores them, by offset."""
         memory = self.memory + (0,) * (MAX_CARDS - len(self.memory))
-        cores = (self.cores or 100,) * MAX_CARDS
+        cores = [each or 100 for each in (*self.cores_by_card, *(self.cores,) * MAX_CARDS)[:MAX_CARDS]]
         return {
             layout.limits: struct.pack(f"<{2 * MAX_CARDS}Q", *memory, *cores),
             layout.tail + 12: struct.pack("<i", self.priority),

@@ -47,5 +47,7 @@ class PluginSettings(NodeSettings):
     """Where to serve /metrics. Empty turns that off; the node agent serves the cards' metrics."""
     scan_interval: Duration = Field(2, gt=0)
     """How often to look at the cards."""
+    dra: bool = False
+    """Also serve ResourceClaims, if the vendor's cards can be claimed."""
     allocate_timeout: Duration = Field(20, gt=0)
     """The longest that one Allocate may hold up the kubelet, which starts no other pod meanwhile."""

@@ -26,11 +26,15 @@ def _decode_slot(text: str) -> tuple[Share, ...]:
 
 def pack_tenant(tenant: Tenant) -> wire.Tenant:
     uid, shares = tenant.pod.metadata.uid, _encode_slot(tuple(tenant.shares))
-    return wire.Tenant(pod_uid=uid, word=tenant.word, position=tenant.position, shares=shares)
+    return wire.Tenant(
+        pod_uid=uid, word=tenant.word, position=tenant.position, shares=shares, claim_folder=tenant.claim_folder
+    )
 
 
 def unpack_tenant(message: wire.Tenant, pods: Mapping[str, Pod]) -> Tenant:
-    return Tenant(pods[message.pod_uid], message.word, message.position, _decode_slot(message.shares))
+    return Tenant(
+        pods[message.pod_uid], message.word, message.position, _decode_slot(message.shares), message.claim_folder
+    )
 
 
 def pack_view(view: NodeView) -> wire.View:
@@ -43,6 +47,7 @@ def pack_view(view: NodeView) -> wire.View:
         pods=pods,
         tenants=tenants,
         container_runtime=view.container_runtime,
+        claims=sorted(view.claims),
     )
 
 
@@ -56,4 +61,5 @@ def unpack_view(message: wire.View) -> NodeView:
         list(pods.values()),
         tenants,
         message.container_runtime,
+        frozenset(message.claims),
     )

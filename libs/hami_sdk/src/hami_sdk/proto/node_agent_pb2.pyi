@@ -20,7 +20,7 @@ class Report(_message.Message):
     def __init__(self, inventories: _Optional[_Iterable[_Union[Inventory, _Mapping]]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., usage: _Optional[_Iterable[_Union[CardUsage, _Mapping]]] = ..., valid_seconds: _Optional[float] = ...) -> None: ...
 
 class Inventory(_message.Message):
-    __slots__ = ("word", "cards", "annotations", "faults", "withheld")
+    __slots__ = ("word", "cards", "annotations", "faults", "withheld", "dra_devices", "serves_claims")
     class AnnotationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -40,12 +40,16 @@ class Inventory(_message.Message):
     ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
     FAULTS_FIELD_NUMBER: _ClassVar[int]
     WITHHELD_FIELD_NUMBER: _ClassVar[int]
+    DRA_DEVICES_FIELD_NUMBER: _ClassVar[int]
+    SERVES_CLAIMS_FIELD_NUMBER: _ClassVar[int]
     word: str
     cards: str
     annotations: _containers.ScalarMap[str, str]
     faults: _containers.ScalarMap[str, str]
     withheld: bool
-    def __init__(self, word: _Optional[str] = ..., cards: _Optional[str] = ..., annotations: _Optional[_Mapping[str, str]] = ..., faults: _Optional[_Mapping[str, str]] = ..., withheld: _Optional[bool] = ...) -> None: ...
+    dra_devices: str
+    serves_claims: bool
+    def __init__(self, word: _Optional[str] = ..., cards: _Optional[str] = ..., annotations: _Optional[_Mapping[str, str]] = ..., faults: _Optional[_Mapping[str, str]] = ..., withheld: _Optional[bool] = ..., dra_devices: _Optional[str] = ..., serves_claims: _Optional[bool] = ...) -> None: ...
 
 class Notice(_message.Message):
     __slots__ = ("reason", "message")
@@ -118,7 +122,7 @@ class ProcessUsage(_message.Message):
     def __init__(self, pid: _Optional[int] = ..., pod_uid: _Optional[str] = ..., container_id: _Optional[str] = ..., container_name: _Optional[str] = ..., command: _Optional[str] = ..., memory_used_bytes: _Optional[int] = ..., busy_percent: _Optional[float] = ...) -> None: ...
 
 class View(_message.Message):
-    __slots__ = ("node", "labels", "live", "pods", "tenants", "container_runtime")
+    __slots__ = ("node", "labels", "live", "pods", "tenants", "container_runtime", "claims")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -139,25 +143,29 @@ class View(_message.Message):
     PODS_FIELD_NUMBER: _ClassVar[int]
     TENANTS_FIELD_NUMBER: _ClassVar[int]
     CONTAINER_RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    CLAIMS_FIELD_NUMBER: _ClassVar[int]
     node: str
     labels: _containers.ScalarMap[str, str]
     live: _containers.RepeatedScalarFieldContainer[str]
     pods: _containers.ScalarMap[str, bytes]
     tenants: _containers.RepeatedCompositeFieldContainer[Tenant]
     container_runtime: str
-    def __init__(self, node: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., live: _Optional[_Iterable[str]] = ..., pods: _Optional[_Mapping[str, bytes]] = ..., tenants: _Optional[_Iterable[_Union[Tenant, _Mapping]]] = ..., container_runtime: _Optional[str] = ...) -> None: ...
+    claims: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, node: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., live: _Optional[_Iterable[str]] = ..., pods: _Optional[_Mapping[str, bytes]] = ..., tenants: _Optional[_Iterable[_Union[Tenant, _Mapping]]] = ..., container_runtime: _Optional[str] = ..., claims: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Tenant(_message.Message):
-    __slots__ = ("pod_uid", "word", "position", "shares")
+    __slots__ = ("pod_uid", "word", "position", "shares", "claim_folder")
     POD_UID_FIELD_NUMBER: _ClassVar[int]
     WORD_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     SHARES_FIELD_NUMBER: _ClassVar[int]
+    CLAIM_FOLDER_FIELD_NUMBER: _ClassVar[int]
     pod_uid: str
     word: str
     position: int
     shares: str
-    def __init__(self, pod_uid: _Optional[str] = ..., word: _Optional[str] = ..., position: _Optional[int] = ..., shares: _Optional[str] = ...) -> None: ...
+    claim_folder: str
+    def __init__(self, pod_uid: _Optional[str] = ..., word: _Optional[str] = ..., position: _Optional[int] = ..., shares: _Optional[str] = ..., claim_folder: _Optional[str] = ...) -> None: ...
 
 class GrantRequest(_message.Message):
     __slots__ = ("word", "count", "peek", "settled_pod_uid", "aligned_cards")
@@ -201,6 +209,35 @@ class SettleRequest(_message.Message):
 class SettleReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class ReadClaimRequest(_message.Message):
+    __slots__ = ("word", "namespace", "name", "uid", "prepared")
+    class PreparedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    WORD_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    PREPARED_FIELD_NUMBER: _ClassVar[int]
+    word: str
+    namespace: str
+    name: str
+    uid: str
+    prepared: _containers.ScalarMap[str, str]
+    def __init__(self, word: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., prepared: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class ReadClaimReply(_message.Message):
+    __slots__ = ("grant", "devices")
+    GRANT_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    grant: str
+    devices: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, grant: _Optional[str] = ..., devices: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DrainRequest(_message.Message):
     __slots__ = ("words",)

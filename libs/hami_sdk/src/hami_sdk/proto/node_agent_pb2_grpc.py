@@ -51,6 +51,11 @@ class NodeAgentStub:
                 request_serializer=hami__sdk_dot_proto_dot_node__agent__pb2.SettleRequest.SerializeToString,
                 response_deserializer=hami__sdk_dot_proto_dot_node__agent__pb2.SettleReply.FromString,
                 _registered_method=True)
+        self.ReadClaim = channel.unary_unary(
+                '/hami.v1.NodeAgent/ReadClaim',
+                request_serializer=hami__sdk_dot_proto_dot_node__agent__pb2.ReadClaimRequest.SerializeToString,
+                response_deserializer=hami__sdk_dot_proto_dot_node__agent__pb2.ReadClaimReply.FromString,
+                _registered_method=True)
         self.Drain = channel.unary_unary(
                 '/hami.v1.NodeAgent/Drain',
                 request_serializer=hami__sdk_dot_proto_dot_node__agent__pb2.DrainRequest.SerializeToString,
@@ -92,6 +97,14 @@ class NodeAgentServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadClaim(self, request, context):
+        """Returns the grant of a ResourceClaim that the kubelet wants prepared, after checking it. It changes nothing.
+        It fails with RESOURCE_EXHAUSTED while the share does not fit, and FAILED_PRECONDITION if it never will.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Drain(self, request, context):
         """Returns once those inventories are withdrawn, and the pods that were already bound have been served.
         """
@@ -123,6 +136,11 @@ def add_NodeAgentServicer_to_server(servicer, server):
                     servicer.Settle,
                     request_deserializer=hami__sdk_dot_proto_dot_node__agent__pb2.SettleRequest.FromString,
                     response_serializer=hami__sdk_dot_proto_dot_node__agent__pb2.SettleReply.SerializeToString,
+            ),
+            'ReadClaim': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadClaim,
+                    request_deserializer=hami__sdk_dot_proto_dot_node__agent__pb2.ReadClaimRequest.FromString,
+                    response_serializer=hami__sdk_dot_proto_dot_node__agent__pb2.ReadClaimReply.SerializeToString,
             ),
             'Drain': grpc.unary_unary_rpc_method_handler(
                     servicer.Drain,
@@ -218,6 +236,33 @@ class NodeAgent:
             '/hami.v1.NodeAgent/Settle',
             hami__sdk_dot_proto_dot_node__agent__pb2.SettleRequest.SerializeToString,
             hami__sdk_dot_proto_dot_node__agent__pb2.SettleReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadClaim(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hami.v1.NodeAgent/ReadClaim',
+            hami__sdk_dot_proto_dot_node__agent__pb2.ReadClaimRequest.SerializeToString,
+            hami__sdk_dot_proto_dot_node__agent__pb2.ReadClaimReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,6 +47,10 @@ class NodeAgentStub:
     """Records on the pod how its Allocate went. It is safe to repeat.
     It fails with ABORTED if the pod was replaced under its name. The plugin must then start again at Grant.
     """
+    ReadClaim: _grpc.UnaryUnaryMultiCallable[_node_agent_pb2.ReadClaimRequest, _node_agent_pb2.ReadClaimReply]
+    """Returns the grant of a ResourceClaim that the kubelet wants prepared, after checking it. It changes nothing.
+    It fails with RESOURCE_EXHAUSTED while the share does not fit, and FAILED_PRECONDITION if it never will.
+    """
     Drain: _grpc.UnaryUnaryMultiCallable[_node_agent_pb2.DrainRequest, _node_agent_pb2.DrainReply]
     """Returns once those inventories are withdrawn, and the pods that were already bound have been served."""
     Inspect: _grpc.UnaryUnaryMultiCallable[_node_agent_pb2.InspectRequest, _node_agent_pb2.InspectReply]
@@ -70,6 +74,10 @@ class NodeAgentAsyncStub(NodeAgentStub):
     Settle: _aio.UnaryUnaryMultiCallable[_node_agent_pb2.SettleRequest, _node_agent_pb2.SettleReply]  # type: ignore[assignment]
     """Records on the pod how its Allocate went. It is safe to repeat.
     It fails with ABORTED if the pod was replaced under its name. The plugin must then start again at Grant.
+    """
+    ReadClaim: _aio.UnaryUnaryMultiCallable[_node_agent_pb2.ReadClaimRequest, _node_agent_pb2.ReadClaimReply]  # type: ignore[assignment]
+    """Returns the grant of a ResourceClaim that the kubelet wants prepared, after checking it. It changes nothing.
+    It fails with RESOURCE_EXHAUSTED while the share does not fit, and FAILED_PRECONDITION if it never will.
     """
     Drain: _aio.UnaryUnaryMultiCallable[_node_agent_pb2.DrainRequest, _node_agent_pb2.DrainReply]  # type: ignore[assignment]
     """Returns once those inventories are withdrawn, and the pods that were already bound have been served."""
@@ -109,6 +117,16 @@ class NodeAgentServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_node_agent_pb2.SettleReply, _abc.Awaitable[_node_agent_pb2.SettleReply]]:
         """Records on the pod how its Allocate went. It is safe to repeat.
         It fails with ABORTED if the pod was replaced under its name. The plugin must then start again at Grant.
+        """
+
+    @_abc_1.abstractmethod
+    def ReadClaim(
+        self,
+        request: _node_agent_pb2.ReadClaimRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_agent_pb2.ReadClaimReply, _abc.Awaitable[_node_agent_pb2.ReadClaimReply]]:
+        """Returns the grant of a ResourceClaim that the kubelet wants prepared, after checking it. It changes nothing.
+        It fails with RESOURCE_EXHAUSTED while the share does not fit, and FAILED_PRECONDITION if it never will.
         """
 
     @_abc_1.abstractmethod

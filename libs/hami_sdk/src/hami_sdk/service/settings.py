@@ -114,6 +114,8 @@ class AdmissionSettings(DeviceConfigSettings):
     """Handle requests for Ascend devices."""
     enable_iluvatar: bool = False
     """Handle requests for Iluvatar devices."""
+    dra: bool = False
+    """Allocate the ResourceClaims of our DRA drivers. It needs Kubernetes 1.34 or later."""
     trusted_namespaces: CommaList = []
     """Namespaces, comma separated, whose pods may set any variable and see cards that they did not ask for."""
     force_overwrite_default_scheduler: bool = True

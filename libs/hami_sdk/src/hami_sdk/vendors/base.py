@@ -17,6 +17,7 @@ class VendorResources:
     more_resources: tuple[Resource, ...] = ()
     default_cores = 100
     cores_are_percent = True  # If true, a request for 100 cores has the card to itself.
+    dra_driver = ""  # If its cards can be claimed, this is the name of the DRA driver and of its DeviceClass.
     is_remote = False  # If true, its cards are on other nodes than its pods.
 
     def __repr__(self) -> str:

@@ -56,6 +56,11 @@ class UnbookedMemory(Struct, frozen=True, gc=False):
     process: str = ""  # This names the processes outside Kubernetes that have it.
 
 
+def card_key(node: str, word: str, card_id: str) -> int:
+    """Returns the `key` of a vendor's card."""
+    return hash((node, word, card_id))
+
+
 class Card:
     """One device. Its `used_*` figures and `state` are always derived from `usage_by_owner`."""
 
@@ -98,7 +103,7 @@ class Card:
         self.key = 0  # It names the card in the whole cluster, where two nodes' cards may have the same id.
         self.traits: Any = traits  # This holds what else the vendor read from the node.
         self.describe = describe
-        self.usage_by_owner: dict[str, DeviceUsage] = {}  # An owner is a pod's UID.
+        self.usage_by_owner: dict[str, DeviceUsage] = {}  # An owner is the UID of a pod or a claim.
         self.unbooked: tuple[UnbookedMemory, ...] = ()
         self._recompute()
 

@@ -1,5 +1,6 @@
 """The vendors that a configuration turns on, and how they read a pod's request."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
@@ -24,6 +25,7 @@ from hami_sdk.vendors.amd import Amd
 from hami_sdk.vendors.ascend import Ascend
 from hami_sdk.vendors.biren import Biren
 from hami_sdk.vendors.cambricon import Cambricon
+from hami_sdk.vendors.claims import NO_CLAIMS, ClaimSource
 from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.enflame import Drs, Gcu
 from hami_sdk.vendors.hygon import Hygon, HygonHcu
@@ -59,11 +61,20 @@ _VENDORS: tuple[tuple[Callable[..., Vendor], str | None], ...] = (
     (Vastai, "vastai"),
     (Remote, "remotegpu"),
 )
-_COMMON_GRANT_KEYS = (keys.ASSIGNED_NODE, keys.ASSIGNED_TIME, keys.BIND_TIME, keys.BIND_PHASE, keys.FENCE)
+_COMMON_GRANT_KEYS = (
+    keys.ASSIGNED_NODE,
+    keys.ASSIGNED_TIME,
+    keys.BIND_TIME,
+    keys.BIND_PHASE,
+    keys.CLAIM_SHARES,
+    keys.FENCE,
+)
 
 
 class Vendors:
     """The vendors that are turned on, indexed by their words, resources and annotations."""
+
+    claims: ClaimSource | None = None  # It is None while DRA is off.
 
     def __init__(
         self, config: DeviceConfig, *, ascend: bool = False, iluvatar: bool = False, extra: Sequence[Vendor] = ()
@@ -91,6 +102,12 @@ class Vendors:
         # For each variable that hides cards, one of the vendors that use it.
         self.hidden = {vendor.visibility_variable: vendor for vendor in vendors if vendor.hide_with is not None}
 
+    def with_claims(self, claims: ClaimSource) -> "Vendors":
+        """Returns a copy that also reads pods' ResourceClaims, from that source."""
+        vendors = copy.copy(self)
+        vendors.claims = claims
+        return vendors
+
     def __iter__(self) -> Iterator[Vendor]:
         return iter(self.by_word.values())
 
@@ -104,8 +121,15 @@ class Vendors:
         names = sorted(self.by_resource.keys() & container.resource_names)
         return list(dict.fromkeys(map(self.by_resource.__getitem__, names)))
 
+    def concern(self, pod: Pod) -> bool:
+        """True if the pod names one of our resources, or has a claim that may be for our cards."""
+        return any(map(self.named_by, pod.containers)) or bool(pod.spec.resource_claims and self.claims)
+
     def read_constraints(self, pod: Pod) -> Constraints:
-        return read_constraints(pod, self.by_resource)
+        constraints = read_constraints(pod, self.by_resource)
+        if pod.spec.resource_claims and self.claims:
+            return constraints._replace(claim_nodes=frozenset(self.claims.nodes_of(pod)))
+        return constraints
 
     def read_pod_request(self, pod: Pod, default: DefaultPolicy = DefaultPolicy()) -> PodRequest:  # noqa: B008
         """Raises ErrInvalidDeviceRequest."""
@@ -116,6 +140,8 @@ class Vendors:
             for vendor in self.named_by(container)
             if (quantities := vendor.read_request(container, annotations)) is not None
         ]
+        claimed = self.claims.read(pod, tuple(requests)) if pod.spec.resource_claims and self.claims else NO_CLAIMS
+        requests += claimed.requests
         if requests:
             _check_size(pod, requests)
             stated_size(pod)  # This is called only because it raises on a bad gang size.
@@ -127,7 +153,8 @@ class Vendors:
         else:  # A pod without devices is not refused for a bad card policy or bad weights.
             policy = default.for_pod({pod_keys.NODE_POLICY: annotations.get(pod_keys.NODE_POLICY, "")})
         host = host_request(pod) if policy.least_waste else NO_HOST
-        return PodRequest(tuple(requests), len(containers), QuotaScope.of(pod), policy, options, host)
+        pod_request = PodRequest(tuple(requests), len(containers), QuotaScope.of(pod), policy, options, host)
+        return pod_request if claimed is NO_CLAIMS else claimed.added_to(pod_request)
 
 
 def _check_consistent(vendors: list[Vendor]) -> None:

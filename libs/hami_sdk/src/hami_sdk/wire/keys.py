@@ -6,7 +6,11 @@ ASSIGNED_TIME = "hami.io/vgpu-time"
 BIND_TIME = "hami.io/bind-time"
 BIND_PHASE = "hami.io/bind-phase"  # It is `allocating`, and then `success` or `failed`.
 FENCE = "hami.io/fence"
+CLAIM_SHARES = "hami.io/claim-shares"
 TRACE_CONTEXT = "hami.io/traceparent"
+
+# Written on ResourceClaims and their templates by the webhook.
+CLAIM_CAPACITY = "hami.io/capacity"
 
 # Written on nodes.
 CORDON = "hami.io/device-cordon"

@@ -38,6 +38,14 @@ def reaches_volumes(ledger: Ledger, pod: Constraints) -> Passing:
     return ledger.node_table.matching(restricting) if restricting else True
 
 
+def reaches_claims(ledger: Ledger, pod: Constraints) -> Passing:
+    if not pod.claim_nodes:
+        return True
+    passing = np.zeros(len(ledger.by_row), bool)
+    passing[ledger.rows(list(pod.claim_nodes))] = len(pod.claim_nodes) == 1
+    return passing
+
+
 def has_free_ports(ledger: Ledger, pod: Constraints) -> Passing:
     if not pod.info.host_ports:
         return True
@@ -130,6 +138,7 @@ NODE_RULES = (
     Rule(tolerates_taints, "TaintToleration", "has a taint that the pod does not tolerate"),
     Rule(matches_node_affinity, "NodeAffinity", "does not match the pod's node selector or affinity"),
     Rule(reaches_volumes, "VolumeBinding", "cannot reach the pod's volume"),
+    Rule(reaches_claims, "DynamicResources", "is not where the pod's shared claim is allocated"),
 )
 POD_RULES = (
     Rule(has_free_ports, "NodePorts", "has one of the pod's host ports in use"),

@@ -41,7 +41,8 @@ class _Backtracking:
         self._fits, self._card_key = fits, card_key
         self._pools = {fit.vendor.device_pool for fit in fits}
         self._identity_matters = any(
-            fit.cache_by is not CacheBy.FAILURE_COUNTS or fit.ids or fit.pod_request.held_cards for fit in fits
+            fit.cache_by is not CacheBy.FAILURE_COUNTS or fit.ids or fit.request.claim or fit.pod_request.held_cards
+            for fit in fits
         )
         self._own_shares_matter = any(
             fit.headroom is not None or any(check.ties_containers for check in fit.checks) for fit in fits
@@ -100,7 +101,9 @@ class _Backtracking:
 
 
 def _usage_by_role(allocations: Allocations) -> Hashable:
-    return tuple(peak_usage((role, each.usage) for each in allocations if each.role is role) for role in Role)
+    """It matters to a claim's constraints which of its requests has the card."""
+    of_claims = frozenset(each.position for each in allocations if each.is_of_claim)
+    return of_claims, *(peak_usage((role, each.usage) for each in allocations if each.role is role) for role in Role)
 
 
 def _multiset(kinds: Iterable[int]) -> Hashable:

@@ -12,6 +12,7 @@ from hami_sdk.model.request import Role
 from hami_sdk.vendors.cards import NO_USAGE, DeviceUsage
 from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.pod_request import QuotaScope
+from hami_sdk.wire.claims import FIRST_CLAIM_POSITION
 
 
 class DeviceAllocation(Struct, frozen=True, gc=False):
@@ -23,6 +24,10 @@ class DeviceAllocation(Struct, frozen=True, gc=False):
     node: str  # The card is on this node. For a remote GPU that is not the pod's node.
     card_id: str
     usage: DeviceUsage
+
+    @property
+    def is_of_claim(self) -> bool:
+        return self.position >= FIRST_CLAIM_POSITION
 
 
 class DeviceKey(NamedTuple):

@@ -1,11 +1,11 @@
 """Every node's cards, what each owner holds, and the quotas. All of it is updated in place.
 
-An owner is any string that names who holds something. Today each is a pod's UID. Nodes and owners may arrive in any
-order: a booking on a node or card that is not known yet applies once it is.
+An owner is any string that names who holds something. It is the UID of a pod or of a claim. Nodes and owners may
+arrive in any order: a booking on a node or card that is not known yet applies once it is.
 """
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -84,6 +84,8 @@ class Ledger:
         self.charges: dict[str, Charge] = {}  # The key is the owner.
         self.charges_on: dict[str, dict[str, Charge]] = {}  # The keys are the node and then the owner.
         self.drafted: set[str] = set()  # These owners belong to drafts.
+        # Each is called once, after `book` or `release` has next been called for that owner.
+        self.on_next_booking: dict[str, Callable[[], None]] = {}
         self.tables: dict[str, CardTable] = {}  # The key is the device pool.
 
         # Each of these has an entry for every row.
@@ -180,6 +182,12 @@ class Ledger:
         if changed:
             self._note_change(info)
 
+    def note_change_of_devices(self, name: str) -> None:
+        """Call this when a node offers claims other cards than before, or describes them differently."""
+        if info := self.nodes.get(name):
+            self._note_change(info)
+            self._generation += 1
+
     def rows(self, names: Sequence[str]) -> Rows:
         """Returns each node's row, and NO_ROW for a name that is not known."""
         return np.fromiter(map(self._row_of.get, names, itertools.repeat(NO_ROW)), np.intp, len(names))
@@ -267,6 +275,8 @@ class Ledger:
         """Replaces what the owner holds of cards, quotas and hosts. It is safe to repeat."""
         if self.write(owner, booking):
             self.advance_generation()
+        if self.on_next_booking and (listener := self.on_next_booking.pop(owner, None)):
+            listener()
 
     def release(self, owner: str) -> None:
         """It is safe to repeat, and safe for an owner that holds nothing."""

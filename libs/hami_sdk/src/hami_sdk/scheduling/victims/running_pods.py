@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from hami_sdk.admission.config import scheduler_of
 from hami_sdk.engine.ledger.holdings import CardModel
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.model.label_selectors import LabelSelector
@@ -47,7 +48,7 @@ class Exemptions(NamedTuple):
 
     def cover(self, pod: Pod) -> bool:
         return (
-            self.scheduler_name not in ("", pod.spec.scheduler_name)
+            self.scheduler_name not in ("", scheduler_of(pod))
             or pod.metadata.namespace in self.namespaces
             or pod.spec.priority_class_name in self.priority_classes
         )

@@ -38,6 +38,9 @@ class VendorAdmission(VendorResources):
     def mutate(self, edit: PodEdit, container: Container) -> None:
         """Changes a container that names one of the vendor's resources, unless its count is 0."""
 
+    def mutate_for_claim(self, edit: PodEdit) -> None:
+        """Changes a pod that has a claim for the vendor's cards."""
+
     def lifts_limits(self, variable: EnvVar) -> bool:
         """True if a container with a slice would escape its limits by setting that variable."""
         return variable.name.startswith(self.limit_variables)

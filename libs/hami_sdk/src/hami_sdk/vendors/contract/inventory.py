@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Hashable, Mapping
 
+from hami_sdk.model.claims import SliceDevice
 from hami_sdk.model.errors import WireError
 from hami_sdk.model.objects import Node
 from hami_sdk.model.quantity import Quantity, parse_quantity
 from hami_sdk.model.text import comma_list
 from hami_sdk.vendors.base import MAX_CARDS, VendorResources
-from hami_sdk.vendors.cards import Card
+from hami_sdk.vendors.cards import Card, card_key
 from hami_sdk.wire import keys
 from hami_sdk.wire.inventory import CardRecord, decode_json_inventory
 
@@ -39,6 +40,10 @@ class VendorInventory(VendorResources):
         traits: Hashable = card.traits
         return traits
 
+    def simulated_device(self, record: CardRecord) -> SliceDevice | None:
+        """Describes a card for claims from its record alone. Returns None for one that cannot be claimed."""
+        return None
+
     def read_cards(self, node: Node) -> list[Card]:
         """Raises WireError."""
         if not (records := self.inventory(node)):
@@ -51,7 +56,7 @@ class VendorInventory(VendorResources):
         cordoned, describe = comma_list(node.metadata.annotations.get(keys.CORDON, "")), self.state
         cards = [Card(record, self.traits(record, node), describe) for record in records]
         for card in cards:
-            card.cordoned, card.key = card.id in cordoned, hash((node.metadata.name, self.word, card.id))
+            card.cordoned, card.key = card.id in cordoned, card_key(node.metadata.name, self.word, card.id)
         return cards
 
 

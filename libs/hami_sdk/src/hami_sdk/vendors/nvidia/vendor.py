@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from hami_sdk.config.sections import NvidiaSection
+from hami_sdk.model.claims import SliceDevice
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.objects import Container, EnvVar, Node
 from hami_sdk.model.pod_edit import PodEdit
@@ -13,6 +14,7 @@ from hami_sdk.vendors.contract.encoding import Grant, ShareLocation, grant_keys
 from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.nvidia import mig
 from hami_sdk.vendors.nvidia import state as card_state
+from hami_sdk.vendors.nvidia.devices import CardFacts, nvidia_device
 from hami_sdk.vendors.nvidia.links import LINK_SCORES
 from hami_sdk.wire import limiter, numa
 from hami_sdk.wire.inventory import CardRecord
@@ -27,6 +29,7 @@ class Nvidia(Vendor):
     """NVIDIA GPUs."""
 
     word = "NVIDIA"
+    dra_driver = "hami-core-gpu.project-hami.io"
     # No handshake: HAMi's plugin never answers it, and every write to a node wakes every waiting pod.
     inventory_key = "hami.io/node-nvidia-register"
     allocated_key, pending_key = grant_keys("vgpu")
@@ -84,6 +87,9 @@ class Nvidia(Vendor):
             edit.set_env(container, limiter.CORE_POLICY_VARIABLE, self.config.gpu_core_policy)
         edit.default_runtime_class(self.config.runtime_class_name)
 
+    def mutate_for_claim(self, edit: PodEdit) -> None:
+        edit.default_runtime_class(self.config.runtime_class_name)
+
     def lifts_limits(self, variable: EnvVar) -> bool:
         if variable.name == "CUDA_DISABLE_CONTROL":
             return is_true(variable.value) or variable.value_from is not None
@@ -110,6 +116,9 @@ class Nvidia(Vendor):
             server = card_state.Server(meta.name, address, frozenset(meta.labels.items()))
         profiles = mig.profiles_of(record.mig_profiles or ()) if record.mode == "mig" else None
         return card_state.NvidiaTraits(meta.annotations.get(LINK_SCORES, ""), profiles, server)
+
+    def simulated_device(self, record: CardRecord) -> SliceDevice | None:
+        return None if record.mode == "mig" else nvidia_device(record, CardFacts.of_simulated(record))
 
     def read_usage(self, share: Share, location: ShareLocation) -> DeviceUsage:
         return mig.read_instance(share, location) or super().read_usage(share, location)

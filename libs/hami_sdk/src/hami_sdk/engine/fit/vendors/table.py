@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from hami_sdk.engine.fit.claims import with_claim_rules
 from hami_sdk.engine.fit.context import FitContext
 from hami_sdk.engine.fit.queue_limits import near_limits, with_queue_limits
 from hami_sdk.engine.fit.vendors.amd import AmdFit
@@ -59,7 +60,10 @@ def new_fit_context(
     request: ContainerRequest, pod_request: PodRequest, table: CardTable, headroom: QuotaHeadroom | None = None
 ) -> FitContext:
     """Without `headroom`, quotas are ignored."""
-    return FIT_RULES.get(type(request.vendor), PlainFit)(request, pod_request, table, headroom)
+    rules = FIT_RULES.get(type(request.vendor), PlainFit)
+    if request.claim and request.claim.cards:
+        rules = with_claim_rules(rules)
+    return rules(request, pod_request, table, headroom)
 
 
 def fit_contexts(ledger: Ledger, pod_request: PodRequest, requests: Sequence[ContainerRequest]) -> list[FitContext]:
