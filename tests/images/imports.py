@@ -73,9 +73,12 @@ def _our_modules():
 
 @cache
 def _libraries_by_module():
-    """Several libraries share the names `opentelemetry` and `google`, so this goes by file."""
+    """Several libraries share the names `opentelemetry` and `google`, so this goes by file.
+
+    An extension module is known by its stub.
+    """
     libraries = {}
     for library in importlib.metadata.distributions():
         name = canonical(library.name)
-        libraries |= {_dotted(path): name for path in library.files or () if path.suffix == ".py"}
+        libraries |= {_dotted(path): name for path in library.files or () if path.suffix in (".py", ".pyi")}
     return libraries

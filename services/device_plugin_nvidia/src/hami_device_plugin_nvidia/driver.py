@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from hami_device_plugin_nvidia import static_mig, volcano
+from hami_device_plugin_nvidia.card_facts import read_card_facts
 from hami_device_plugin_nvidia.cdi import CdiSpecs
 from hami_device_plugin_nvidia.dynamic_mig import DynamicMig
 from hami_device_plugin_nvidia.exposure import Target, channel_node, device_ids, expose, imex_channels
@@ -26,10 +27,22 @@ from hami_device_plugin_nvidia.simulated_usage import simulate_usage
 from hami_sdk.config.sections import NvidiaSection
 from hami_sdk.model.errors import ConfigError, HamiError
 from hami_sdk.model.request import MIB
-from hami_sdk.plugin.driver import Allocation, CardUsage, Driver, NodeView, Notice, Offer, Scan, Tenant, Units
+from hami_sdk.plugin.driver import (
+    Allocation,
+    CardUsage,
+    Claimable,
+    Driver,
+    NodeView,
+    Notice,
+    Offer,
+    Scan,
+    Tenant,
+    Units,
+)
 from hami_sdk.plugin.volcano import VolcanoGpu
+from hami_sdk.vendors.nvidia.devices import CardFacts, nvidia_device
 from hami_sdk.vendors.nvidia.links import LINK_SCORES, LinkScores
-from hami_sdk.vendors.nvidia.vendor import SERVER_LABEL
+from hami_sdk.vendors.nvidia.vendor import SERVER_LABEL, Nvidia
 from hami_sdk.wire.inventory import MEMORY_CHUNK, CardRecord, encode_json
 
 _UNKNOWN_LIMITER = (
@@ -55,6 +68,7 @@ class NvidiaDriver(Driver):
         self._replies = ReplyBuilder(settings, self._limiter, self._cdi, self._mig)
         self._host: NvidiaHost  # Each scan sets it, and nothing is allocated before the first.
         self._gpus: dict[str, Gpu] = {}
+        self._facts: dict[str, CardFacts] = {}  # They are read once for each card and driver.
 
     def close(self) -> None:
         self._nvml.close()
@@ -113,6 +127,7 @@ class NvidiaDriver(Driver):
         except HamiError:
             self._mig.forget()
             self._cdi.forget()
+            self._facts.clear()
             raise
 
     def _offers(self, gpus: list[Gpu], survey: Survey, node: NodeView, notices: list[Notice]) -> list[Offer]:
@@ -159,7 +174,23 @@ class NvidiaDriver(Driver):
         scores = [LinkScores(uuid, dict(score)) for uuid, score in survey.links.items() if uuid in self._gpus]
         links = {LINK_SCORES: encode_json(scores)} if scores else {}
         resource = config.nvidia.resource_count_name
-        return [offer(resource, static_mig.socket_of(resource), word="NVIDIA", cards=cards, annotations=links)]
+        socket, claimable = static_mig.socket_of(resource), self._claimable(cards) if settings.dra else None
+        return [offer(resource, socket, word="NVIDIA", cards=cards, annotations=links, claimable=claimable)]
+
+    def _claimable(self, cards: Sequence[CardRecord]) -> Claimable:
+        """MIG instances cannot be claimed."""
+        devices = []
+        for card in cards if self._config.mode != "mig" else ():
+            gpu = self._gpus[card.id]
+            if card.id not in self._facts and not gpu.fault:
+                self._facts[card.id] = (
+                    CardFacts.of_simulated(card)
+                    if self._simulated
+                    else read_card_facts(gpu, self._nvml.handle(card.id))
+                )
+            if card.id in self._facts and card.memory:
+                devices.append(nvidia_device(card, self._facts[card.id]))
+        return Claimable(Nvidia.dra_driver, devices, self._settings.cdi_folder, self._settings.host_root)
 
     def _card(self, gpu: Gpu, node: NodeView) -> tuple[CardRecord, str]:
         """Its record, and why it takes no pods, if so."""

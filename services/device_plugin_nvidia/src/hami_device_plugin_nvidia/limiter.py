@@ -101,16 +101,21 @@ class Limiter:
 
         if self.can_write_regions and not _sets_own_limits(allowed):
             place = allowed.get(REGION_VARIABLE, variables[REGION_VARIABLE])
-            limits = Limits(tuple(mib * MIB for mib in memory), tenant.shares[0].cores, _priority(tenant))
+            limits = Limits(
+                tuple(mib * MIB for mib in memory), tenant.shares[0].cores, _priority(tenant), _cores_by_card(tenant)
+            )
             if region := self._write_region(tenant, own_folder / Path(place).name, limits):
                 reply.mounts.add(host_path=str(region), container_path=place)
                 reply.mounts.add(host_path=str(region), container_path=_DEFAULT_REGION)
 
     def _variables(self, tenant: Tenant, memory: Sequence[int], config: NodeConfig, inside: Path) -> dict[str, str]:
         variables = {f"CUDA_DEVICE_MEMORY_LIMIT_{index}": f"{mib}m" for index, mib in enumerate(memory)}
-        if len(set(memory)) > 1:  # By default CUDA numbers the fastest card first, which would swap the limits.
+        if (
+            len(set(memory)) > 1 or len(set(_cores_by_card(tenant))) > 1
+        ):  # By default CUDA numbers the fastest card first, which would swap the limits.
             variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         variables["CUDA_DEVICE_SM_LIMIT"] = str(tenant.shares[0].cores)
+        variables |= {f"CUDA_DEVICE_SM_LIMIT_{index}": str(cores) for index, cores in enumerate(_cores_by_card(tenant))}
         variables[REGION_VARIABLE] = f"{inside}/{tenant.pod.metadata.uid}.cache"
         variables[LIBRARY_VARIABLE] = str(self._library)
         # The policy is always set, or an image's own `disable` would lift the core limit.
@@ -155,6 +160,11 @@ def _sets_own_limits(allowed: Mapping[str, str]) -> bool:
     """Admission lets whole cards and trusted namespaces do that."""
     has_own_region = not allowed.get(REGION_VARIABLE, f"/{PINNED_REGION}").endswith(f"/{PINNED_REGION}")
     return has_own_region or any(name.startswith(_LIMIT_VARIABLES) for name in allowed)
+
+
+def _cores_by_card(tenant: Tenant) -> tuple[int, ...]:
+    """Only a claim can have unequal cores on its cards. Its shares are in the order of the cards' indexes."""
+    return tuple(share.cores for share in tenant.shares) if tenant.claim_folder else ()
 
 
 def _priority(tenant: Tenant) -> int:

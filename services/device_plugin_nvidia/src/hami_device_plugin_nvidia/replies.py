@@ -74,7 +74,8 @@ class ReplyBuilder:
         reply = expose(self._settings, scan.host, [Target(scan.gpu(share.card)) for share in tenant.shares])
         in_index_order = sorted(tenant.shares, key=lambda share: scan.gpu(share.card).index)
         memory = [share.memory * scan.memory_unit for share in in_index_order]
-        self._limiter.confine(reply, tenant, memory, scan.config, allowed_variables(self._settings, tenant))
+        allowed = allowed_variables(self._settings, tenant)
+        self._limiter.confine(reply, tenant._replace(shares=in_index_order), memory, scan.config, allowed)
         if scan.has_cdi:
             self._env_specs.pin(reply, tenant)
         return reply

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hami_node_agent.allocation.allocations import Allocations, ReadSnapshot
+from hami_node_agent.allocation.claims import ClaimReader
 from hami_node_agent.allocation.drainer import Drainer
 from hami_node_agent.allocation.kubelet import KubeletClient
 from hami_node_agent.allocation.numa_alignment import NumaAlignment
@@ -21,6 +22,7 @@ from hami_node_agent.compat.node_locks import NodeLockReleaser
 from hami_node_agent.inventory.capacity import CapacityPublisher
 from hami_node_agent.inventory.publisher import InventoryPublisher
 from hami_node_agent.inventory.registry import PluginRegistry
+from hami_node_agent.inventory.slices import SlicePublisher
 from hami_node_agent.inventory.warning_events import WarningEvents
 from hami_node_agent.node_cache import NodeCache
 from hami_node_agent.settings import AgentSettings
@@ -67,20 +69,23 @@ class NodeAgent:
         self._publisher = InventoryPublisher(cache, registry)
         self._capacity_publisher = CapacityPublisher(api, cache, registry) if settings.publish_capacity else None
 
+        self._slice_publisher = SlicePublisher(api, cache, registry)
         self._locks = NodeLockReleaser(api, cache)
         recorder = AllocationRecorder(cache, self._locks, vendors, events)
         self.allocations = Allocations(cache, registry, read_snapshot, recorder, vendors)
         self._drainer = Drainer(cache, self._publisher, vendors, settings.drain_quiet)
         self.alignment = NumaAlignment(api, cache, recorder, events, vendors)
-        self.plugin_service = PluginService(cache, registry, self.allocations, self.alignment, self._drainer, times)
+        self.plugin_service = PluginService(
+            cache, registry, self.allocations, self.alignment, ClaimReader(api, cache, registry), self._drainer, times
+        )
 
     def allocation_tasks(self) -> list[Coroutine[Any, Any, None]]:
         """Returns the background tasks that serving pods depends on."""
         return [self.cache.pod_watch.run(), self.cache.node_watch.run(), self._locks.run()]
 
     def publishing_tasks(self) -> list[Coroutine[Any, Any, None]]:
-        """Returns the background tasks that write the inventory and the capacity to the Node."""
-        tasks = [self._publisher.run()]
+        """Returns the background tasks that write the inventory, the ResourceSlices and the capacity."""
+        tasks = [self._publisher.run(), self._slice_publisher.run()]
         if self._capacity_publisher:
             tasks.append(self._capacity_publisher.run())
         return tasks

@@ -10,10 +10,13 @@ import msgspec
 from hami_sdk.engine.grants import read_slots
 from hami_sdk.kube.api import Api, path_of
 from hami_sdk.kube.watch import Ref, Watch
+from hami_sdk.model.claims import claim_name
 from hami_sdk.model.errors import WireError
 from hami_sdk.model.objects import Node, Object, Pod
 from hami_sdk.plugin.driver import NodeView, Tenant
 from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire import keys
+from hami_sdk.wire.claims import claim_folder, read_claim_uses
 
 PodsByUid = Mapping[str, Pod]
 _MAX_KUBELET_LAG_SECONDS = 60
@@ -36,6 +39,7 @@ class NodeCache:
 
     def __init__(self, api: Api, node_name: str, vendors: Vendors) -> None:
         self.node_name, self._api, self._vendors = node_name, api, vendors
+        self._grant_keys = {*vendors.by_allocated_key, keys.CLAIM_SHARES}
         self.node = Node()
         self._pods: dict[str, Pod] = {}
         self._deleted: dict[str, _DeletedPod] = {}
@@ -157,6 +161,11 @@ class NodeCache:
             pods=[decoded.pod for decoded in self._decoded.values()],
             tenants=[tenant for decoded in self._decoded.values() for tenant in decoded.tenants],
             container_runtime=node_info.container_runtime_version if node_info else "",
+            claims=frozenset(
+                f"{pod.metadata.namespace}/{claim_name(pod, entry)}"
+                for pod in live.values()
+                for entry in pod.spec.resource_claims
+            ),
         )
 
     def _decode_changed_pods(self, live: PodsByUid) -> None:
@@ -164,7 +173,7 @@ class NodeCache:
         for uid, pod in live.items():
             if uid in previous and previous[uid].pod is pod:
                 self._decoded[uid] = previous[uid]
-            elif not self._vendors.by_allocated_key.keys().isdisjoint(pod.metadata.annotations):
+            elif not self._grant_keys.isdisjoint(pod.metadata.annotations):
                 self._decoded[uid] = _DecodedGrants(pod, list(self._tenants(pod)))
 
     def _tenants(self, pod: Pod) -> Iterator[Tenant]:
@@ -174,6 +183,11 @@ class NodeCache:
                 for position, shares in read_slots(pod, vendor).items():
                     if position < len(pod.containers):
                         yield Tenant(pod, vendor.word, position, shares)
+        with suppress(WireError):
+            for use in read_claim_uses(pod) if pod.spec.resource_claims else ():
+                folder = claim_folder(use.claim, use.group, use.shares)
+                positions = (position for position in use.containers if position < len(pod.containers))
+                yield from (Tenant(pod, use.word, position, use.shares, folder) for position in positions)
 
 
 def _supersedes(item: Object, cached: Object, watch: Watch[Any]) -> bool:

@@ -125,7 +125,8 @@ class Replica:
     ) -> None:
         self._settings, self._api, self._now = settings, api, now
         admission = settings.admission_config
-        self.cache = cache = ClusterCache(api, vendors, settings.node_label_selector)
+        self.cache = cache = ClusterCache(api, vendors, settings.node_label_selector, dra=settings.dra)
+        vendors = cache.vendors
         self.pod_requests = pod_requests = PodRequestReader(vendors, settings.default_policy, admission)
         self.state = state = SchedulingState(
             cache.ledger,
@@ -155,7 +156,7 @@ class Replica:
             self._legacy_guard = LegacySchedulerGuard(api, cache, takeover, leadership, settings)
 
         nominees = Nominees(state)
-        scheduler = Scheduler(
+        scheduler = _scheduler_class(settings)(
             api,
             cache,
             state,
@@ -228,6 +229,23 @@ class Replica:
         Handshakes(api, cache, outbox, is_placing, now)
         self._add_usage(events)
         self._add_queues(events)
+        self._serve_claims = self._claim_controller(scheduler, takeover) if settings.dra else None
+
+    def _claim_controller(self, scheduler: Scheduler, takeover: Takeover) -> Callable[[], Coroutine[Any, Any, None]]:
+        from hami_scheduler_filter.dra.controller import ClaimController
+
+        controller = ClaimController(
+            self._api,
+            self.cache,
+            self.state,
+            scheduler=scheduler,
+            extender=self.extender,
+            takeover=takeover,
+            admission=self._settings.admission_config,
+            requeue=self.requeuer.requeue,
+            is_placing=self.leadership.is_placing,
+        )
+        return controller.run
 
     def _add_usage(self, events: Events) -> None:
         self.usage = UsageComponents(
@@ -325,6 +343,8 @@ class Replica:
             tasks += [self.vacater.drain_failed_cards_forever()] if settings.drain_failed_cards else []
         if self.placeholder_keeper:
             tasks.append(self.placeholder_keeper.run())
+        if self._serve_claims:
+            tasks.append(self._serve_claims())
         if self._legacy_guard:
             tasks.append(self._legacy_guard.run())
         tasks += [self.leadership.run(), self._executor.revoke_overdue_forever(), self.requeuer.run()]
@@ -342,6 +362,14 @@ class Replica:
         if not self._settings.leader_elect and not self.leadership.is_leader:
             return "fencing pods"
         return None
+
+
+def _scheduler_class(settings: FilterSettings) -> type[Scheduler]:
+    if not settings.dra:
+        return Scheduler
+    from hami_scheduler_filter.dra.scheduler import ClaimScheduler  # It loads the CEL library.
+
+    return ClaimScheduler
 
 
 def _exemptions(settings: FilterSettings) -> Exemptions:

@@ -55,3 +55,15 @@ def _apply(operation: Mapping[str, Any], parent: Any, key: str) -> None:
         parent.insert(position, value)
     else:
         parent[position] = value
+
+
+def annotation_patch(content: msgspec.Raw, parents: list[str], key: str, value: str) -> list[dict[str, Any]]:
+    """Returns the patch that sets an annotation in the metadata below `parents`, which may be missing."""
+    place, path = msgspec.json.decode(content), ""
+    names = [*parents, "metadata", "annotations", key]
+    while len(names) > 1 and isinstance(place.get(names[0]), dict):
+        place, path = place[names[0]], f"{path}/{names.pop(0)}"
+    added: Any = value
+    for name in reversed(names[1:]):
+        added = {name: added}
+    return [{"op": "add", "path": f"{path}/{names[0].replace('/', '~1')}", "value": added}]

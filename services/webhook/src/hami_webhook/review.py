@@ -1,4 +1,4 @@
-"""Answers the AdmissionReview that the API server sends for each new pod."""
+"""Answers the AdmissionReview that the API server sends for each new pod, and with DRA on, each new claim."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -19,6 +19,7 @@ from hami_sdk.service.measures import CallLatency
 from hami_sdk.service.scheduler_client import SchedulerError
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire import keys
+from hami_webhook.claims import CLAIM_KINDS, ClaimAdmission
 from hami_webhook.json_patch import apply_patch
 
 CheckQuota = Callable[[CheckQuotaRequest], Awaitable[CheckQuotaReply]]
@@ -54,8 +55,16 @@ decode_review = msgspec.json.Decoder(AdmissionReview).decode
 class Reviewer:
     """Refuses a pod, or allows it with a JSON Patch and warnings."""
 
-    def __init__(self, vendors: Vendors, rules: AdmissionConfig, check_quota: CheckQuota, times: CallLatency) -> None:
+    def __init__(
+        self,
+        vendors: Vendors,
+        rules: AdmissionConfig,
+        check_quota: CheckQuota,
+        times: CallLatency,
+        claims: ClaimAdmission | None = None,
+    ) -> None:
         self._vendors, self._rules, self._check_quota, self._times = vendors, rules, check_quota, times
+        self._claims = claims  # It is None while DRA is off.
 
     async def answer(self, review: AdmissionReview) -> dict[str, Any]:
         with self._times.measure("admit") as measure:
@@ -65,11 +74,15 @@ class Reviewer:
                 measure.outcome = "forbidden" if isinstance(error, Forbidden) else "invalid"
                 code = 403 if isinstance(error, Forbidden) else 400
                 response = {"allowed": False, "status": {"code": code, "message": str(error)}}
-                log.info("refused a pod in namespace %s: %s", review.request.namespace, error)
+                log.info(
+                    "refused a %s in namespace %s: %s", review.request.kind.kind[:80], review.request.namespace, error
+                )
         response["uid"] = review.request.uid
         return {"apiVersion": review.api_version, "kind": "AdmissionReview", "response": response}
 
     async def _admit(self, request: AdmissionRequest) -> dict[str, Any]:
+        if self._claims and request.kind.kind in CLAIM_KINDS and request.operation == "CREATE":
+            return _allowed(*self._claims.review(request.kind.kind, request.object))
         if request.kind.kind != "Pod":
             raise msgspec.DecodeError(f"the object is a {request.kind.kind[:80]}, not a Pod")
         if request.operation != "CREATE":
@@ -82,14 +95,20 @@ class Reviewer:
         if keys.WEBHOOK_OPT_OUT in pod.metadata.labels.items():
             # A pod may opt out of our changes to its request, but not out of hiding cards that it did not ask for.
             hide_cards(edit, self._vendors, self._rules)
-            return _allowed(edit, [])
-        _, warnings, demand = admit(edit, self._vendors, self._rules)
-        if demand is not None:
+            return _allowed(edit.patch, [])
+        if self._claims and pod.spec.resource_claims and self._rules.is_ours(pod):
+            await self._claims.look_up_claims(pod)
+            _, warnings, demand = admit(edit, self._claims.vendors, self._rules)
+            self._claims.choose_profile(edit)
+        else:
+            _, warnings, demand = admit(edit, self._vendors, self._rules)
+        # A claim may be shared, and then costs a further pod nothing. So only the filter judges a pod that has one.
+        if demand is not None and not (self._claims and pod.spec.resource_claims):
             with tracing.span("admit", pod=pod.key or pod.metadata.generate_name):
                 warnings += await self._quota_warnings(request.object, edit)
                 if context := tracing.traceparent():
                     edit.annotate(keys.TRACE_CONTEXT, context)
-        return _allowed(edit, warnings)
+        return _allowed(edit.patch, warnings)
 
     async def _quota_warnings(self, original: msgspec.Raw, edit: PodEdit) -> list[str]:
         """Raises Forbidden if the pod exceeds its quota.
@@ -110,8 +129,8 @@ class Reviewer:
         return []
 
 
-def _allowed(edit: PodEdit, warnings: list[str]) -> dict[str, Any]:
+def _allowed(patch: list[dict[str, Any]], warnings: list[str]) -> dict[str, Any]:
     response: dict[str, Any] = {"allowed": True, "warnings": warnings}
-    if edit.patch:
-        response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(edit.patch)}  # Bytes go out as base64.
+    if patch:
+        response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)}  # Bytes go out as base64.
     return response

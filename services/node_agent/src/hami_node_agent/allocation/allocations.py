@@ -17,11 +17,13 @@ from hami_node_agent.inventory.registry import PluginRegistry
 from hami_node_agent.node_cache import NodeCache, PodsByUid
 from hami_node_agent.vendors import scheme_of
 from hami_sdk.engine.grants import read_slots
-from hami_sdk.model.errors import HamiError
+from hami_sdk.model.errors import HamiError, WireError
 from hami_sdk.model.objects import Pod
 from hami_sdk.plugin.driver import Tenant
 from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire.claims import ClaimUse, read_claim_uses
+from hami_sdk.wire.slots import Share
 
 # It takes the resource of the Allocate call, and how many devices the call is for.
 ReadSnapshot = Callable[[str, int], Awaitable[KubeletSnapshot]]
@@ -137,7 +139,9 @@ class Allocations:
             raise HamiError(f"its {scheme.phase_key} is {phase[:40]!r}, not 'allocating'")
         uids_with_devices = {entry.pod for entry in snapshot.allocated}
         pods_with_devices = [pods[uid] for uid in uids_with_devices if uid in pods]
-        self._registry.inventories[vendor.word].validator.check(pod, position, pods_with_devices)
+        self._registry.inventories[vendor.word].validator.check(
+            pod, position, pods_with_devices, _claimed(pods, vendor)
+        )
         return Tenant(pod, vendor.word, position, read_slots(pod, vendor)[position])
 
     def note_served(self, uid: str) -> None:
@@ -172,3 +176,13 @@ class Allocations:
         await self._cache.catch_up(written)
         if any(candidate.pod.key != written.key for candidate in snapshot.candidates(self._cache.pods())):
             raise PodReplaced(f"the kubelet may be admitting another pod than {written.key}")
+
+
+def _claimed(pods: PodsByUid, vendor: Vendor) -> list[Share]:
+    """Returns the shares of the running pods' claims. A claim that several of them share counts once."""
+    by_group: dict[tuple[str, int], ClaimUse] = {}
+    for pod in pods.values():
+        if pod.spec.resource_claims and pod.status.start_time and not pod.finished:
+            with suppress(WireError):
+                by_group |= {(use.claim, use.group): use for use in read_claim_uses(pod) if use.word == vendor.word}
+    return [share for use in by_group.values() for share in use.shares]

@@ -9,11 +9,15 @@ from functools import partial
 import grpc
 
 from hami_node_agent.allocation.allocations import Allocations
+from hami_node_agent.allocation.claims import ClaimReader
 from hami_node_agent.allocation.drainer import Drainer
 from hami_node_agent.allocation.numa_alignment import NumaAlignment
 from hami_node_agent.allocation.recorder import PodReplaced
+from hami_node_agent.inventory.grant_validator import CardUnavailable
 from hami_node_agent.inventory.registry import PluginRegistry
 from hami_node_agent.node_cache import NodeCache
+from hami_sdk.kube.api import ApiError
+from hami_sdk.kube.watch import Ref
 from hami_sdk.model.errors import HamiError
 from hami_sdk.plugin.views import pack_tenant, pack_view
 from hami_sdk.proto import node_agent_pb2 as wire
@@ -21,7 +25,10 @@ from hami_sdk.proto.node_agent_pb2_grpc import NodeAgentServicer
 from hami_sdk.service import tracing
 from hami_sdk.service.measures import CallLatency
 from hami_sdk.service.rpc import Context, server_span
+from hami_sdk.service.status_codes import grpc_code_of
 from hami_sdk.wire import keys
+from hami_sdk.wire.claims import ClaimGrant
+from hami_sdk.wire.inventory import decode_json, encode_json
 
 _CALL_TIMEOUT = 10  # The kubelet starts no other pod while it waits for Allocate.
 
@@ -35,11 +42,12 @@ class PluginService(NodeAgentServicer):
         registry: PluginRegistry,
         allocations: Allocations,
         alignment: NumaAlignment,
+        claims: ClaimReader,
         drainer: Drainer,
         times: CallLatency,
     ) -> None:
         self._cache, self._registry, self._allocations = cache, registry, allocations
-        self._alignment, self._drainer, self._times = alignment, drainer, times
+        self._alignment, self._claims, self._drainer, self._times = alignment, claims, drainer, times
         self._ending_streams = False
         self.on_report: list[Callable[[wire.Report], None]] = []
         self.on_served: list[Callable[[str], None]] = []  # These get the UID of a pod whose container has its cards.
@@ -87,6 +95,18 @@ class PluginService(NodeAgentServicer):
         for listener in () if request.failure else self.on_served:
             listener(tenant.pod_uid)
         return wire.SettleReply()
+
+    async def ReadClaim(self, request: wire.ReadClaimRequest, context: Context) -> wire.ReadClaimReply:
+        ref = Ref(request.namespace, request.name, request.uid)
+        async with self._handling("read_claim", context):
+            prepared = {uid: decode_json(grant, ClaimGrant) for uid, grant in request.prepared.items()}
+            try:
+                grant, devices = await self._claims.read(request.word, ref, prepared)
+            except CardUnavailable as error:
+                await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
+            except ApiError as error:
+                await context.abort(grpc_code_of(error.status), str(error))
+        return wire.ReadClaimReply(grant=encode_json(grant), devices=devices)
 
     async def Drain(self, request: wire.DrainRequest, context: Context) -> wire.DrainReply:
         await self._drainer.drain(request.words)

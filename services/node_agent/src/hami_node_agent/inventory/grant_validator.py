@@ -16,7 +16,9 @@ from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.nvidia.mig import Instance
 from hami_sdk.vendors.pod_request import ContainerRequest, PodRequest, QuotaScope
 from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire.claims import ClaimShare
 from hami_sdk.wire.inventory import CardRecord
+from hami_sdk.wire.slots import Share
 
 
 class CardUnavailable(HamiError):
@@ -35,7 +37,7 @@ class GrantValidator:
         # This keeps each pod's usage by card, under its UID, so that only changed pods are decoded again.
         self._usage_cache: dict[str, tuple[Pod, dict[str, DeviceUsage]]] = {}
 
-    def check(self, pod: Pod, position: int, pods_with_devices: Iterable[Pod]) -> None:
+    def check(self, pod: Pod, position: int, pods_with_devices: Iterable[Pod], claimed: Iterable[Share] = ()) -> None:
         """Raises HamiError. Waiting pods do not count, so that a forged grant cannot fail a valid one ahead of it."""
         vendor, container = self._vendor, pod.containers[position]
         allocations = [allocation for allocation in read_allocations(pod, vendor) if allocation.position == position]
@@ -51,6 +53,7 @@ class GrantValidator:
         )
         fit = new_fit_context(request, pod_request, self._table, None)
         others = self._cached_usages([other for other in pods_with_devices if other.metadata.uid != pod.metadata.uid])
+        others += self._usages_of_claims(claimed)
         own = self._usage_of(pod)
         for allocation in allocations:
             if (card := self._cards.get(allocation.card_id)) is None:
@@ -59,7 +62,23 @@ class GrantValidator:
                 self._check_instance(allocation, allocations, fit)
             else:
                 _check_share(allocation, allocations, fit, card)
-            _check_room(card, own[card.id], [usages[card.id] for usages in others if card.id in usages], fit)
+            _check_room(
+                card,
+                own[card.id],
+                [usages[card.id] for usages in others if card.id in usages],
+                fit.core_budget_on(card),
+            )
+
+    def check_claim(self, shares: Iterable[ClaimShare], served: Sequence[Pod], claimed: Iterable[ClaimShare]) -> None:
+        """Raises CardUnavailable unless a claim's shares fit beside the pods and the claims that have their cards."""
+        others = [*map(self._usage_of, served), *self._usages_of_claims(claimed)]
+        own = self._usages_of_claims(shares)
+        for card_id in dict.fromkeys(card_id for usages in own for card_id in usages):
+            card, wanted = self._cards[card_id], sum((each[card_id] for each in own if card_id in each), DeviceUsage())
+            _check_room(card, wanted, [usages[card_id] for usages in others if card_id in usages], card.cores)
+
+    def _usages_of_claims(self, shares: Iterable[Share | ClaimShare]) -> list[dict[str, DeviceUsage]]:
+        return [{share.card: self._vendor.usage(share.memory, share.cores)} for share in shares]
 
     def _check_instance(
         self, allocation: DeviceAllocation, siblings: Sequence[DeviceAllocation], fit: FitContext
@@ -106,7 +125,7 @@ def _check_share(
         raise HamiError(f"its grant gives {given} of {card.id}, but it asks for memory {most} and cores {cores}")
 
 
-def _check_room(card: Card, own: DeviceUsage, others: Sequence[DeviceUsage], fit: FitContext) -> None:
+def _check_room(card: Card, own: DeviceUsage, others: Sequence[DeviceUsage], cores: int) -> None:
     """This is deliberately independent of the engine's checks, so that a bug there cannot pass here too.
 
     It also judges other schedulers' grants, so it enforces capacity only, and none of our rules on exclusivity.
@@ -121,7 +140,7 @@ def _check_room(card: Card, own: DeviceUsage, others: Sequence[DeviceUsage], fit
     for what, wanted, used, limit in (
         ("shares", own.slots, taken.slots, card.slots),
         ("memory", own.memory, taken.memory, card.memory),
-        ("cores", own.cores, taken.cores, fit.core_budget_on(card)),
+        ("cores", own.cores, taken.cores, cores),
     ):
         if wanted and used + wanted > limit:
             raise CardUnavailable(f"its grant takes {wanted} {what} of {card.id}, where {used} of {limit} are in use")

@@ -5,14 +5,18 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
+
 from hami_node_agent.inventory.grant_validator import GrantValidator
 from hami_node_agent.inventory.warning_events import WarningEvents
 from hami_node_agent.node_cache import NodeCache
 from hami_node_agent.vendors import scheme_of
+from hami_sdk.model.claims import SliceDevice
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.proto import node_agent_pb2 as wire
 from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire.claims import CARD_ID
 from hami_sdk.wire.inventory import CardRecord, decode_json_inventory
 
 _MAX_FAILURES_IN_A_ROW = 3
@@ -34,6 +38,7 @@ class ReportedInventory:
     cards: list[CardRecord]
     validator: GrantValidator
     annotation: str  # This is the value to publish on the Node.
+    devices: dict[str, SliceDevice]  # These cards can be claimed. The key is the card's id.
     plugin: Hashable = None  # It is None once the plugin has disconnected.
     valid_until: float = 0
     failures_in_a_row: int = 0
@@ -110,7 +115,9 @@ class PluginRegistry:
         cards = sorted(decode_json_inventory(reported.cards), key=lambda card: card.index)
         validator = GrantValidator(vendor, self._vendors, cards, self._cache.node)
         annotation = scheme_of(vendor).encode_inventory(vendor, cards)
-        inventory = ReportedInventory(vendor, reported, cards, validator, annotation)
+        listed = msgspec.json.decode(reported.dra_devices or "[]", type=list[SliceDevice])
+        devices = {device.attributes[CARD_ID].string or "": device for device in listed}
+        inventory = ReportedInventory(vendor, reported, cards, validator, annotation, devices)
         if previous is not None:
             inventory.failures_in_a_row, inventory.closed_until = previous.failures_in_a_row, previous.closed_until
         return inventory

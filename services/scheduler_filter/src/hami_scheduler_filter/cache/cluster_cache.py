@@ -1,10 +1,10 @@
-"""Keeps the ledger in step with the cluster's nodes, pods and quotas."""
+"""Keeps the ledger in step with the cluster's nodes, pods and quotas, and with DRA on, its claims."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
@@ -14,9 +14,13 @@ from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.watch import Ref, Watch, running
+from hami_sdk.model.claims import ResourceClaim
 from hami_sdk.model.objects import Model, Node, Object, Pod, ResourceQuota
 from hami_sdk.vendors.pod_request import QuotaScope
 from hami_sdk.vendors.registry import Vendors
+
+if TYPE_CHECKING:
+    from hami_sdk.dra.claims import Claims
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -34,9 +38,12 @@ class _SkippedPod(Object):
 class ClusterCache:
     """Watches nodes, pods and quotas, books them in the ledger, and then tells its listeners."""
 
-    def __init__(self, api: Api, vendors: Vendors, node_selector: str = "") -> None:
+    def __init__(self, api: Api, vendors: Vendors, node_selector: str = "", *, dra: bool = False) -> None:
         self._api, self.vendors, self.ledger = api, vendors, Ledger(vendors)
-        self.workload = WorkloadStats(self.ledger, vendors)
+        self.claims: Claims | None = None  # This and the next are None while DRA is off.
+        self.claim_watch: Watch[ResourceClaim] | None = None
+        watches_for_dra = self._follow_claims() if dra else []
+        self.workload = WorkloadStats(self.ledger, self.vendors)
         self.unbound: dict[str, Pod] = {}  # The key is the UID.
         self.bound: dict[str, str] = {}  # Each bound pod's UID maps to its node.
         self._unconfirmed_pods: dict[str, Ref] = {}  # Callers have named these UIDs, and the watch has not.
@@ -56,17 +63,28 @@ class ClusterCache:
         self.pods = Watch(api, path_of("pods"), Pod, self._put_pod, self._drop_pod, fieldSelector=unfinished)
         self.nodes = Watch(api, path_of("nodes"), Node, self._put_node, self._drop_node, labelSelector=node_selector)
         self.quotas = Watch(api, path_of("resourcequotas"), ResourceQuota, self._put_quota, self._drop_quota)
-        self._watches = (self.nodes, self.pods, self.quotas)
+        self._watches: list[Watch[Any]] = [self.nodes, self.pods, self.quotas, *watches_for_dra]
         self.synced = asyncio.Event()  # It is set once everything has been listed.
         self.also_read: list[Callable[[], Awaitable[None]]] = []  # `synced` waits for each of these too.
         for watch in self._watches:
             watch.on_listed.append(self._note_list)
         self.pods.on_skipped.append(self._close_node_of)
 
+    def _follow_claims(self) -> list[Watch[Any]]:
+        # These modules load the CEL library, which a filter without DRA has no use for.
+        from hami_scheduler_filter.cache.claim_watches import watch_claims, watch_what_claims_name
+        from hami_sdk.dra.claims import Claims
+
+        self.claims = claims = Claims(self.ledger, self.vendors)
+        self.vendors, self.claim_watch = claims.vendors, watch_claims(self._api, claims)
+        claims.on_recharged.append(self._note_bound)
+        return [self.claim_watch, *watch_what_claims_name(self._api, claims)]
+
     @property
     def is_current(self) -> bool:
         """False from the failure of a watch until it has listed again, since etcd may have been restored meanwhile."""
-        return bool(self.pods.version and self.nodes.version and self.quotas.version)
+        has_claims = self.claim_watch is None or self.claim_watch.version
+        return bool(self.pods.version and self.nodes.version and self.quotas.version and has_claims)
 
     @property
     def failing_since(self) -> float:
@@ -87,6 +105,10 @@ class ClusterCache:
         if ref.uid not in self.unbound and ref.uid not in self.bound:
             self._unconfirmed_pods.setdefault(ref.uid, ref)
             self._note_version(pod)
+
+    def is_unconfirmed(self, uid: str) -> bool:
+        """True if a caller has named the pod, and the watch has not yet."""
+        return uid in self._unconfirmed_pods
 
     def _note_version(self, pod: Pod) -> None:
         if (version := pod.metadata.resource_version).isdecimal() and len(version) <= 20:
@@ -150,6 +172,8 @@ class ClusterCache:
         known = self.bound if pod.spec.node_name else self.unbound
         if uid not in known:  # The pod has just been created or bound.
             self._note_version(pod)
+        if self.claims and pod.spec.resource_claims:
+            self.claims.put_pod(pod)
         if not pod.spec.node_name:
             self.unbound[uid] = pod
             _tell(self.on_unbound, pod)
@@ -157,6 +181,9 @@ class ClusterCache:
         self.unbound.pop(uid, None)
         self.bound[uid] = pod.spec.node_name
         book_bound_pod(self.ledger, pod, self.vendors)
+        self._note_bound(pod)
+
+    def _note_bound(self, pod: Pod) -> None:
         self.workload.observe(pod)
         _tell(self.on_bound, pod)
 
@@ -177,6 +204,8 @@ class ClusterCache:
         self.unbound.pop(pod.uid, None)
         self.bound.pop(pod.uid, None)
         self.ledger.release(pod.uid)
+        if self.claims:
+            self.claims.drop_pod(pod.uid)
         self.workload.forget(pod.uid)
         _tell(self.on_gone, pod)
 

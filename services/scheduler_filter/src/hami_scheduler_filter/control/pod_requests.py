@@ -17,6 +17,6 @@ class PodRequestReader:
     def read(self, pod: Pod) -> PodRequest:
         """Raises ErrInvalidDeviceRequest or Forbidden."""
         pod_request = self._vendors.read_pod_request(pod, self._policy)
-        if pod_request.requests:
+        if pod_request.requests or pod_request.joined:
             protect_others(pod, pod_request, self._vendors, self._admission)
         return pod_request

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
-from hami_sdk.admission.config import AdmissionConfig
+from hami_sdk.admission.config import AdmissionConfig, scheduler_of
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.objects import Pod
@@ -18,7 +18,7 @@ _ANNOTATE_TIMEOUT = 2  # The API server may wait up to 30 s for a webhook that d
 
 def is_fenced_at_takeover(pod: Pod, admission: AdmissionConfig) -> bool:
     """A new leader leaves other schedulers' pods alone, unless one of our leaders has prepared a bind for them."""
-    return admission.scheduler_name in ("", pod.spec.scheduler_name) or keys.FENCE in pod.metadata.annotations
+    return admission.scheduler_name in ("", scheduler_of(pod)) or keys.FENCE in pod.metadata.annotations
 
 
 async def wake(api: Api, pod: Ref) -> Pod:

@@ -36,7 +36,7 @@ class Takeover:
         self.on_not_woken: list[Callable[[list[Pod]], None]] = []
         self.before_placing: list[Callable[[], Awaitable[None]]] = []  # These run last in each takeover.
         self.on_step_down: list[Callable[[], None]] = []
-        cache.pods.on_listed.append(self._call_off_prepared_binds)
+        cache.pods.on_listed.append(self.call_off_prepared_binds)
 
     async def after_start(self) -> None:
         """Without an election there is no other leader, so the first lists are recent enough."""
@@ -91,7 +91,7 @@ class Takeover:
         # fence's event overtakes its reply, the check at the timeout finds that the bind has ended.
         return await self._cache.pods.progress.wait_for(none_in_flight, _DRAIN_TIMEOUT / 2)
 
-    def _call_off_prepared_binds(self) -> None:
+    def call_off_prepared_binds(self) -> None:
         """A list may bring back pods that a restore has revived, on the cards that these binds were given."""
         for reservation in self._reservations.by_uid.values():
             if reservation.prepared_binds:

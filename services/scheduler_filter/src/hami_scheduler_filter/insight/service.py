@@ -245,5 +245,14 @@ def _has_all(text: str, terms: Sequence[str]) -> bool:
 
 
 def _may_request_devices(pod: Pod, context: ExplainContext) -> bool:
+    if pod.spec.resource_claims and (claims := context.vendors.claims):
+        with suppress(ErrInvalidDeviceRequest):  # Such a pod is listed, with the cause.
+            if not claims.own_claims(pod):
+                return _has_device_limits(pod, context)
+        return True
+    return _has_device_limits(pod, context)
+
+
+def _has_device_limits(pod: Pod, context: ExplainContext) -> bool:
     named = ((vendor, container) for container in pod.containers for vendor in context.vendors.named_by(container))
     return any(str(container.amount(vendor.count.name)) != "0" for vendor, container in named)

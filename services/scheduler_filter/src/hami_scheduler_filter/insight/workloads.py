@@ -115,7 +115,7 @@ class Workloads:
     # Explaining
 
     def _summarise(self, pod: OwnedPod) -> WorkloadPod | None:
-        if not any(map(self._context.vendors.named_by, pod.containers)):
+        if not self._context.vendors.concern(pod):
             return None
         state = "ended" if pod.finished else "placed" if pod.spec.node_name else "waiting"
         return WorkloadPod(pod.metadata.name, state, pod.spec.node_name, trouble_of(pod, self._context))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
 from hami_scheduler_filter.ha.lease import LEASE_GROUP, LeaseRecord
+from hami_sdk.admission.config import scheduler_of
 from hami_sdk.kube.api import Api, path_of
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.watch import Ref, Watch
@@ -124,7 +125,7 @@ class KubeSchedulerMonitor:
 
     def _put_unbound_pod(self, pod: Pod) -> None:
         meta = pod.metadata
-        if pod.spec.scheduler_name != self._scheduler_name or pod.spec.scheduling_gates or meta.deletion_timestamp:
+        if scheduler_of(pod) != self._scheduler_name or pod.spec.scheduling_gates or meta.deletion_timestamp:
             self._pods.pop(meta.uid, None)
             return
         fence = meta.annotations.get(keys.FENCE, "")
