@@ -183,6 +183,9 @@ usage: # what pods really use, as the drivers measure it
   overrun: evict # or report: for a pod that is so far over its share that a neighbour cannot get its own
   overrunAfter: 30s # how long a pod may be well over its share of memory before that counts
 
+dra:
+  enabled: false # also serve ResourceClaims, from the same cards; it needs Kubernetes 1.34 and a runtime with CDI
+
 insight:
   enabled: true # the read-only API behind `kubectl hami`
 

@@ -3,7 +3,7 @@
 {{- if has (toString $values.mode) (list "enforce" "audit") }}
 
 {{- $common := `hami\.io/(vgpu-node|vgpu-time|bind-time|bind-phase)` }}
-{{- $hami := print $common `|hami\.io/(.+-allocated|.+-to-allocate|vgpu-mig-allocations|lupine-endpoint|fence|numa-refit)` }}
+{{- $hami := print $common `|hami\.io/(.+-allocated|.+-to-allocate|vgpu-mig-allocations|lupine-endpoint|claim-shares|fence|numa-refit)` }}
 {{- $volcano := `volcano\.sh/(vgpu-node|vgpu-time|bind-time|bind-phase|vgpu-ids-new|devices-to-allocate)` }}
 {{- $vendors := list `huawei\.com/Ascend.+` `predicate-time` `assigned-containers` `enflame\.com/gcu-(assigned.*|request-size)`
   `AWS_NEURON_IDS` `NEURON_(ALLOCATED|ALLOC_TIME|RESOURCE_TYPE)` `aws\.amazon\.com/predicate-node` `BAIDU_COM_DEVICE_IDX` `CAMBRICON_DSMLU_.+`
@@ -46,7 +46,7 @@ spec:
         variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) +
         variables.before.filter(key, !(key in variables.after))
     - name: ours # vendors' own schedulers use the vendors' keys too, on their own pods
-      expression: {{ printf `!has(variables.object.spec) || variables.object.spec.?schedulerName.orValue("") == %s` (toJson .Values.schedulerName) | quote }}
+      expression: {{ printf `!has(variables.object.spec) || variables.object.spec.?schedulerName.orValue("") in %s` (list .Values.schedulerName (print .Values.schedulerName "-claims") | toJson) | quote }}
     - name: grants
       expression: {{ printf "variables.changed.filter(key, key.matches(%s) || (key.matches(%s) && variables.ours))" (printf "^(%s)$" $everywhere | toJson) (printf "^(%s)$" $vendors | toJson) | quote }}
     - name: writers

@@ -99,6 +99,9 @@ metadata:
 
 {{/* The flags on which the webhook and the filter must agree. */}}
 {{- define "hami.admissionFlags" -}}
+{{- if .Values.dra.enabled }}
+dra: true
+{{- end }}
 enable-ascend: {{ .Values.devices.ascend.enabled }}
 enable-iluvatar: {{ .Values.devices.iluvatar.enabled }}
 force-overwrite-default-scheduler: {{ .Values.scheduler.forceOverwriteDefaultScheduler }}
@@ -109,3 +112,5 @@ scheduler-name: {{ quote .Values.schedulerName }}
 take-over-schedulers: {{ join "," .Values.scheduler.takeOverSchedulers | quote }}
 trusted-namespaces: {{ include "hami.trustedNamespaces" . | fromJsonArray | join "," | quote }}
 {{- end }}
+
+{{- define "hami.draDriver" }}hami-core-gpu.project-hami.io{{ end }}

@@ -32,3 +32,6 @@
 {{- if semverCompare "<1.30.0" (include "hami.kubeVersion" .) }}
 {{- fail (print "Kubernetes 1.30 or later is needed, not " .Capabilities.KubeVersion.Version) }}
 {{- end }}
+{{- if and .Values.dra.enabled (semverCompare "<1.34.0" (include "hami.kubeVersion" .)) }}
+{{- fail (print "dra.enabled needs Kubernetes 1.34 or later, not " .Capabilities.KubeVersion.Version) }}
+{{- end }}

@@ -20,6 +20,9 @@ env:
   NVIDIA_MIG_CONFIG_DEVICES: all
 flags:
   node-config-file: /config/config.json
+  {{- if .Values.dra.enabled }}
+  dra: true
+  {{- end }}
   volcano: {{ $values.volcano }}
   mig-strategy: {{ $values.migStrategy }}
   disable-core-limit: {{ $values.disablecorelimit }}
@@ -40,6 +43,11 @@ limiter: {image: {{ quote $image }}, pullPolicy: {{ $values.image.pullPolicy }},
 host:
   - {name: lock, path: /tmp/vgpulock}
   - {name: cdi, path: /var/run/cdi}
+  {{- if .Values.dra.enabled }}
+  - name: plugins-registry
+    path: {{ print (dir (clean $values.pluginPath)) "/plugins_registry" | quote }}
+    at: /var/lib/kubelet/plugins_registry
+  {{- end }}
   {{- if not $values.simulatedCards }}
   - {name: host-root, path: /, at: /host, type: Directory, readOnly: true, mountPropagation: HostToContainer}
   {{- end }}

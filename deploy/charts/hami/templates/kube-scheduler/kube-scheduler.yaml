@@ -16,6 +16,13 @@ leaderElection:
   retryPeriod: 500ms # a standby looks again within 2.2 times this
 profiles:
   - schedulerName: {{ quote .Values.schedulerName }}
+  {{- if .Values.dra.enabled }}
+  # The webhook sends a pod here if all of its claims are ours. The plugin then only waits for them to exist.
+  - schedulerName: {{ print .Values.schedulerName "-claims" | quote }}
+    plugins:
+      multiPoint: {disabled: [{name: DynamicResources}]}
+      preEnqueue: {enabled: [{name: DynamicResources}]}
+  {{- end }}
 extenders:
   - urlPrefix: https://{{ $filter }}
     filterVerb: filter
@@ -25,8 +32,8 @@ extenders:
     httpTimeout: 1s
     enableHTTPS: true
     tlsConfig: {{ $tls }}
-  {{- if eq .Values.scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy "least-waste" }}
-  # With the list on an entry that has no verbs, the filter also steers pods that ask for no device.
+  {{- if or .Values.dra.enabled (eq .Values.scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy "least-waste") }}
+  # With the list on an entry that has no verbs, the filter also gets pods that have only claims, or no device at all.
   - urlPrefix: https://{{ $filter }}
   {{- end }}
     managedResources: {{- toYaml $managed | nindent 6 }}
@@ -76,7 +83,7 @@ rules:
   readsAuthentication: true
   cluster: # what the built-in role lacks when it is older than the image, or has those features off
     - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, devicetaintrules], verbs: [get, list, watch]}
-    - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaims/status], verbs: [get, list, watch, update, patch]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaims/status, resourceclaims/binding], verbs: [get, list, watch, update, patch]}
     - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch]}
     - {apiGroups: [""], resources: [pods/finalizers], verbs: [update]}
   namespace:

@@ -52,6 +52,10 @@ rules:
     - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
     - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
     - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+    {{- if .Values.dra.enabled }}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, patch, delete]}
+    {{- end }}
     {{- if include "hami.publishesCapacity" . }}
     - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
     {{- end }}

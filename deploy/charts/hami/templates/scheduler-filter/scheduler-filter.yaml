@@ -91,6 +91,11 @@ rules:
     {{- if .Values.usage.enabled }}
     - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]} # which node a usage report is from
     {{- end }}
+    {{- if .Values.dra.enabled }}
+    - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaimtemplates, resourceslices], verbs: [list, watch]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch]} # the finalizer, and fences
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]} # 1.36 adds the second
+    {{- end }}
     {{- if .Values.insight.enabled }}
     - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
     # To explain a workload, it follows owner references down to the pods, and reads why none could be created.

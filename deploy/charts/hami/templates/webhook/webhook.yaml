@@ -12,6 +12,12 @@ flags:
   filter-address: {{ include "hami.host" (list . "scheduler-filter") }}:9396
   shutdown-delay: {{ quote .Values.scheduler.shutdownDelay }}
 values: {{ toJson .Values.webhook }}
+{{- if .Values.dra.enabled }}
+rules:
+  cluster: # to see whose devices a pod's claims ask for
+    - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [get]}
+{{- end }}
 {{- end }}
 
 {{- if and .Values.scheduler.admissionWebhook.enabled (include "hami.runs" (list . "webhook")) }}
