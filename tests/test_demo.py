@@ -85,6 +85,7 @@ async def test_it_shows_tenants_limits_and_reasons_and_exits_0(terminal):
     assert "the kubelet's side of the plugin socket are simulated" in output
     assert re.search(r"28000 / 40960 +chat, notebook", output)
     assert re.search(r"chat +20000 MiB, 40% cores +CUDA_DEVICE_MEMORY_LIMIT_0=20000m", output)
+    assert re.search(r"speech .*_LIMIT_0=6000m\n(.*\n){2} +through a DRA ResourceClaim", output)
     assert re.search(r"ocr +10000 MiB +npu-0: 16384 MiB", output)
     assert re.search(r"too-big .* waits\n.*CardInsufficientMemory(.*\n)+.*ask for 13,384 MiB or less", output)
     assert re.search(r"sweep-\d was evicted because queue\s+research(.*\n)+ +research +2 +3 +1\n", output)

@@ -60,6 +60,9 @@ def demo(
     prometheus: Annotated[
         bool, typer.Option("--prometheus", help="Keep up a Prometheus too, for `hami report` and `hami advise`.")
     ] = False,
+    containerd_2: Annotated[
+        bool, typer.Option("--containerd-2", help="With --kubelet: build containerd 2 once, which claims need.")
+    ] = False,
 ) -> None:
     """Share simulated cards between pods on a real, throwaway Kubernetes."""
     import asyncio
@@ -68,7 +71,7 @@ def demo(
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Otherwise gRPC logs each connection that ends.
     from hami_cli.demo import Demo
 
-    raise typer.Exit(asyncio.run(Demo(kubelet, keep, fleet, prometheus).run()))
+    raise typer.Exit(asyncio.run(Demo(kubelet, keep, fleet, prometheus, containerd_2).run()))
 
 
 @app.command("serve")

@@ -19,13 +19,16 @@ from hami_cli.demo_view import View
 from hami_cli.insight.commands import Target
 from hami_cli.insight.dashboard import serve_dashboard
 from hami_cli.simulate.model import Fleet
-from hami_lab import insight_api, manifests
-from hami_lab.binaries import fetch_binaries
+from hami_lab import claims, insight_api, manifests
+from hami_lab.binaries import HAS_DRA, fetch_binaries
+from hami_lab.cache import is_cached
 from hami_lab.cluster import Cluster, open_cluster
 from hami_lab.errors import LabError
 from hami_lab.machine.machine import Machine, open_machine, why_no_machine
 from hami_lab.manifests import Json, why_waiting
 from hami_lab.nodes import NvidiaNode, add_nvidia_node, cards
+from hami_lab.nvidia.programs import CACHE_NAME
+from hami_lab.nvidia.runtimes import Containerd2
 from hami_lab.prometheus import start_prometheus
 from hami_lab.queues import install_queue_crd
 from hami_lab.scheduling import start_hami
@@ -38,6 +41,7 @@ from hami_sdk.kube.api import ApiError, path_of
 from hami_sdk.model.objects import Node, Pod
 from hami_sdk.model.quantity import parse_quantity
 from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire.claims import read_claim_uses
 from hami_sdk.wire.inventory import CardRecord
 from hami_sdk.wire.usage_metrics import ACCOUNTED_PODS
 
@@ -56,7 +60,9 @@ class Demo:
     _filter_address: str
     _deadline: float
 
-    def __init__(self, real_kubelet: bool, keep: bool, fleet_file: str = "", prometheus: bool = False) -> None:
+    def __init__(
+        self, real_kubelet: bool, keep: bool, fleet_file: str = "", prometheus: bool = False, containerd_2: bool = False
+    ) -> None:
         if real_kubelet and prometheus:
             raise LabError("--kubelet has a network of its own, and so does not go with --prometheus")
         if real_kubelet and fleet_file:
@@ -64,6 +70,9 @@ class Demo:
         self._fleet = read_fleet(fleet_file, _VENDORS) if fleet_file else None
         self._real_kubelet, self._keep = real_kubelet, keep or prometheus or bool(fleet_file)
         self._has_prometheus = prometheus
+        # The lab's containerd 2 takes minutes to build, and the host's own may be too old for CDI.
+        self._runtime = Containerd2() if real_kubelet and (containerd_2 or is_cached(CACHE_NAME)) else None
+        self._has_dra = HAS_DRA and (not real_kubelet or self._runtime is not None)
         self._view = View(real_kubelet)
         self._status: int | None = None
 
@@ -108,6 +117,8 @@ class Demo:
             view.cards(tenancies)
             view.pods(outcomes, faults)
             view.queues(scene.steps, scene.table)
+            if HAS_DRA and not self._has_dra:
+                view.offer_claims()
             count = sum(map(bool, faults.values())) + sum(each.overbooked for each in tenancies)
             view.conclude(len(CASES), count, time.monotonic() - started)
             self._status = int(count > 0)
@@ -118,16 +129,18 @@ class Demo:
     async def _start_control_plane(self, resources: AsyncExitStack) -> Machine | None:
         machine, step = None, self._view.step
         with step("etcd, kube-apiserver, kube-controller-manager" + ", containerd, kubelet" * self._real_kubelet):
+            gates = [claims.WITH_CAPACITY] if self._has_dra else []
             if self._real_kubelet:
-                machine = await resources.enter_async_context(open_machine(GPU_NODE))
-            self._cluster = machine.cluster if machine else await resources.enter_async_context(open_cluster())
+                opening = open_machine(GPU_NODE, api_server_flags=gates, runtime=self._runtime)
+                machine = await resources.enter_async_context(opening)
+            self._cluster = machine.cluster if machine else await resources.enter_async_context(open_cluster(*gates))
             self._kubeconfig = machine.kubeconfig_outside if machine else self._cluster.kubeconfig
             await install_queue_crd(self._cluster)
             await self._cluster.start_controller_manager(every_controller=self._keep)
         with step("kube-scheduler, with HAMi's webhook, scheduler-filter and binder"):
             address = self._cluster.address()
             flags = {"scheduler-filter": insight_api.filter_flags(self._cluster, address)} if self._keep else {}
-            hami = await start_hami(self._cluster, flags=flags)
+            hami = await start_hami(self._cluster, flags=flags, dra=self._has_dra)
             self._filter, self._filter_address = hami.filter, hami.filter_address
             if self._keep:
                 await insight_api.register_api(self._cluster, address)
@@ -139,7 +152,7 @@ class Demo:
 
     async def _add_own_fleet(self, fleet: Fleet) -> None:
         with self._view.step(f"{counted(len(fleet.nodes), 'node')} from {fleet.name}"):
-            self._nodes = await add_fleet(self._cluster, fleet, self._agent_flags)
+            self._nodes = await add_fleet(self._cluster, fleet, self._agent_flags, _VENDORS if self._has_dra else None)
         self._view.say_which_nodes_are_served(len(self._nodes), len(fleet.nodes))
 
     async def _add_demo_nodes(self, machine: Machine | None) -> None:
@@ -147,16 +160,16 @@ class Demo:
             for node in story.other_vendors_nodes():
                 await add_vendor_node(self._cluster, node)
             simulated = cards(4, memory=story.GPU_MEMORY)
-            self._nodes = {
-                GPU_NODE: await add_nvidia_node(
-                    self._cluster, machine or GPU_NODE, simulated, agent_flags=self._agent_flags
-                )
-            }
+            flags = {"agent_flags": self._agent_flags, "plugin_flags": ["--dra"] if self._has_dra else []}
+            self._nodes = {GPU_NODE: await add_nvidia_node(self._cluster, machine or GPU_NODE, simulated, **flags)}
+            if self._has_dra:
+                await self._nodes[GPU_NODE].until_it_serves_claims()
 
     async def _submit(self, case: Case) -> Outcome | None:
         """Returns its refusal, or else nothing once it has been placed, so that every run fills the cards alike."""
         try:
-            await self._cluster.create(manifests.pod(case.pod, case.limits, annotations=case.annotations))
+            for manifest in case.manifests(with_claims=self._has_dra):
+                await self._cluster.create(manifest)
         except ApiError as refusal:
             return Outcome(case.pod, case.limits, "refused", str(refusal))
         await self._give_time(case, "Bound")
@@ -190,10 +203,11 @@ class Demo:
             return Outcome(name, limits, "failed", status.get("message", ""))
         typed = msgspec.convert(pod, Pod)
         shares = [share for vendor in _VENDORS for slot in read_slots(typed, vendor).values() for share in slot]
+        claimed = [share for use in read_claim_uses(typed) for share in use.shares]
         first = pod["spec"]["containers"][0]
         shows_limits = not self._real_kubelet or manifests.SHOW_LIMITS in " ".join(first.get("command", ()))
         handed = await self._nodes[node].environment(pod, first["name"]) if node in self._nodes and shows_limits else {}
-        return Outcome(name, limits, "runs", node=node, shares=shares, handed=handed)
+        return Outcome(name, limits, "runs", node=node, shares=shares + claimed, handed=handed, by_claim=bool(claimed))
 
     async def _cards(self) -> dict[str, list[CardRecord]]:
         names = dict.fromkeys(case.node for case in CASES)

@@ -4,8 +4,9 @@ import asyncio
 import re
 import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from hami_cli.manifests.files import Json, Remark
@@ -18,7 +19,11 @@ from hami_lab.nodes import INVENTORY, NvidiaNode, cards, start_nvidia_services
 from hami_lab.simulated.kubelet import start_simulated_kubelet
 from hami_lab.simulated.vendor_node import play_device_plugins
 from hami_sdk.kube.api import ApiError
+from hami_sdk.model.errors import WireError
+from hami_sdk.model.objects import Node
+from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.registry import Vendors
+from hami_sdk.vendors.simulated_slices import slices_of
 from hami_sdk.wire.inventory import CardRecord, decode_json_inventory, encode_json
 from hami_sdk.wire.keys import NODE_LOCK
 
@@ -46,10 +51,13 @@ def read_fleet(path: str, vendors: Vendors) -> Fleet:
     return fleet
 
 
-async def add_fleet(cluster: Cluster, fleet: Fleet, agent_flags: Sequence[str]) -> dict[str, NvidiaNode]:
+async def add_fleet(
+    cluster: Cluster, fleet: Fleet, agent_flags: Sequence[str], dra_vendors: Vendors | None
+) -> dict[str, NvidiaNode]:
     """Returns the nodes that run our agent and plugin, which are the first of a CSV file's.
 
-    The lab plays the device plugin of the others. So a dump's cards keep their ids, modes and health.
+    The lab plays the device plugin of the others. So a dump's cards keep their ids, modes and health. With
+    `dra_vendors`, every node also lists those vendors' cards for claims.
     """
     nodes = {node["metadata"]["name"]: _as_new(node) for node in fleet.objects if node["kind"] == "Node"}
     served: dict[str, list[CardRecord]] = {}
@@ -67,11 +75,25 @@ async def add_fleet(cluster: Cluster, fleet: Fleet, agent_flags: Sequence[str]) 
     for namespace in {quota["metadata"]["namespace"] for quota in quotas}:
         await cluster.add_namespace(namespace)
     await _create_all(cluster, [*nodes.values(), *quotas], fleet.name)
+    played = [msgspec.convert(node, Node) for name, node in nodes.items() if name not in served]
+    await _create_all(cluster, [each for node in played for each in _slices(node, dra_vendors or ())], fleet.name)
+    plugin_flags = ["--dra"] if dra_vendors else []
     play_device_plugins(cluster, {node.key for node in fleet.nodes if node.key not in served and not node.is_down})
-    started = [await _start_services(cluster, name, records, agent_flags) for name, records in served.items()]
+    started = [
+        await _start_services(cluster, name, records, agent_flags, plugin_flags) for name, records in served.items()
+    ]
     for each in started:
         await each.ready()
+        if dra_vendors:
+            await each.until_it_serves_claims()
     return {each.name: each for each in started}
+
+
+def _slices(node: Node, vendors: Iterable[Vendor]) -> list[Json]:
+    try:
+        return slices_of(node, vendors)
+    except WireError:  # The filter reports an inventory that cannot be read.
+        return []
 
 
 def _as_new(node: Json) -> Json:
@@ -117,9 +139,11 @@ async def _create_all(cluster: Cluster, objects: Sequence[Json], source: str) ->
 
 
 async def _start_services(
-    cluster: Cluster, name: str, records: Sequence[CardRecord], agent_flags: Sequence[str]
+    cluster: Cluster, name: str, records: Sequence[CardRecord], agent_flags: Sequence[str], plugin_flags: Sequence[str]
 ) -> NvidiaNode:
     kubelet, card = await start_simulated_kubelet(cluster, name), records[0]
     config = cluster.write(f"{name}/config.json", {"nodeconfig": [{"name": name, "devicesplitcount": card.slots}]})
     simulated = cards(len(records), card.model, card.memory)
-    return await start_nvidia_services(cluster, kubelet, simulated, agent_flags, [f"--node-config-file={config}"])
+    return await start_nvidia_services(
+        cluster, kubelet, simulated, agent_flags, [f"--node-config-file={config}", *plugin_flags]
+    )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from hami_lab import manifests
+from hami_lab import claims, manifests
 from hami_lab.manifests import Json, Limits, nvidia
 from hami_sdk.wire.inventory import CardRecord, encode_json, encode_text_inventory
 from hami_sdk.wire.slots import Share
@@ -36,6 +36,14 @@ class Case(NamedTuple):
     shares: Sequence[tuple[int, int]] = ()  # MiB and cores, on each of its cards
     because: str = ""  # part of the reason that it should be given
     uses: str = ""  # what it really uses of each of its simulated cards
+    by_claim: bool = False  # If DRA is on, it asks for its share through a ResourceClaim.
+
+    def manifests(self, *, with_claims: bool) -> list[Json]:
+        if not (self.by_claim and with_claims):
+            return [manifests.pod(self.pod, self.limits, annotations=self.annotations)]
+        [(memory, cores)] = self.shares
+        claim = claims.claim(self.pod, claims.exactly(f"{memory}Mi", cores))
+        return [claim, claims.pod_with(self.pod, claim, annotations=self.annotations)]
 
     @property
     def annotations(self) -> dict[str, str]:
@@ -53,7 +61,7 @@ CASES = [
     Case("training", nvidia(2, percent=60, cores=50), shares=[(24576, 50)] * 2, uses="memory=23000,busy=48"),
     Case("chat", nvidia(1, memory=20000, cores=40), shares=[(20000, 40)], uses="memory=18500,busy=25"),
     Case("notebook", nvidia(1, memory=8000, cores=20), shares=[(8000, 20)], uses="memory=1200,busy=0"),
-    Case("speech", nvidia(1, memory=6000, cores=20), shares=[(6000, 20)], uses="memory=4100,busy=9"),
+    Case("speech", nvidia(1, memory=6000, cores=20), shares=[(6000, 20)], uses="memory=4100,busy=9", by_claim=True),
     Case("embed", nvidia(1, memory=3000, cores=10), shares=[(3000, 10)], uses="memory=2200,busy=6"),
     Case("vision", _ascend(32768), node="ascend-node", shares=[(32768, 0)]),
     Case("ocr", _ascend(10000), node="ascend-node", shares=[(16384, 0)]),  # rounded up to one of Ascend's templates
@@ -76,6 +84,7 @@ class Outcome:
     node: str = ""
     shares: Sequence[Share] = ()  # as the scheduler granted them
     handed: Mapping[str, str] = field(default_factory=dict)  # the container's variables, on the NVIDIA node
+    by_claim: bool = False
 
 
 def fault(case: Case, outcome: Outcome) -> str:

@@ -71,7 +71,8 @@ class View:
         for result in _got(outcome) or [Text(outcome.state, colour)]:
             self._line(lead, " " * max(2, _RESULT_COLUMN - len(lead)), result)
             lead = Text()
-        for text, style in (_gist(outcome.why), ""), (_gist(outcome.remedy), ""), (fault, "bold red"):
+        how = "through a DRA ResourceClaim, on the same cards" if outcome.by_claim else ""
+        for text, style in (how, "dim"), (_gist(outcome.why), ""), (_gist(outcome.remedy), ""), (fault, "bold red"):
             for line in textwrap.wrap(text, _WIDTH - 4):
                 self._line((f"    {line}", style))
 
@@ -87,6 +88,9 @@ class View:
         else:
             verdict = f"\n✓ All {pods} pods got what they should, and no card is overbooked."
             self._line((verdict, "bold green"), (f"  {seconds:.1f} s", "dim"))
+
+    def offer_claims(self) -> None:
+        self._line(("\n  Add --containerd-2 to see a DRA ResourceClaim too. It is built once.", "dim"))
 
     def offer_to_keep(self) -> None:
         self._line(("  Everything has stopped. Add --keep to try it yourself with kubectl.", "dim"))

@@ -7,6 +7,7 @@ from pathlib import Path
 from hami_lab.cache import cached, install_from_conda
 
 KUBERNETES = os.environ.get("HAMI_LAB_KUBERNETES") or "1.34.3"  # any that conda-forge has
+HAS_DRA = tuple(map(int, KUBERNETES.split(".")[:2])) >= (1, 34)
 _ETCD = "3.4.16"
 _HELM = "4.2.0"
 _PACKAGES = (

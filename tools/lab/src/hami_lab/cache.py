@@ -18,7 +18,7 @@ async def cached(name: str, install: Callable[[Path], Awaitable[None]]) -> Path:
 
     Put every version that matters into the name, since a folder is never refreshed.
     """
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "hami" / name
+    folder = _folder(name)
     ready = folder / "ready"
     if not ready.exists():
         try:
@@ -30,6 +30,14 @@ async def cached(name: str, install: Callable[[Path], Awaitable[None]]) -> Path:
         except OSError as error:
             raise LabError(f"cannot keep {name} in {folder.parent}: {error.strerror}; set XDG_CACHE_HOME") from error
     return folder
+
+
+def is_cached(name: str) -> bool:
+    return (_folder(name) / "ready").exists()
+
+
+def _folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "hami" / name
 
 
 async def install_from_conda(prefix: Path, *packages: str) -> None:

@@ -26,7 +26,7 @@ ROUTED_API_SERVICE_IP = "198.51.100.1"  # its address where pods have a network 
 _EVERY_CONTROLLER = "*,-node-lifecycle-controller"
 _CONTROLLERS = (
     "serviceaccount,serviceaccount-token,root-ca-cert-publisher,namespace,garbagecollector,resourcequota,"
-    "deployment,replicaset,daemonset,job,endpointslice"
+    "deployment,replicaset,daemonset,job,endpointslice,resourceclaim-controller"
 )
 
 
@@ -42,6 +42,7 @@ class Cluster(Workspace):
         write_self_signed(self.cert_file, self.key_file, LOOPBACK, API_SERVICE_IP, ROUTED_API_SERVICE_IP)
         self.ca_bundle = base64.b64encode(self.cert_file.read_bytes()).decode()
         self.api_address, self.etcd_url = self.address(), f"http://{self.address()}"
+        self.feature_gates: list[str] = []  # These are the API server's flags for them, which its clients need too.
         self._token = secrets.token_hex(16)
         self.kubeconfig = self.write_kubeconfig("kubeconfig")
 
@@ -62,6 +63,7 @@ class Cluster(Workspace):
         return self.write(name, config)
 
     async def start_api_server(self, flags: Sequence[str] = ()) -> None:
+        self.feature_gates = [flag for flag in flags if flag.startswith("--feature-gates=")]
         clients, peers = self.etcd_url, f"http://{self.address()}"
         await self._start_binary(
             "etcd",
@@ -131,7 +133,7 @@ class Cluster(Workspace):
             **settings,
         }
         file = self.write("kube-scheduler.json", config)
-        return await self._start_binary("kube-scheduler", f"--config={file}", "--secure-port=0")
+        return await self._start_binary("kube-scheduler", f"--config={file}", "--secure-port=0", *self.feature_gates)
 
     async def start_controller_manager(self, *, every_controller: bool = False) -> Process:
         """Needed for Deployments, DaemonSets and Jobs, for garbage collection and for a ResourceQuota's status.
@@ -148,6 +150,7 @@ class Cluster(Workspace):
             f"--root-ca-file={self.cert_file}",
             f"--flex-volume-plugin-dir={self.folder / 'flex'}",
             f"--controllers={_EVERY_CONTROLLER if every_controller else _CONTROLLERS}",
+            *self.feature_gates,
         )
 
     def _kubeconfig_of(self, component: str) -> Path:

@@ -3,11 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hami_lab.claims import DRIVER
 from hami_lab.cluster import Cluster
 from hami_lab.machine.machine import Machine
 from hami_lab.manifests import Json
 from hami_lab.services import Service, start_service
 from hami_lab.simulated.kubelet import SimulatedKubelet, add_simulated_kubelet
+from hami_sdk.kube.api import path_of
+from hami_sdk.model.claims import DRA_API
+from hami_sdk.model.objects import Object
+from hami_sdk.wire.slices import slice_name
 
 INVENTORY = "hami.io/node-nvidia-register"
 LIB_PATH_ON_MACHINE = "/var/lib/hami/vgpu"  # its /usr/local is read-only
@@ -42,6 +47,10 @@ class NvidiaNode:
         await self.agent.ready()
         await self.plugin.ready()
         await self.cluster.until(f"node {self.name} to offer its cards", self.is_open)
+
+    async def until_it_serves_claims(self) -> None:
+        path = path_of("resourceslices", name=slice_name(self.name, DRIVER), group=DRA_API)
+        await self.cluster.until(f"node {self.name} to list its cards", lambda: self.cluster.api.get(path, Object))
 
     async def environment(self, pod: Json, container: str = "main") -> dict[str, str]:
         """What the container printed, or on a simulated kubelet, what it would have started with."""
@@ -82,7 +91,7 @@ async def start_nvidia_services(
         paths, through = [f"--lib-path={LIB_PATH_ON_MACHINE}"], host.enter
     else:  # several may share this machine
         paths = [f"--kubelet-root={host.root}", f"--agent-socket={folder}/agent.sock", f"--hook-path={folder}"]
-        own, through = [*own, f"--lock-path={folder}/vgpulock"], []
+        own, through = [*own, f"--lock-path={folder}/vgpulock", f"--cdi-folder={host.cdi_folder}"], []
     env = {"NODE_NAME": name, "KUBECONFIG": str(cluster.write_kubeconfig(f"{name}/hami.kubeconfig"))}
 
     async def start(service: str, *flags: str) -> Service:

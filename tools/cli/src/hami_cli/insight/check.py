@@ -14,6 +14,7 @@ from hami_cli.insight import explain
 from hami_cli.insight.commands import Format, Target
 from hami_cli.insight.connection import connect, kubeconfig_of, scope
 from hami_cli.insight.output import Json, console, emit, plain
+from hami_cli.manifests.claims import FileClaims, claims_not_found
 from hami_cli.manifests.files import Level, Manifest, ManifestError, Remark, raise_if_unreadable, read_manifests
 from hami_cli.manifests.gangs import gang_faults, gang_mates, with_gang_sizes
 from hami_cli.manifests.objects import convert, quota_warnings, with_current_inventory
@@ -47,7 +48,10 @@ class Checker:
     """Checks manifests, against a cluster if there is one and otherwise by admission's rules alone."""
 
     def __init__(self, vendors: Vendors, target: Target | None, namespace: str) -> None:
-        self._world, self._namespace = ExplainContext(Ledger(vendors), vendors), namespace
+        self._world, self._namespace = (
+            ExplainContext(Ledger(vendors), vendors.with_claims(FileClaims(vendors))),
+            namespace,
+        )
         self._target = target if target and (any(target) or kubeconfig_of(target)) else None
 
     def run(self, paths: Sequence[str], output: Format, *, strict: bool) -> int:
@@ -59,6 +63,7 @@ class Checker:
             raise_if_unreadable(remarks)
         remarks += self._read_nodes_and_quotas(manifests)
         answers = asyncio.run(self._ask_cluster(self._target, found)) if self._target else None
+        remarks += self._unchecked_claims(found) if answers is None else ()
         items = list(map(_item, found, answers or map(self._offline, found)))
         for index, (is_certain, text) in gang_faults(found).items():
             if not is_certain:
@@ -86,6 +91,12 @@ class Checker:
             except HamiError as error:
                 yield Remark(Level.UNREADABLE, manifest.source, str(error).removeprefix(f"{manifest.source}: "))
             yield from (Remark(Level.WARNING, manifest.source, f"{manifest.title}: {text}") for text in warnings)
+
+    def _unchecked_claims(self, found: Sequence[Workload]) -> Iterator[Remark]:
+        for workload in found:
+            pod, manifest = self._pod(workload, self._namespace), workload.manifest
+            for claim in claims_not_found(pod) if isinstance(pod, Pod) else ():
+                yield Remark(Level.NOT_CHECKED, manifest.source, f"{manifest.title}: {claim} is not among the files")
 
     def _offline(self, workload: Workload) -> Json:
         pod = self._pod(workload, self._namespace or "default")

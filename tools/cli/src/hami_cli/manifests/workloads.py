@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from hami_cli.manifests import argo, batch, kserve, kubeflow
+from hami_cli.manifests.claims import with_inline_claims
 from hami_cli.manifests.files import Json, Level, Manifest, ManifestError, Remark, typed
 from hami_cli.manifests.templates import NotAmongTheFiles, PodSet, Reader, entries, find_templates, section
 from hami_sdk.model.objects import Pod
@@ -40,7 +41,16 @@ _SPELLINGS = {kind.lower(): kind for kind in (*_GROUP_OF, "Pod", "Node", "Resour
 _MAKE_NO_PODS = ("PodTemplate", "ControllerRevision", "Workload", "LLMInferenceServiceConfig")
 _MAKE_NO_PODS_ENDINGS = ("Runtime", "WorkflowTemplate")
 # These kinds and fields may name our resources without asking for them.
-_ASK_FOR_NOTHING = ("Node", "ResourceQuota", "Event", "CustomResourceDefinition", "PodGroup", "Queue", "PrometheusRule")
+_ASK_FOR_NOTHING: tuple[str, ...] = (
+    "Node",
+    "ResourceQuota",
+    "Event",
+    "CustomResourceDefinition",
+    "PodGroup",
+    "Queue",
+    "PrometheusRule",
+)
+_ASK_FOR_NOTHING += ("DeviceClass", "ResourceSlice")
 _NOT_REQUESTS = ("metadata", "status", "tolerations", "taints", "affinity", "nodeSelector", "managedResources")
 
 
@@ -92,7 +102,10 @@ def find_workloads(manifests: Sequence[Manifest], resources: Collection[str], re
                 level, text = Level.UNREADABLE, "it is nested too deeply"
             if text:
                 remarks.append(Remark(level, manifest.source, f"{manifest.title}: {text}"))
-    return found
+    return [
+        each._replace(template=with_inline_claims(each.template, partial(lookup, each.manifest.namespace)))
+        for each in found
+    ]
 
 
 def _reader_of(manifest: Manifest) -> Reader:

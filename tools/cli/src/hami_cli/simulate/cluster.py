@@ -63,7 +63,7 @@ class Cluster:
         preemption: bool,
         defrag: DefragSettings | None = None,
     ) -> None:
-        self._fleet, self._vendors, self._policy = fleet, vendors, policy
+        self._fleet, self._vendors, self._policy = fleet, fleet.with_claims(vendors), policy
         self._steering, self._preemption = steering, preemption
         self.ledger, self.workload = fleet.build_ledger(vendors)
         self._placer, self._planner = Placer(self.ledger, self.workload), VictimPlanner(RunningPods(self.ledger))

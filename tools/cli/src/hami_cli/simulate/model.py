@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from hami_cli.manifests.claims import FileClaims
 from hami_cli.manifests.files import Json
 from hami_sdk.engine.grants import book_bound_pod
 from hami_sdk.engine.ledger.ledger import Ledger
@@ -62,8 +63,12 @@ class Fleet:
     queues: Sequence[Queue] = field(default_factory=list)
     namespaces: Collection[str] = ()  # The workload has pods in these.
 
+    def with_claims(self, vendors: Vendors) -> Vendors:
+        """Returns vendors that place claims on this fleet's cards."""
+        return vendors.with_claims(FileClaims(vendors, self.nodes, self.objects, self.residents))
+
     def build_ledger(self, vendors: Vendors) -> tuple[Ledger, WorkloadStats]:
-        ledger = Ledger(vendors)
+        ledger, vendors = Ledger(vendors), self.with_claims(vendors)
         workload = WorkloadStats(ledger, vendors)
         for node in self.nodes:
             info = ledger.put_node(node)

@@ -7,6 +7,7 @@ from pathlib import Path
 from hami_lab.cache import cached, install_from_conda, run_installer
 
 CONTAINERD, TOOLKIT = "2.3.5", "1.20.2"
+CACHE_NAME = f"containerd-{CONTAINERD}-nvidia-toolkit-{TOOLKIT}"
 _GO = "1.26.3"
 _CONTAINERD_PROGRAMS = ("containerd", "containerd-shim-runc-v2", "ctr")
 TOOLKIT_PROGRAMS = (
@@ -22,7 +23,7 @@ TOOLKIT_PROGRAMS = (
 
 async def fetch_programs() -> Path:
     """Returns the folder that holds them."""
-    return await cached(f"containerd-{CONTAINERD}-nvidia-toolkit-{TOOLKIT}", _build) / "bin"
+    return await cached(CACHE_NAME, _build) / "bin"
 
 
 async def _build(folder: Path) -> None:

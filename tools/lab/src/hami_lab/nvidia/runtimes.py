@@ -37,7 +37,7 @@ def why_no_nvidia_runtime() -> str | None:
     return None if shutil.which("cc") else "NVIDIA's toolkit and the stand-in driver need a C compiler"
 
 
-class _Containerd2(Runtime):
+class Containerd2(Runtime):
     """containerd 2 on a node with cards. It writes the node's /etc, /usr/local and /dev."""
 
     _programs: Path
@@ -66,6 +66,10 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 snapshotter = "{snapshotter}"
 pinned_images.sandbox = "{IMAGE}"
 
+[[plugins."io.containerd.transfer.v1.local".unpack_config]]
+platform = "linux"
+snapshotter = "{snapshotter}"
+
 [plugins."io.containerd.cri.v1.runtime"]
 disable_apparmor = true
 restrict_oom_score_adj = true
@@ -77,7 +81,7 @@ cni.conf_dir = "{cni_folder}"
         return _CONFIG
 
     async def _install_toolkit(self, machine: Host) -> None:
-        raise NotImplementedError
+        """A node with simulated cards needs none."""
 
     def _copy_toolkit(self, root: Path) -> None:
         (root / "usr/bin").mkdir(parents=True, exist_ok=True)
@@ -85,7 +89,7 @@ cni.conf_dir = "{cni_folder}"
             shutil.copy(self._programs / name, root / "usr/bin")
 
 
-class ToolkitRuntime(_Containerd2):
+class ToolkitRuntime(Containerd2):
     """The driver and the toolkit are the host's own packages, and `nvidia` is the default runtime."""
 
     async def write_files(self, files: Path) -> None:
@@ -99,7 +103,7 @@ class ToolkitRuntime(_Containerd2):
         await machine.run("nvidia-ctk", "runtime", "configure", "--runtime=containerd", "--set-as-default")
 
 
-class OperatorRuntime(_Containerd2):
+class OperatorRuntime(Containerd2):
     """The node as GPU Operator leaves it: the driver in a container, and `nvidia` a further runtime in CDI mode.
 
     The Operator's controller is not run. Its toolkit installer is, with the variables that the controller gives it.

@@ -7,7 +7,9 @@ from collections.abc import Mapping
 import grpc
 
 from hami_lab import manifests
+from hami_lab.claims import DRIVER
 from hami_lab.cluster import Cluster
+from hami_lab.simulated.claims import ClaimManager
 from hami_lab.simulated.devices import DeviceManager
 from hami_lab.simulated.pods import PodRunner, is_sidecar, keep_trying
 from hami_lab.workspace import cancel
@@ -19,6 +21,7 @@ from hami_sdk.proto.device_plugin_pb2_grpc import RegistrationServicer, add_Regi
 from hami_sdk.proto.pod_resources_pb2_grpc import PodResourcesListerServicer, add_PodResourcesListerServicer_to_server
 from hami_sdk.service.rpc import Context
 
+_RUNTIME = "containerd://2.0.0"  # the first that applies CDI devices by default
 _CALLS_PER_SECOND, _BURST = 100, 10  # the real kubelet's limit on its pod-resources socket
 _SECONDS_FOR_PLUGINS_TO_RETURN = 5  # a real kubelet leaves them under a second, but tests share a busy machine
 
@@ -31,7 +34,9 @@ class SimulatedKubelet:
         self.root = cluster.folder / name / "kubelet"  # in place of /var/lib/kubelet
         self._plugin_folder = self.root / "device-plugins"
         self.devices: DeviceManager = DeviceManager(self._plugin_folder, lambda: self.pods.active)
-        self.pods = PodRunner(cluster.api, [name], self.devices.admit)
+        self.cdi_folder = cluster.folder / name / "cdi"  # in place of /var/run/cdi
+        self.claims = ClaimManager(cluster.api, self.root / "plugins_registry", self.cdi_folder, frozenset([DRIVER]))
+        self.pods = PodRunner(cluster.api, [name], self.devices.admit, self.claims.prepare)
         self._servers: list[grpc.aio.Server] = []
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -49,6 +54,9 @@ class SimulatedKubelet:
             await server.start()
             self._servers.append(server)
         self._tasks += [self._cluster.spawn(self._run_pods()), self._cluster.spawn(self._report_devices())]
+        self._tasks.append(self._cluster.spawn(self.claims.run(lambda: self.pods.active)))
+        runtime = {"status": {"nodeInfo": {"containerRuntimeVersion": _RUNTIME}}}
+        await keep_trying(self._cluster.api, "PATCH", f"{path_of('nodes', name=self.name)}/status", runtime)
 
     async def stop(self) -> None:
         """Its pods stay as they are. Those bound meanwhile are admitted after `start`, in order of creation."""
@@ -61,12 +69,13 @@ class SimulatedKubelet:
         self._tasks.append(self._cluster.spawn(self.devices.follow(resource, socket_name)))
 
     def environment(self, pod: manifests.Json, container: str = "main") -> dict[str, str]:
-        """The variables that the container would start with: the plugins', unless the pod sets the same."""
+        """The variables that the container would start with: the plugins', then the pod's, then its claims'."""
         handed = {name: value for reply in self.replies(pod, container) for name, value in reply.envs.items()}
         spec = next(
             c for c in pod["spec"].get("initContainers", []) + pod["spec"]["containers"] if c["name"] == container
         )
-        return handed | {variable["name"]: variable.get("value", "") for variable in spec.get("env", ())}
+        own = {variable["name"]: variable.get("value", "") for variable in spec.get("env", ())}
+        return handed | own | self.claims.environment(pod["metadata"]["uid"], spec)
 
     def replies(self, pod: manifests.Json, container: str = "main") -> list[plugins.ContainerAllocateResponse]:
         """What Allocate answered for a container of a pod that has not ended, one for each resource."""

@@ -43,8 +43,14 @@ class PodRunner:
     One runner can serve many nodes, since each watch takes one of the client's connections.
     """
 
-    def __init__(self, api: Api, nodes: Collection[str], admit: Callable[[Pod], Awaitable[None]]) -> None:
-        self._api, self._nodes, self._admit = api, nodes, admit
+    def __init__(
+        self,
+        api: Api,
+        nodes: Collection[str],
+        admit: Callable[[Pod], Awaitable[None]],
+        prepare_claims: Callable[[Pod], Awaitable[None]] | None = None,
+    ) -> None:
+        self._api, self._nodes, self._admit, self._prepare_claims = api, nodes, admit, prepare_claims
         self.active: dict[str, Pod] = {}  # by UID: the admitted pods, and the one being admitted
         self._waiting: dict[str, Pod] = {}
         self._rejected: set[str] = set()
@@ -65,7 +71,7 @@ class PodRunner:
             self.active = {uid: pod for uid, pod in before.items() if uid in self._waiting}
             while True:
                 while self._waiting:
-                    await self._start(self._waiting.pop(next(iter(self._waiting))))
+                    await self._start(self._waiting.pop(next(iter(self._waiting))), tasks)
                 self._arrived.clear()
                 await self._arrived.wait()
 
@@ -86,23 +92,42 @@ class PodRunner:
         self._waiting.pop(pod.uid, None)
         self.active.pop(pod.uid, None)
 
-    async def _start(self, pod: Pod) -> None:
+    async def _start(self, pod: Pod, tasks: asyncio.TaskGroup) -> None:
         meta = pod.metadata
         self.active[meta.uid] = pod
         if pod.status.phase == "Running":  # since before a restart
             return
         try:
             await self._admit(pod)
-            status = _running(pod)
-            if (seconds := meta.annotations.get(DURATION, "")).replace(".", "", 1).isdecimal():
-                asyncio.get_running_loop().call_later(float(seconds), self._report, pod, _succeeded(pod))
         except AdmissionError as error:
             self.active.pop(meta.uid, None)
             self._rejected.add(meta.uid)
             message = f"Pod was rejected: Allocate failed due to {error}, which is unexpected"
             status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
+            self._report(pod, {**status, "startTime": rfc3339(time.time())})
+            return
+        if pod.spec.resource_claims and self._prepare_claims:
+            tasks.create_task(self._run_once_prepared(pod, self._prepare_claims))
+        else:
+            self._run(pod)
+
+    async def _run_once_prepared(self, pod: Pod, prepare_claims: Callable[[Pod], Awaitable[None]]) -> None:
+        """A pod whose claims cannot be prepared stays Pending, and holds up no other."""
+        while pod.metadata.uid in self.active:
+            try:
+                await prepare_claims(pod)
+            except HamiError as error:
+                self._report(pod, {"message": f"FailedPrepareDynamicResources: {error}"})
+                await asyncio.sleep(1)
+            else:
+                self._run(pod)
+                return
+
+    def _run(self, pod: Pod) -> None:
+        if (seconds := pod.metadata.annotations.get(DURATION, "")).replace(".", "", 1).isdecimal():
+            asyncio.get_running_loop().call_later(float(seconds), self._report, pod, _succeeded(pod))
         # Queued, as a real kubelet's is: the next pod is admitted while this one is still Pending.
-        self._report(pod, {**status, "startTime": rfc3339(time.time())})
+        self._report(pod, {**_running(pod), "startTime": rfc3339(time.time())})
 
     def _report(self, pod: Pod, status: Json) -> None:
         meta = pod.metadata
