@@ -51,8 +51,9 @@ class FaultyLink(Link):
             return None, None
         if world.fault("lost reply", 0.03):
             return delay, None
-        if writes and world.fault("late write", 0.25 if "/binding" in path else 0.02):
-            if "/binding" in path and rng.random() < 0.5:  # the worst moment
+        grants = "/binding" in path or ("/resourceclaims/" in path and "/status" in path)
+        if writes and world.fault("late write", 0.25 if grants else 0.02):
+            if grants and rng.random() < 0.5:  # the worst moment
                 virtual_time.outside(rng.uniform(0, 1), world.upset_leader)
             return self._long_delay(path), None
         return delay, delay + rng.choice([0.001, 0.001, 0.1])

@@ -148,19 +148,25 @@ class Storm(World):
         lasting.mend()
         return await self._settle(lasting)
 
+    def new_workload(self):
+        return Workload(self, self.scene.vendor)
+
+    def has_agents(self):
+        """The model of the kubelet knows only NVIDIA's cards, and neither of these faults."""
+        scene = self.scene
+        return scene.vendor == "NVIDIA" and not scene.has_restore and scene.lasting is not BrokenWebhook
+
     def _set_the_scene(self):
         """Returns the fault that will last."""
         rng, plan, scene = self.rng, self.plan, self.scene
-        self.workload, self.has_hard_rules = Workload(self, scene.vendor), scene.has_hard_rules
+        self.workload, self.has_hard_rules = self.new_workload(), scene.has_hard_rules
         lasting = scene.lasting(self)
         self.faults.update([lasting.name] if lasting.name else [])
         if scene.vendor != "NVIDIA":
             self.vendors = backends.VENDORS
-        # The model of the kubelet knows only NVIDIA's cards, and neither of these faults.
-        has_agents = scene.vendor == "NVIDIA" and not scene.has_restore and scene.lasting is not BrokenWebhook
         for number in range(plan.nodes if lasting.name else rng.randint(plan.nodes - 1, plan.nodes)):
             self.workload.add_node(f"n{number}", cards=rng.randint(1, plan.most_cards))
-            self.nodes += [Node(self, f"n{number}")] if has_agents else []
+            self.nodes += [Node(self, f"n{number}")] if self.has_agents() else []
         if scene.vendor == "NVIDIA":
             self.set_quota("team", 9000)
         self.server.on_eviction.append(self._note_eviction)

@@ -18,6 +18,7 @@ from hami_sdk.wire.lock import rfc3339
 from tests.support.virtual_time import news_after, outside, wall_clock
 
 _KINDS = ("pods", "nodes", "resourcequotas", "leases", "events", "poddisruptionbudgets", "configmaps", "queues")
+_KINDS += ("resourceclaims", "resourceclaimtemplates", "resourceslices", "deviceclasses")
 
 
 def _merged(old, patch):

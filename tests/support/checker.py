@@ -5,6 +5,8 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from hami_sdk.model.quantity import parse_quantity
+
 GANG, GANG_SIZE = "scheduling.x-k8s.io/pod-group", "hami.io/pod-group-size"
 _GRANT_KEY = re.compile(r"hami\.io/.*-allocated")
 
@@ -152,3 +154,45 @@ def have_room(cards, pods, shares):
     need = Limit(len(shares), sum(memories), sum(cores))
     roomy = [c for c in cards if all(u + n <= x for u, n, x in zip(used[c], need, cards[c], strict=True))]
     return len(roomy) >= max(counts)
+
+
+def claims_of(pod, claims):
+    """Returns those of the pod's claims that exist. The keys of `claims` are the namespace and the name."""
+    entries = [*pod["spec"].get("resourceClaims", ()), *pod.get("status", {}).get("resourceClaimStatuses", ())]
+    keys = [(pod["metadata"]["namespace"], entry.get("resourceClaimName")) for entry in entries]
+    return [claims[key] for key in keys if key in claims]
+
+
+def _results(claim):
+    return claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", [])
+
+
+def as_pods(claims):
+    """Returns, for each allocated claim, a bound pod with its shares. It reads Kubernetes' fields, not our grant."""
+    pods = []
+    for claim in filter(_results, claims):
+        shares = ""
+        for result in _results(claim):
+            card, consumed = f"{result['pool']}-{result['device'].rpartition('-')[2]}", result["consumedCapacity"]
+            shares += f"{card},NVIDIA,{parse_quantity(consumed['memory']) // 2**20},{consumed['cores']}:"
+        annotations = {"hami.io/vgpu-devices-allocated": f"{shares};"}
+        metadata = claim["metadata"] | {"annotations": annotations, "labels": {}}
+        pods.append({"metadata": metadata, "spec": {"nodeName": result["pool"], "containers": [{"name": "claim"}]}})
+    return pods
+
+
+def pods_without_their_claims(pods, claims):
+    found = []
+    for pod in holding(pods):
+        nodes = [{result["pool"] for result in _results(claim)} for claim in claims_of(pod, claims)]
+        if nodes != [{pod["spec"]["nodeName"]}] * len(pod["spec"].get("resourceClaims", ())):
+            found.append(f"{pod['metadata']['name']} is on {pod['spec']['nodeName']}, and its claims are on {nodes}")
+    return found
+
+
+def leaked_claims(pods, claims):
+    in_use = {claim["metadata"]["uid"] for pod in holding(pods) for claim in claims_of(pod, claims)}
+    leaked = (claim["metadata"] for claim in claims.values() if _results(claim))
+    return [
+        f"claim {each['name']} is allocated, and no pod runs with it" for each in leaked if each["uid"] not in in_use
+    ]
