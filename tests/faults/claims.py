@@ -1,5 +1,6 @@
 """ResourceClaims in the simulated cluster: Kubernetes' controller for them, and a judge that reads only their JSON."""
 
+import asyncio
 import json
 
 import msgspec
@@ -8,6 +9,7 @@ from hami_lab import claims as manifests
 from hami_sdk.model.objects import Node
 from hami_sdk.vendors.simulated_slices import slices_of
 from tests.faults.actors import VENDORS
+from tests.faults.kube_scheduler import KubeScheduler
 from tests.faults.world import World, key_of
 from tests.soak.fleet import Share, note_of
 from tests.support import checker
@@ -138,3 +140,12 @@ class ClaimWorld(World):
                             f"{actor.name} has drifted on {card.id}: {json.dumps(sorted(card.usage_by_owner))}"
                         )
         return found
+
+
+async def started(world, nodes=1, cards=1):
+    for number in range(nodes):
+        world.add_node(f"n{number}", cards)
+    world.start_filter(), world.start_binder()
+    await asyncio.sleep(1)
+    KubeScheduler(world)
+    return world

@@ -9,23 +9,13 @@ from hami_lab.claims import device_class, exactly
 from hami_scheduler_filter.dra.strays import Strays
 from hami_sdk.dra.claims import Claims
 from tests.faults.claim_histories import ClaimStorm
-from tests.faults.claims import CLAIMS, CLAIMS_PROFILE, ClaimWorld
+from tests.faults.claims import CLAIMS, CLAIMS_PROFILE, ClaimWorld, started
 from tests.faults.histories import play
-from tests.faults.kube_scheduler import KubeScheduler
 from tests.faults.world import key_of
 from tests.support import checker, virtual_time
 from tests.support.api_server import Link
 from tests.support.builders import gpu
 from tests.support.virtual_time import simulated
-
-
-async def started(world, nodes=1, cards=1):
-    for number in range(nodes):
-        world.add_node(f"n{number}", cards)
-    world.start_filter(), world.start_binder()
-    await asyncio.sleep(1)
-    KubeScheduler(world)
-    return world
 
 
 class CrashingLink(Link):

@@ -158,6 +158,11 @@ class Claims(ClaimSource):
             if not (state.reserved and state.reserved.pod_uid == pod.metadata.uid)
         }
 
+    def are_made_anew(self, pod: Pod) -> bool:
+        entries, namespace = pod.spec.resource_claims, pod.metadata.namespace
+        has_templates = all(f"{namespace}/{each.resource_claim_template_name}" in self.templates for each in entries)
+        return has_templates and len(self._held.get(pod.metadata.uid, ())) == len(entries)
+
     def why_waiting(self, pod: Pod) -> str | None:
         for own in self.own_claims(pod):
             if (state := self.state_of(pod, own.entry)) is None:

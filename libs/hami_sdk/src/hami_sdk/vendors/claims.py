@@ -122,6 +122,10 @@ class ClaimSource:
         """Yields the grants of a bound pod's other claims."""
         yield from ()
 
+    def are_made_anew(self, pod: Pod) -> bool:
+        """True if all of a bound pod's claims are for our cards, and a replacement would get new ones like them."""
+        return False
+
     def why_waiting(self, pod: Pod) -> str | None:
         """Says what must happen to its claims before an unbound pod can be placed. Raises ErrInvalidDeviceRequest."""
         return None

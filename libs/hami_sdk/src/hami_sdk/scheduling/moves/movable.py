@@ -12,6 +12,7 @@ from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.policy import DefaultPolicy
 from hami_sdk.scheduling.victims.running_pods import RunningPods
+from hami_sdk.vendors.claims import ClaimSource
 from hami_sdk.vendors.pod_request import PodRequest, QuotaScope
 
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -56,10 +57,14 @@ def fixed_pod(pod: Pod, objection: str) -> ControlledPod:
     return ControlledPod(workload_of(pod), _NO_TEMPLATE, True, objection)
 
 
-def read_controlled_pod(pod: Pod, pod_request: PodRequest, constraints: Constraints) -> ControlledPod:
+def read_controlled_pod(
+    pod: Pod, pod_request: PodRequest, constraints: Constraints, claims: ClaimSource | None = None
+) -> ControlledPod:
     # The replacement gets new ephemeral volumes, so those of this pod tie it to no node.
     ephemeral = {f"{pod.metadata.name}-{volume.name}" for volume in pod.spec.volumes if volume.ephemeral}
     constraints = constraints._replace(claims=tuple(claim for claim in constraints.claims if claim not in ephemeral))
+    if claims and claims.are_made_anew(pod):
+        constraints = constraints._replace(has_resource_claims=False, claim_nodes=frozenset())
     objection = objection_of(pod) or _lacks_destination(pod_request, constraints)
     template = _shared(Template(pod_request, constraints))
     return ControlledPod(workload_of(pod), template, _stated(pod) != "true", objection)
@@ -96,7 +101,9 @@ def objection_of(pod: Pod) -> str:
 
 def _lacks_destination(pod_request: PodRequest, constraints: Constraints) -> str:
     if constraints.has_resource_claims:
-        return "it has a ResourceClaim, whose devices cannot be held for its replacement"
+        return "it has a ResourceClaim that is shared, is another driver's, or has no template"
+    if pod_request.preferred:
+        return "its claim has a prioritized list, so its replacement might get less than it has"
     if any(request.vendor.is_remote for request in pod_request.requests):
         return "it uses a remote GPU"
     return "" if pod_request.requests else "its request names no device that is turned on"

@@ -130,7 +130,8 @@ class Mover:
         if objection := objection_of(pod):
             return fixed_pod(pod, objection)
         try:
-            return read_controlled_pod(pod, self._state.read_pod_request(pod), self._state.read_constraints(pod))
+            pod_request, constraints = self._state.read_pod_request(pod), self._state.read_constraints(pod)
+            return read_controlled_pod(pod, pod_request, constraints, self._cache.vendors.claims)
         except HamiError:
             return fixed_pod(pod, "its replacement would be refused, under the present settings")
 
