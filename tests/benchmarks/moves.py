@@ -81,7 +81,7 @@ async def _gangs(options):
     names, size = [f"n{i:04}" for i in range(options.nodes or 500)], 10
     async with open_cluster() as cluster:
         await start_hami(cluster, flags={"scheduler-filter": ["--defrag=move", "--defrag-after=0"]})
-        await cluster.start_controller_manager()
+        await cluster.start_controller_manager("--kube-api-qps=500", "--kube-api-burst=1000")
         await in_parallel(cluster.create, (node(name, cards=8, custominfo={"lockFree": True}) for name in names))
         play_device_plugins(cluster, set(names))
         ready, created = {"small": set(), "gang": set()}, set()
@@ -97,7 +97,8 @@ async def _gangs(options):
             pods = template(nvidia())
             pods["metadata"] = {"labels": {"app": name}, "annotations": MOVABLE | {pod_keys.NODE_POLICY: "spread"}}
             spec = {"selector": {"matchLabels": {"app": name}}, "template": pods}
-            return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": f"small-{name}"}, "spec": spec}
+            metadata = {"name": f"small-{name}", "namespace": "default"}
+            return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
 
         await in_parallel(cluster.create, map(deployment, names))
         await cluster.until("a pod on each node", lambda: len(ready["small"]) == len(names), 900)

@@ -66,3 +66,15 @@ def test_only_a_device_pod_is_warned_about_another_scheduler():
 
 def test_a_pod_full_of_slips_gets_a_few_warnings():
     assert len(warnings({f"nvidia.com/gpumem{number}": 1 for number in range(5000)})) == 10
+
+
+@pytest.mark.parametrize(
+    ("annotations", "expected"),
+    [
+        ({"hami.io/movable": "false"}, []),
+        ({"hami.io/moveable": "false"}, ["annotation hami.io/moveable is ignored; did you mean hami.io/movable?"]),
+        ({"hami.io/movable": "yes"}, ["annotation hami.io/movable: 'yes' counts as false; write true or false"]),
+    ],
+)
+def test_a_mistake_in_whether_a_pod_may_move_is_named(annotations, expected):
+    assert warnings(GPU, annotations=annotations) == expected

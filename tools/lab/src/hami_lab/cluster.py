@@ -135,7 +135,7 @@ class Cluster(Workspace):
         file = self.write("kube-scheduler.json", config)
         return await self._start_binary("kube-scheduler", f"--config={file}", "--secure-port=0", *self.feature_gates)
 
-    async def start_controller_manager(self, *, every_controller: bool = False) -> Process:
+    async def start_controller_manager(self, *flags: str, every_controller: bool = False) -> Process:
         """Needed for Deployments, DaemonSets and Jobs, for garbage collection and for a ResourceQuota's status.
 
         `every_controller` adds the others, such as those of StatefulSets, CronJobs and disruption budgets.
@@ -151,6 +151,7 @@ class Cluster(Workspace):
             f"--flex-volume-plugin-dir={self.folder / 'flex'}",
             f"--controllers={_EVERY_CONTROLLER if every_controller else _CONTROLLERS}",
             *self.feature_gates,
+            *flags,
         )
 
     def _kubeconfig_of(self, component: str) -> Path:

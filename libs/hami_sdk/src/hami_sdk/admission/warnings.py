@@ -44,6 +44,8 @@ def _device_pod_warnings(pod: Pod, vendors: Vendors, rules: AdmissionConfig) -> 
             close = get_close_matches(word.lower(), known, 1)
             advice = f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
             yield f"annotation {key}: {word[:40]!r} is ignored; {advice}"
+    if (movable := annotations.get(pod_keys.MOVABLE, "true")) not in ("true", "false"):
+        yield f"annotation {pod_keys.MOVABLE}: {movable[:40]!r} counts as false; write true or false"
     asked = []
     for container in pod.containers:
         for vendor in vendors.named_by(container):
@@ -62,7 +64,7 @@ def _device_pod_warnings(pod: Pod, vendors: Vendors, rules: AdmissionConfig) -> 
 @lru_cache(maxsize=8)
 def _spellings(vendors: Vendors) -> tuple[frozenset[str], frozenset[str]]:
     """Returns the known resource names, and the known annotation keys."""
-    return frozenset(vendors.by_resource), frozenset([*vendors.option_keys, *_POLICY_KEYS])
+    return frozenset(vendors.by_resource), frozenset([*vendors.option_keys, *_POLICY_KEYS, pod_keys.MOVABLE])
 
 
 def _misspelt(names: Iterable[str], known: frozenset[str], likeness: float) -> Iterator[tuple[str, str]]:
