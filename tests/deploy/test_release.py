@@ -74,6 +74,13 @@ async def test_a_pod_runs_with_its_share_and_shows_in_hamis_metrics_services_and
     assert "forbidden" not in await release.logs()
 
 
+async def test_the_agents_report_of_its_usage_reaches_the_leader(release):
+    async def is_measured():
+        return "\nhami_measured_nodes 1\n" in await scrape(release, "hami-scheduler")
+
+    await release.cluster.until("the node's usage report", is_measured)
+
+
 async def test_a_kube_scheduler_that_is_scaled_to_0_shows_in_status_metrics_and_events(release):
     cluster, scale = release.cluster, ("scale", f"--namespace={NAMESPACE}", "deployment/hami-kube-scheduler")
 

@@ -6,6 +6,7 @@ import json
 import time
 from collections import defaultdict
 from contextlib import AsyncExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -22,13 +23,18 @@ from tests.insight.lab import hami
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 MIB, SECONDS_BETWEEN_SCRAPES, HOURS = 2**20, 120, 48
-START = int(time.time()) - HOURS * 3600
 OUTAGE = (20, 22)  # Nothing was scraped between these hours.
 FORMULA = '=HYPERLINK("http://x")/a'
 
 
+@cache
+def start_of_history():
+    """The history ends when it is first needed, which may be long after the tests were collected."""
+    return int(time.time()) - HOURS * 3600
+
+
 def at(hour):
-    return rfc3339(START + hour * 3600)
+    return rfc3339(start_of_history() + hour * 3600)
 
 
 class History:
@@ -41,12 +47,12 @@ class History:
         pairs = ",".join(f"{name}={json.dumps(str(text))}" for name, text in labels.items())
         for second in range(0, HOURS * 3600 + 1, SECONDS_BETWEEN_SCRAPES):
             if start <= (hour := second / 3600) <= end and not OUTAGE[0] < hour < OUTAGE[1]:
-                self._lines[metric].append(f"{metric}{{{pairs}}} {value(hour)} {START + second}\n")
+                self._lines[metric].append(f"{metric}{{{pairs}}} {value(hour)} {start_of_history() + second}\n")
 
     def book(self, uid, cards, start, end, scraped=None, **labels):
         """The lead changes hands at hour 10, and for a moment both filters serve the pod."""
         labels = {"team": "", "namespace": uid, "workload": f"Deployment/{uid}", "model": "NVIDIA A10"} | labels
-        labels |= {"pod_uid": uid, "cards": cards, "since": START + round(start * 3600)}
+        labels |= {"pod_uid": uid, "cards": cards, "since": start_of_history() + round(start * 3600)}
         first, last = scraped or (start, end + 1 / 6)
         for instance, own in {"a": (first, min(last, 10.1)), "b": (max(first, 10), last)}.items():
             self.add(
@@ -54,7 +60,7 @@ class History:
             )
 
     def work(self, uid, busy, start, end):
-        labels = {"pod_uid": uid, "since": START + round(start * 3600)}
+        labels = {"pod_uid": uid, "since": start_of_history() + round(start * 3600)}
         self.add(names.USED, labels, start, end, lambda hour: busy * (hour - start) * 3600)
 
     def container(self, uid, start, memory, busy, namespace=None):
@@ -78,6 +84,10 @@ def two_days():
     history.book("brief", 8, 5.001, 5.011, team="research", workload=FORMULA, namespace="1e5")
     for team, scraped in ("research", (1, 4)), ("serving", (4.01, 6)), ("research", (6.01, 9.2)):
         history.book("moved", 1, 1, 9, scraped, team=team, model="NVIDIA A100-SXM4-40GB")
+
+    claim = {"namespace": "shared", "claims": "gpu"}  # Its second pod is charged once the first has ended.
+    history.book("first", 1, 13, 15, **claim), history.book("second", 1, 14, 17, (15, 17.2), **claim)
+    history.book("with-a-new-claim", 1, 18, 19, **claim)
 
     sizing = {"model": "T4", "namespace": "sizing"}
     for uid in "oversized-1", "oversized-2":
@@ -142,6 +152,11 @@ async def test_a_pod_between_two_scrapes_counts_and_one_that_changes_team_is_spl
     ]
 
 
+async def test_a_claim_that_pods_share_is_billed_once(prometheus):
+    rows = (await report(prometheus, 0, 47, "--namespace=shared", "--by=workload"))["items"]
+    assert [row["booked_hours"] for row in rows] == [2, 2, 1]
+
+
 async def test_names_stay_text_in_a_spreadsheet(prometheus):
     text = await ask(prometheus, "report", "--since=100d", "--by=namespace,workload", "--price=1", "-o", "csv")
     first, second, *_ = csv.DictReader(io.StringIO(text))
@@ -190,7 +205,7 @@ async def test_the_recording_rules_give_the_cards_that_are_booked_used_and_idle(
     found = {}
     for rule in rules:  # They are worked out for the end of the history, which the running rules have left behind.
         query = rule["expr"].replace(by_pod["record"], f"({by_pod['expr']})")
-        series = await prometheus.query(f"last_over_time(({query})[1s:1s] @ {START + HOURS * 3600})")
+        series = await prometheus.query(f"last_over_time(({query})[1s:1s] @ {start_of_history() + HOURS * 3600})")
         found[rule["record"]] = {labels["workload"].partition("/")[2]: round(value, 2) for labels, value in series}
     assert found == {
         "workload:hami_booked_cards:rate5m": {"steady": 0.5, "oversized": 2}

@@ -229,6 +229,7 @@ class PodCondition(Model):
     type: str = ""
     reason: str = ""
     status: str = ""
+    last_transition_time: str | None = None
 
 
 class PodStatus(Model):

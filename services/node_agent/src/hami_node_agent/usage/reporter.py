@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 
-from hami_node_agent.usage.attribution import CardUse
+from hami_node_agent.usage.attribution import CardUse, ContainerUse
 from hami_node_agent.usage.meter import CardSample, UsageMeter, busy_of, by_pod
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.request import MIB
@@ -84,11 +84,16 @@ class UsageReporter:
                 memory=_mib(sum(memory)) if len(memory) == len(uses) else None,
                 busy_percent=busy_of(uses),
                 has_share=any(each.tenant for each in uses),
-                started_by_us=meta.uid in self._started_pods,
+                started_by_us=meta.uid in self._started_pods or _has_only_claims(uses),
             )
             if pod.HasField("busy_percent"):
                 pod.idle_seconds = sample.taken_at - sample.idle_since.get(meta.uid, sample.taken_at)
         return measured
+
+
+def _has_only_claims(uses: Sequence[ContainerUse]) -> bool:
+    """No earlier plugin has prepared our claims."""
+    return {bool(use.tenant.claim_folder) for use in uses if use.tenant} == {True}
 
 
 def _beyond_shares(use: CardUse) -> int:

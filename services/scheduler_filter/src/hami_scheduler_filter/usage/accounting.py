@@ -92,6 +92,8 @@ class Accounting:
             f'namespace="{running.namespace}",pod="{running.name}",pod_uid="{running.uid}",since="{pod.bound_at}",'
             f'workload="{escape_label(pod.workload)}",team="{escape_label(self._team_of(running.namespace))}"'
         )
+        if pod.claims:  # A claim passes from one of its pods to the next, and must not be billed for both.
+            labels += f',claims="{escape_label(pod.claims)}"'
         seconds = max(end - pod.bound_at, 0)
         return "".join(
             f'{names.BOOKED}{{{labels},model="{escape_label(model)}",cards="{cards:g}"}} {cards * seconds:.6f}\n'

@@ -7,6 +7,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_sdk.engine.ledger.charge import Charge
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.objects import Metadata, Pod
 from hami_sdk.scheduling.victims.running_pods import RunningPod, RunningPods
@@ -22,6 +23,8 @@ class DevicePod(Struct, gc=False):
     running: RunningPod
     workload: str
     bound_at: int  # This is a Unix time. It follows from the pod alone, so every replica has the same.
+    # If all of its cards are those of claims that other pods may name too, this has their names.
+    claims: str = ""
 
     @property
     def ref(self) -> Ref:
@@ -42,12 +45,13 @@ class DevicePods:
 
     def _put(self, pod: Pod) -> None:
         uid = pod.metadata.uid
-        if uid not in self._cache.ledger.charges:
+        if (charge := self._cache.ledger.charges.get(uid)) is None:
             self._drop(uid)
             return
         if pod.metadata.deletion_timestamp:
             self.terminating.add(uid)
-        self.by_uid[uid] = DevicePod(self._running_pods.by_uid[uid], workload_of(pod.metadata), _bound_at(pod))
+        running, claims = self._running_pods.by_uid[uid], _named_claims(pod, charge) if pod.spec.resource_claims else ""
+        self.by_uid[uid] = DevicePod(running, workload_of(pod.metadata), _bound_at(pod), claims)
         for listener in self.on_put:
             listener(self.by_uid[uid])
 
@@ -74,9 +78,13 @@ def _bound_at(pod: Pod) -> int:
     def unix_time(timestamp: str | None) -> int:
         return int(datetime.fromisoformat(timestamp).timestamp()) if timestamp else 0
 
-    created, started = unix_time(pod.metadata.creation_timestamp), unix_time(pod.status.start_time)
-    written = pod.metadata.annotations.get(keys.BIND_TIME, "")
-    if not re.fullmatch(r"[0-9]{1,10}", written):
-        return started or created
-    # A pod's manifest may have been copied with an old pod's annotations.
-    return max(int(written), created)
+    created, written = unix_time(pod.metadata.creation_timestamp), pod.metadata.annotations.get(keys.BIND_TIME, "")
+    if re.fullmatch(r"[0-9]{1,10}", written):
+        return max(int(written), created)  # A manifest may have been copied with an old pod's annotations.
+    scheduled = next((each.last_transition_time for each in pod.status.conditions if each.type == "PodScheduled"), None)
+    return unix_time(scheduled or pod.status.start_time) or created
+
+
+def _named_claims(pod: Pod, charge: Charge) -> str:
+    names = sorted(claim.resource_claim_name for claim in pod.spec.resource_claims)
+    return ",".join(names) if all(names) and all(each.is_of_claim for each in charge.allocations) else ""

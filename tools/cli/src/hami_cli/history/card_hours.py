@@ -19,7 +19,7 @@ from hami_sdk.wire import usage_metrics as names
 _SECONDS_IN_A_QUERY = 86400  # A longer period is read in parts, so that no query runs into Prometheus' limits.
 _SECONDS_AROUND = 3600  # The samples next to a period tell what a counter was at its ends.
 _MAX_STEPS_OF_COVERAGE, _MIN_SECONDS_IN_A_STEP = 2000, 300
-_BOOKING_LABELS = ("team", "namespace", "workload", "model", "pod_uid", "cards", "since")
+_BOOKING_LABELS = ("team", "namespace", "workload", "model", "pod_uid", "claims", "cards", "since")
 _USE_LABELS = ("pod_uid", "since")
 Ranges = dict[tuple[str, ...], tuple[float, float]]  # Each series has its lowest and its highest value.
 
@@ -49,6 +49,7 @@ class _Span(NamedTuple):
     last: float
     since: float
     cards: float
+    pod_uid: str
     entry: Entry
 
 
@@ -122,21 +123,21 @@ def _used_hours(uses: Ranges, earlier_uses: Ranges, period: Period) -> dict[str,
 def _booked_hours(bookings: Ranges, period: Period) -> dict[str, list[Entry]]:
     """Returns each pod's entries, by its UID."""
     spans: defaultdict[tuple[str, str], list[_Span]] = defaultdict(list)
-    for (team, namespace, workload, model, uid, cards, since), values in bookings.items():
+    for (team, namespace, workload, model, uid, claims, cards, since), values in bookings.items():
         first, last = (int(since) + card_seconds / float(cards) for card_seconds in values)
-        spans[uid, model].append(
-            _Span(first, last, int(since), float(cards), Entry(team, namespace, workload, model, 0))
-        )
+        holder = f"{namespace}/{claims}" if claims else uid
+        entry = Entry(team, namespace, workload, model, 0)
+        spans[holder, model].append(_Span(first, last, int(since), float(cards), uid, entry))
     entries = defaultdict(list)
-    for (uid, _), own in spans.items():
+    for own in spans.values():
         for start, end, span in _in_turn(own):
             if (seconds := min(end, period.end) - max(start, period.start)) > 0:
-                entries[uid].append(span.entry._replace(booked_hours=span.cards * seconds / 3600))
+                entries[span.pod_uid].append(span.entry._replace(booked_hours=span.cards * seconds / 3600))
     return entries
 
 
 def _in_turn(spans: list[_Span]) -> Iterator[tuple[float, float, _Span]]:
-    """Gives each moment of a pod's life to one series. It gets another when its team or its share changes.
+    """Gives each moment to one series. There is a new one when a team or share changes, or a claim changes pods.
 
     A moment goes to the series that was scraped then, and else to the next one. A team that the pod has left and
     joined again spans the one in between, so the shortest span counts.
@@ -144,7 +145,7 @@ def _in_turn(spans: list[_Span]) -> Iterator[tuple[float, float, _Span]]:
     if len(spans) == 1:
         yield spans[0].since, spans[0].last, spans[0]
         return
-    times = sorted({min(span.since for span in spans), *(time for span in spans for time in span[:2])})
+    times = sorted({time for span in spans for time in (span.since, span.first, span.last)})
     for start, end in pairwise(times):
-        candidates = (span for span in spans if span.last >= end)
-        yield start, end, min(candidates, key=lambda span: (max(span.first, start), span.last - span.first))
+        if candidates := [span for span in spans if span.since <= start and end <= span.last]:
+            yield start, end, min(candidates, key=lambda span: (max(span.first, start), span.last - span.first))
