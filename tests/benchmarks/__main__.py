@@ -6,6 +6,7 @@ extras      each call with tracing and with mutual TLS
 stalls      the filter during a scrape, a storm of node updates and a new list, and while thousands of pods wait
 garbage     the longest pause of the filter's garbage collector
 throughput  pods bound each second through kube-scheduler
+claims      pods with claims bound each second, beside kube-scheduler's own allocator
 reactions   how soon a waiting pod, a preemptor and competing gangs are bound
 
 Only ratios from one run carry over to another machine.
@@ -15,7 +16,7 @@ import argparse
 
 import uvloop
 
-from tests.benchmarks import extras, garbage, latency, reactions, stalls, throughput
+from tests.benchmarks import claims, extras, garbage, latency, reactions, stalls, throughput
 
 PARTS = {
     "latency": latency.beside_others,
@@ -24,6 +25,7 @@ PARTS = {
     "stalls": stalls.run,
     "garbage": garbage.run,
     "throughput": throughput.run,
+    "claims": claims.run,
     "reactions": reactions.run,
 }
 
@@ -32,7 +34,7 @@ parser.add_argument("parts", nargs="*", metavar="PART", help="all by default")
 parser.add_argument("--nodes", type=int, default=1000, help="of 8 cards each")
 parser.add_argument("--tenants", type=int, default=5, help="pods that run on each node")
 parser.add_argument("--waiting", type=int, default=5000, help="pods that fit nowhere, for stalls")
-parser.add_argument("--pods", type=int, default=2000, help="waiting at the start, for throughput")
+parser.add_argument("--pods", type=int, default=2000, help="waiting at the start, for throughput and claims")
 parser.add_argument("--locked", action="store_true", help="for throughput: the nodes' plugins need HAMi's lock")
 parser.add_argument("--calls", type=int, default=100)
 parser.add_argument("--only", default="", help="a pattern for the names of cases")

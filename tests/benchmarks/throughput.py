@@ -47,7 +47,7 @@ async def _serve_pods(api, count, served, *, unlock):
         watching.cancel()
 
 
-def _processor_seconds(cluster):
+def processor_seconds(cluster):
     pids = {name: process.pid for name, process in cluster.processes.items()} | {"the nodes": os.getpid()}
     stats = {name: Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for name, pid in pids.items()}
     return {name: (int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK") for name, stat in stats.items()}
@@ -68,7 +68,7 @@ async def run(options):
             async with running(cluster, name, hami_binary=options.hami) as subject:
                 await first_placement(subject, first, names[-1])
                 await asyncio.sleep(20 if name == "hami" else 2)
-                began, before = monotonic(), _processor_seconds(cluster)
+                began, before = monotonic(), processor_seconds(cluster)
                 client = {"kubeconfig": str(cluster.kubeconfig), "qps": 1000, "burst": 2000}
                 await cluster.start_scheduler(
                     [SCHEDULER_NAME],
@@ -78,7 +78,7 @@ async def run(options):
                 with suppress(TimeoutError):
                     serving = _serve_pods(cluster.api, options.pods, served, unlock=options.locked or name == "hami")
                     await asyncio.wait_for(serving, _MAX_RUN_SECONDS)
-                seconds, after = monotonic() - began, _processor_seconds(cluster)
+                seconds, after = monotonic() - began, processor_seconds(cluster)
         rate = len(served) / seconds
         floor = floor or rate
         count = f"{len(served)} of {options.pods} pods in {seconds:.1f} s"
