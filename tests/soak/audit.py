@@ -26,7 +26,9 @@ async def discrepancies(cluster, deployment, record, judge):
             quotas = await InsightStub(channel).ListQuotas(pb.ListRequest(inquiry=_OWN_BOOKS))
         metrics = await deployment.services[name].metrics()
         wrong = [
-            *wrong_cards(cards, pods, [card for node in open_nodes for card in deployment.hosts[node].cards]),
+            *wrong_cards(
+                cards, judge.holders(), [card for node in open_nodes for card in deployment.hosts[node].cards]
+            ),
             *_wrong_quotas(quotas, judge),
             *_leftovers(metrics, pods),
         ]

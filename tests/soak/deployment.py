@@ -4,9 +4,13 @@ import asyncio
 import json
 from dataclasses import dataclass, field
 
-from hami_lab import nodes, scheduling
+import msgspec
+
+from hami_lab import claims, nodes, scheduling
 from hami_lab.queues import install_queue_crd, queue
 from hami_lab.services import start_service
+from hami_sdk.model.objects import Node
+from hami_sdk.vendors.simulated_slices import slices_of
 from tests.soak.fleet import CARDS_ON_A_NODE, KINDS, QUEUES, QUOTAS, Host, played_hosts
 from tests.soak.relay import Relay
 from tests.support.backends import BACKENDS
@@ -21,6 +25,7 @@ _LOCK_SECONDS = 30  # for which a killed binder can stall a node; by default, 30
 
 @dataclass
 class Deployment:
+    dra: bool = False
     hosts: dict = field(default_factory=played_hosts)
     services: dict = field(default_factory=dict)  # by names like `binder-mortal`
     relays: dict = field(default_factory=dict)  # for each service, those in front of its replicas
@@ -28,9 +33,17 @@ class Deployment:
     real_nodes: dict = field(default_factory=dict)
 
 
-async def deploy(cluster):
-    deployment = Deployment()
+def claim_template(request, namespace):
+    count, memory, cores = request
+    wanted = claims.exactly(f"{memory}Mi", cores, count=count)
+    return claims.as_template(claims.claim(f"t-{count}-{memory}-{cores}", wanted, namespace=namespace))
+
+
+async def deploy(cluster, *, dra=False):
+    deployment = Deployment(dra)
     await _add_objects(cluster, deployment.hosts)
+    if dra:
+        await _add_what_claims_need(cluster, deployment.hosts)
     real_nodes = (_add_real_node(cluster, deployment, role) for role in ROLES)
     await asyncio.gather(_start_scheduling(cluster, deployment), *real_nodes)
     return deployment
@@ -55,6 +68,17 @@ async def _add_objects(cluster, hosts):
         await cluster.create({**kind, "metadata": {"name": name}, "value": value})
 
 
+async def _add_what_claims_need(cluster, hosts):
+    await cluster.start_controller_manager()
+    await cluster.create(claims.device_class())
+    for name in (name for name, host in hosts.items() if host.can_serve_claims):
+        [resource_slice] = slices_of(msgspec.convert(await cluster.node(name), Node), [BACKENDS["NVIDIA"].vendor])
+        await cluster.create(resource_slice)
+    for request in KINDS["NVIDIA"].menu:
+        for namespace in "default", "team":
+            await cluster.create(claim_template(request, namespace))
+
+
 async def _start_scheduling(cluster, deployment):
     def relay(service, addresses):
         deployment.relays.setdefault(service, []).append(new := Relay(cluster, addresses))
@@ -63,7 +87,7 @@ async def _start_scheduling(cluster, deployment):
 
     async def start_pair(service, program, flags, tls=False):
         for name in (names := [f"{service}-{role}" for role in ROLES]):
-            everywhere = ("--enable-ascend", "--enable-iluvatar")
+            everywhere = ("--enable-ascend", "--enable-iluvatar", *["--dra"] * (deployment.dra and program != "binder"))
             deployment.services[name] = await start_service(
                 cluster, program, *everywhere, *flags(name), name=name, tls=tls
             )
@@ -80,14 +104,17 @@ async def _start_scheduling(cluster, deployment):
     to_filter = f"--filter-address={relay('filter', deployment.filters)}"
     binder = await start_pair("binder", "binder", lambda _: [to_filter, f"--node-lock-timeout={_LOCK_SECONDS}s"])
     webhook = await start_pair("webhook", "webhook", lambda _: [to_filter], tls=True)
-    extenders = scheduling.extenders(f"http://{filter_http}", f"http://{binder}")
-    await cluster.start_scheduler([scheduling.SCHEDULER_NAME], extenders=extenders)
+    extenders = scheduling.extenders(f"http://{filter_http}", f"http://{binder}", dra=deployment.dra)
+    profiles = [{"schedulerName": scheduling.SCHEDULER_NAME}, *[scheduling.claims_profile()] * deployment.dra]
+    await cluster.start_scheduler(profiles=profiles, extenders=extenders)
     await asyncio.gather(*(service.ready() for service in deployment.services.values()))
-    await scheduling.register_webhook(cluster, f"https://{webhook}/webhook")
+    await scheduling.register_webhook(cluster, f"https://{webhook}/webhook", dra=deployment.dra)
 
 
 async def _add_real_node(cluster, deployment, role):
-    node = await nodes.add_nvidia_node(cluster, f"nvidia-{role}", nodes.cards(CARDS_ON_A_NODE))
+    node = await nodes.add_nvidia_node(
+        cluster, f"nvidia-{role}", nodes.cards(CARDS_ON_A_NODE), plugin_flags=["--dra"] * deployment.dra
+    )
     listed = json.loads((await cluster.node(node.name))["metadata"]["annotations"][nodes.INVENTORY])
     deployment.hosts[node.name] = Host("NVIDIA", {card["id"]: KINDS["NVIDIA"].card for card in listed}, locked=False)
     deployment.real_nodes[node.name] = node

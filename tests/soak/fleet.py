@@ -90,6 +90,10 @@ class Host(NamedTuple):
     cards: dict  # Limit by id
     locked: bool
 
+    @property
+    def can_serve_claims(self):
+        return self.word == "NVIDIA" and not self.locked
+
 
 def played_hosts():
     """By name, the nodes that are only objects."""
@@ -113,6 +117,10 @@ def asked_by(pod):
 
 def key_of(item):
     return item["metadata"].get("namespace", ""), item["metadata"]["name"]
+
+
+def has_claim(pod):
+    return bool(pod["spec"].get("resourceClaims"))
 
 
 def gang_of(pod):

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 
-from tests.soak.fleet import KINDS, QUEUE_LIMITS, QUOTAS, asked_by, gang_of, holds_lock, key_of
+from tests.soak.fleet import KINDS, QUEUE_LIMITS, QUOTAS, asked_by, gang_of, has_claim, holds_lock, key_of
 from tests.soak.record import is_binding, node_of
 from tests.support import checker
 
@@ -38,6 +38,10 @@ class Judge:
             holder = new["spec"].get("holderIdentity", "").partition("_")[0] or self.leader
             self.counts["changes of leader"] += bool(self.leader) and holder != self.leader
             self.leader = holder
+        if kind == "claims" and (got := self._as_pods([new or {}])) and not self._as_pods([old or {}]):
+            self.counts["claims allocated"] += 1
+            wrong = checker.card_violations(self.hosts[node_of(got[0])].cards, self._pods_on(node_of(got[0])))
+            self.violations += [f"revision {self._record.revision}, allocating {key_of(new)}: {each}" for each in wrong]
         if kind != "pods":
             return
         self.counts["pods created"] += old is None
@@ -53,9 +57,25 @@ class Judge:
             where = f"revision {self._record.revision}, binding {'/'.join(key_of(new))} to {node_of(new)}"
             self.violations += [f"{where}: {each}" for each in self._wrong_with_binding(new)]
 
+    def _as_pods(self, claims):
+        return checker.as_pods(claims, lambda node, index: list(self.hosts[node].cards)[index])
+
+    def holders(self):
+        """Returns the pods, and for each allocated claim a pod that has its shares and its consumer's name."""
+        claims = self._as_pods(self._record.objects["claims"].values())
+        for each in claims:
+            each["metadata"]["name"] = each["metadata"]["ownerReferences"][0]["name"]
+        return [*self._record.pods.values(), *claims]
+
+    def granted_to(self, pod):
+        if not has_claim(pod):
+            return grants_of(pod)
+        claims = self._as_pods(checker.claims_of(pod, self._record.objects["claims"]))
+        return [shares for claim in claims for shares in grants_of(claim)]
+
     def _wrong_with_binding(self, pod):
         host, (word, asked) = self.hosts[node_of(pod)], asked_by(pod)
-        granted = grants_of(pod)
+        granted = self.granted_to(pod)
         expected = [[(share.memory, share.cores)] * share.count for share in asked]
         own = [[(m, c) for card, m, c in dict.fromkeys(part) if card in host.cards] for part in granted]
         if host.word != word or own != expected or list(map(len, granted)) != list(map(len, own)):
@@ -83,6 +103,8 @@ class Judge:
 
     def unsettled(self, open_nodes):
         """What must not last once all is quiet."""
+        yield from checker.leaked_claims(self._record.pods.values(), self._record.objects["claims"])
+        yield from checker.pods_without_their_claims(self._record.pods.values(), self._record.objects["claims"])
         for pod in (pod for pod in self._record.pods.values() if not node_of(pod)):
             name, gang, needed = "/".join(key_of(pod)), gang_of(pod), 1
             if gang and gang in self._broken_gangs:
@@ -103,6 +125,8 @@ class Judge:
         need, count = total((1, each.memory, each.cores) for each in shares), max(each.count for each in shares)
         copies = 0
         for node in (node for node in nodes if self.hosts[node].word == word):
+            if has_claim(pod) and not self.hosts[node].can_serve_claims:
+                continue
             peaks = [checker.peaks(each) for each in self._pods_on(node)]
             rooms = []
             for card, limit in self.hosts[node].cards.items():
@@ -119,7 +143,7 @@ class Judge:
         namespace, word = scope = pod["metadata"]["namespace"], asked_by(pod)[0]
         if scope not in QUEUE_LIMITS:
             return math.inf
-        pods = checker.holding(each for (own, _), each in self._record.pods.items() if own == namespace)
+        pods = checker.holding(each for each in self.holders() if key_of(each)[0] == namespace)
         hosts = ((self.hosts[node_of(each)], each) for each in pods)
         return QUEUE_LIMITS[scope] - sum(
             checker.cards_counted(host.cards, each) for host, each in hosts if host.word == word
@@ -130,11 +154,11 @@ class Judge:
         return {what: most - getattr(self.in_use(*scope), what) for what, most in QUOTAS.get(scope, {}).items()}
 
     def in_use(self, namespace, word):
-        pods = checker.holding(pod for (own, _), pod in self._record.pods.items() if own == namespace)
+        pods = checker.holding(pod for pod in self.holders() if key_of(pod)[0] == namespace)
         return total(p for pod in pods if self.hosts[node_of(pod)].word == word for p in checker.peaks(pod).values())
 
     def _pods_on(self, node):
-        return checker.holding(pod for pod in self._record.pods.values() if node_of(pod) == node)
+        return checker.holding(pod for pod in self.holders() if node_of(pod) == node)
 
     def _members(self, gang):
         return [pod for pod in self._record.pods.values() if gang_of(pod) == gang]

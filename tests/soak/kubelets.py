@@ -4,8 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from hami_sdk.kube.api import ApiError, path_of
-from tests.soak.fleet import LOCK, holds_lock, key_of
-from tests.soak.judge import grants_of
+from tests.soak.fleet import LOCK, has_claim, holds_lock, key_of
 from tests.soak.record import is_binding, node_of
 from tests.soak.tenants import delete, write_phase
 
@@ -46,12 +45,13 @@ class Kubelets:
 
     def _judge_replies(self, kubelet, pod):
         containers = pod["spec"].get("initContainers", []) + pod["spec"]["containers"]
-        for container, shares in zip(containers, grants_of(pod), strict=True):
-            if not kubelet.replies(pod, container["name"]):
+        for container, shares in zip(containers, self._judge.granted_to(pod), strict=True):
+            by_claim = has_claim(pod) and kubelet.claims.environment(pod["metadata"]["uid"], container)
+            if not (by_claim or kubelet.replies(pod, container["name"])):
                 continue  # the pod has ended since
             cards, memories, cores = zip(*shares, strict=True)
             granted = {"NVIDIA_VISIBLE_DEVICES": ",".join(cards), "CUDA_DEVICE_SM_LIMIT": str(cores[0])}
             granted |= {f"CUDA_DEVICE_MEMORY_LIMIT_{i}": f"{memory}m" for i, memory in enumerate(memories)}
-            self._judge.counts["Allocate replies judged"] += 1
+            self._judge.counts["prepared claims judged" if by_claim else "Allocate replies judged"] += 1
             if not granted.items() <= (served := kubelet.environment(pod, container["name"])).items():
                 self._judge.violations.append(f"{key_of(pod)} was granted {granted}, and served {served}")

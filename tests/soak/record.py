@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 
 API_SERVER_FLAG = "--storage-media-type=application/json"
-_KINDS = {"pods": "pods", "minions": "nodes", "leases": "leases"}  # by their name in etcd
+_KINDS = {"pods": "pods", "minions": "nodes", "leases": "leases", "resourceclaims": "claims"}  # by their name in etcd
 _EVERY_KEY = {"key": "AA==", "range_end": "AA==", "start_revision": 1}
 
 

@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from functools import partial
 
+from hami_lab.claims import WITH_CAPACITY
 from hami_lab.cluster import open_cluster
 from tests.soak.audit import discrepancies
 from tests.soak.deployment import deploy
@@ -37,7 +38,7 @@ class Soak:
         self._diary = cluster.resources.enter_context((cluster.folder / "soak.log").open("w", buffering=1))
         self._began = time.monotonic()
         self.judge = Judge(record, deployment.hosts)
-        self.tenants = Tenants(cluster, record, random.Random(seed), tasks)
+        self.tenants = Tenants(cluster, record, random.Random(seed), tasks, with_claims=deployment.dra)
         self.upsets = Upsets(cluster, deployment, self.judge, random.Random(seed), upsets, programs, self._note)
         Kubelets(cluster.api, record, self.judge, deployment.real_nodes, tasks)
         self.memory, self.seconds_to_settle = defaultdict(list), []
@@ -108,13 +109,14 @@ class Soak:
             self._note(f"{name} {state or 'gone'}")
 
 
-async def run(pods, upsets, seed, progress=lambda soak: None, programs=PROGRAMS):
+async def run(pods, upsets, seed, progress=lambda soak: None, programs=PROGRAMS, *, with_claims=False):
     """Returns the finished Soak. Unless that is clean, all logs are kept."""
-    async with open_cluster(API_SERVER_FLAG, "--shutdown-watch-termination-grace-period=1s") as cluster:
+    flags = [API_SERVER_FLAG, "--shutdown-watch-termination-grace-period=1s", *[WITH_CAPACITY] * with_claims]
+    async with open_cluster(*flags) as cluster:
         record, soak, clean = Record(), None, False
         try:
             cluster.spawn(record.follow(cluster.etcd_url))
-            deployment = await deploy(cluster)
+            deployment = await deploy(cluster, dra=with_claims)
             async with asyncio.TaskGroup() as tasks:
                 soak = Soak(cluster, deployment, record, tasks, seed, upsets, programs)
                 await soak.play(pods, progress)

@@ -4,10 +4,10 @@ import asyncio
 import itertools
 from collections import defaultdict
 
-from hami_lab import manifests
+from hami_lab import claims, manifests
 from hami_lab.simulated.pods import keep_trying
 from hami_sdk.kube.api import ApiError, path_of
-from tests.soak.deployment import PRIORITIES
+from tests.soak.deployment import PRIORITIES, claim_template
 from tests.soak.fleet import KINDS, QUOTAS, asked_by, gang_of, key_of, note_of
 from tests.soak.judge import was_refused
 from tests.soak.record import node_of
@@ -23,7 +23,8 @@ _POLICIES = {
 
 
 class Tenants:
-    def __init__(self, cluster, record, rng, tasks):
+    def __init__(self, cluster, record, rng, tasks, *, with_claims=False):
+        self._with_claims = with_claims
         self._cluster, self._record, self._rng, self._tasks = cluster, record, rng, tasks
         self.submitted = self.refused_at_admission = 0
         self._numbers, self._free_names = itertools.count(), []  # the name of the last pod to go, to be used again
@@ -94,7 +95,12 @@ class Tenants:
             init, sidecars = rng.choice([([rng.choice(menu[:3])], []), ([], menu[:1]), (menu[1:2], menu[:1])])
         namespace = "team" if ("team", word) in QUOTAS and rng.random() < 0.25 else "default"
         name = self._free_names.pop() if self._free_names and rng.random() < 0.05 else f"p{next(self._numbers)}"
-        return self._pod(name, word, apps, init, sidecars, namespace=namespace, **self._class_and_policy())
+        pod = self._pod(name, word, apps, init, sidecars, namespace=namespace, **self._class_and_policy())
+        if self._with_claims and word == "NVIDIA" and len(apps) == 1 and not (init or sidecars) and rng.random() < 0.5:
+            written = claims.pod_with(name, claim_template(apps[0], namespace))["spec"]
+            pod["spec"]["resourceClaims"] = written["resourceClaims"]
+            pod["spec"]["containers"][0]["resources"] = written["containers"][0]["resources"]
+        return pod
 
     def _gang(self, word):
         size = self._rng.randint(2, max(2, min(4, KINDS[word].crowd // 3)))

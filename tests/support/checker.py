@@ -167,13 +167,16 @@ def _results(claim):
     return claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", [])
 
 
-def as_pods(claims):
+def as_pods(claims, card_id="{}-{}".format):
     """Returns, for each allocated claim, a bound pod with its shares. It reads Kubernetes' fields, not our grant."""
     pods = []
     for claim in filter(_results, claims):
         shares = ""
         for result in _results(claim):
-            card, consumed = f"{result['pool']}-{result['device'].rpartition('-')[2]}", result["consumedCapacity"]
+            card, consumed = (
+                card_id(result["pool"], int(result["device"].rpartition("-")[2])),
+                result["consumedCapacity"],
+            )
             shares += f"{card},NVIDIA,{parse_quantity(consumed['memory']) // 2**20},{consumed['cores']}:"
         annotations = {"hami.io/vgpu-devices-allocated": f"{shares};"}
         metadata = claim["metadata"] | {"annotations": annotations, "labels": {}}
