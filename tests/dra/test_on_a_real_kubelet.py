@@ -20,13 +20,14 @@ pytestmark = [
     pytest.mark.timeout(1800),  # The first run builds containerd.
 ]
 
+RETRY_SOON = {"syncFrequency": "3s"}  # By default the kubelet tries a failed Prepare again after a minute.
 RAISED = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "raised", "namespace": "default"}}
 RAISED["data"] = {"CUDA_DEVICE_MEMORY_LIMIT_0": "80000m", "NVIDIA_VISIBLE_DEVICES": "all"}
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def node():
-    async with open_machine(api_server_flags=[WITH_CAPACITY], runtime=Containerd2()) as machine:
+    async with open_machine(api_server_flags=[WITH_CAPACITY], runtime=Containerd2(), kubelet=RETRY_SOON) as machine:
         await machine.cluster.start_controller_manager()
         await start_hami(machine.cluster, dra=True)
         node = await add_nvidia_node(machine.cluster, machine, cards(1, memory=10240), plugin_flags=["--dra"])

@@ -172,6 +172,22 @@ class StandIn:
         require("A100" in it.name, nv.NVML_ERROR_NOT_SUPPORTED)
         put(out, 7 if kind == nv.NVML_MEMORY_ERROR_TYPE_CORRECTED else 0, ctypes.c_ulonglong)
 
+    def nvmlDeviceGetBrand(self, it, out):
+        put(out, nv.NVML_BRAND_NVIDIA)
+
+    def nvmlDeviceGetArchitecture(self, it, out):
+        put(out, nv.NVML_DEVICE_ARCH_AMPERE)
+
+    def nvmlDeviceGetCudaComputeCapability(self, it, major, minor):
+        put(major, 8)
+        put(minor, 0)
+
+    def nvmlSystemGetCudaDriverVersion(self, out):
+        put(out, 12080)
+
+    def nvmlSystemGetDriverVersion(self, out):
+        put(out, b"570.86.05", ctypes.c_char * 80)
+
     def nvmlDeviceGetMinorNumber(self, it, out):
         put(out, 4 + self.cards.index(it))
 

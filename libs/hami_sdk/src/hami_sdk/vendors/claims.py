@@ -144,6 +144,11 @@ class ClaimSource:
         """`by_limits` are the pod's other requests. Raises ErrInvalidDeviceRequest."""
         own_claims = self.own_claims(pod)
         _check_one_source_each(pod, own_claims, by_limits)
+        combinations = math.prod(len(each) for own in own_claims for each in own.parsed.requests.values())
+        if combinations > _MAX_COMBINATIONS:
+            raise ErrInvalidDeviceRequest(
+                f"its claims have more than {_MAX_COMBINATIONS} combinations of firstAvailable"
+            )
         choices: list[list[ContainerRequest]] = []
         joined: list[ContainerRequest] = []
         for own in own_claims:
@@ -153,7 +158,6 @@ class ClaimSource:
                 choices += self._choices(pod, own)
             else:
                 joined += (alternatives[-1] for alternatives in self._choices(pod, own))
-        at_most(_MAX_COMBINATIONS, math.prod(map(len, choices)), "combinations of firstAvailable in its claims")
         *preferred, last = itertools.product(*choices)
         return ClaimRequests(last, tuple(preferred), tuple(joined))
 
