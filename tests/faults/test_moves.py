@@ -5,6 +5,8 @@ import math
 
 import pytest
 
+from hami_scheduler_filter.insight.move_remedies import add_moves
+from hami_sdk.explain.findings import Explanation, State
 from hami_sdk.kube.api import ApiError
 from tests.faults.hard_rules import HOST, apart_from
 from tests.faults.kube_scheduler import KubeScheduler
@@ -29,7 +31,7 @@ class Scattered(World):
         for _ in range(replicas):
             self.start_filter()
         self.start_binder()
-        KubeScheduler(self)
+        self.kube_scheduler = KubeScheduler(self)
 
     def deploy(self, name, cards, memory=10_000, cpu=0, **fields):
         """`cards` has the id of each replica's card."""
@@ -278,6 +280,30 @@ async def test_cooling_off_and_the_hourly_limit_hold_through_a_restart(flags, re
     assert (world.node_of(first), world.node_of(second), len(world.workloads.evicted)) == ("n1", None, 1)
     await asyncio.sleep(120)
     assert world.node_of(second) == "n1"
+
+
+@simulated
+async def test_a_pod_that_does_not_start_after_its_moves_does_not_have_the_same_workload_moved_again():
+    world = Scattered({f"n{i}": 1 for i in range(4)}, reservation_timeout=10)
+    world.deploy("web", [f"n{i}-0" for i in range(4)])
+    large = world.add_large_pod(cards=1)
+    await asyncio.sleep(1)
+    world.kube_scheduler.refused.add(large["metadata"]["uid"])
+    await asyncio.sleep(300)
+    world.add_pod(gpu(1, 35_000))  # It takes the card that was freed.
+    await asyncio.sleep(240)
+    assert len(world.workloads.evicted) == 1
+
+
+@simulated
+async def test_explain_says_that_pods_are_being_moved():
+    world = four_replicas()
+    uid = world.add_large_pod()["metadata"]["uid"]
+    await asyncio.sleep(2)
+    replica, found = world.leader.replica, Explanation("default", "large", State.PLACED, "")
+    add_moves(found, replica.state.queue.by_uid[uid], replica.defragmenter, replica.state.ledger)
+    assert (found.state, found.summary) == (State.WAITING, "Pods are being moved to make room for it on n1.")
+    assert len(found.remedies[0].pods) == 2
 
 
 @simulated

@@ -5,21 +5,13 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from hami_sdk.model.objects import Condition, Model, Object, OwnedMetadata, Pod
+from hami_sdk.model.objects import Condition, Model, Object, Pod
 
 VALID_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 
-class OwnedPod(Pod):
-    """A pod, with its owners."""
-
-    metadata: OwnedMetadata = field(default_factory=OwnedMetadata)
-
-
 class Controller(Object):
     """An object that owns pods or other controllers. Of a custom kind, only the metadata is known."""
-
-    metadata: OwnedMetadata = field(default_factory=OwnedMetadata)
 
     @property
     def template(self) -> Pod | None:

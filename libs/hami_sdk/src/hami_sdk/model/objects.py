@@ -48,10 +48,6 @@ class Metadata(Model):
         return next((owner for owner in self.owner_references if owner.controller), None)
 
 
-class OwnedMetadata(Metadata):
-    """The same as `Metadata`."""
-
-
 class Object(Model):
     """Any object that has metadata."""
 

@@ -13,7 +13,6 @@ from hami_sdk.explain.controllers import (
     VALID_NAME,
     Controller,
     Kind,
-    OwnedPod,
     built_in_kind,
     is_kind,
 )
@@ -25,6 +24,7 @@ from hami_sdk.explain.words import counted, listed
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.paging import list_all
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
+from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps
 
@@ -36,7 +36,7 @@ class _Workload(NamedTuple):
     kind: str
     root: Controller | None  # This is None for a custom kind, which the filter may not read.
     controllers: list[Controller]  # These are the root and all that it owns.
-    pods: list[OwnedPod]
+    pods: list[Pod]
 
 
 class Workloads:
@@ -70,7 +70,7 @@ class Workloads:
             return None
         selector = ",".join(map("=".join, root.pod_labels.items()))
         controllers = await self._controllers(BUILT_IN_KINDS[kind.owns], namespace, selector) if kind.owns else []
-        pods = await list_all(self._api, path_of("pods", namespace), OwnedPod, labelSelector=selector)
+        pods = await list_all(self._api, path_of("pods", namespace), Pod, labelSelector=selector)
         controllers, pods = await self._slicer.run(_descendants([root.metadata.uid], controllers, pods))
         return _Workload(kind.name, root, [root, *controllers], pods)
 
@@ -79,9 +79,9 @@ class Workloads:
         kinds = (*BUILT_IN_KINDS.values(), *INTERMEDIATE_KINDS)
         lists = await asyncio.gather(*(self._controllers(kind, namespace) for kind in kinds))
         controllers = [controller for each in lists for controller in each]
-        pods = await list_all(self._api, path_of("pods", namespace), OwnedPod)
+        pods = await list_all(self._api, path_of("pods", namespace), Pod)
         references = [event.involved_object for event in await self._failures(namespace, name)]
-        owned: list[Controller | OwnedPod] = [*controllers, *pods]
+        owned: list[Controller | Pod] = [*controllers, *pods]
         references += (owner for each in owned for owner in each.metadata.owner_references if owner.name == name)
         built_in = {(kind.name, kind.api_version) for kind in BUILT_IN_KINDS.values()}
         roots = [
@@ -114,7 +114,7 @@ class Workloads:
 
     # Explaining
 
-    def _summarise(self, pod: OwnedPod) -> WorkloadPod | None:
+    def _summarise(self, pod: Pod) -> WorkloadPod | None:
         if not self._context.vendors.concern(pod):
             return None
         state = "ended" if pod.finished else "placed" if pod.spec.node_name else "waiting"
@@ -165,11 +165,11 @@ class Workloads:
 
 
 def _descendants(
-    roots: Iterable[str], controllers: list[Controller], pods: list[OwnedPod]
-) -> Steps[tuple[list[Controller], list[OwnedPod]]]:
+    roots: Iterable[str], controllers: list[Controller], pods: list[Pod]
+) -> Steps[tuple[list[Controller], list[Pod]]]:
     """Returns what the roots own, directly or not. A pod can own controllers too, as a LeaderWorkerSet's leaders do."""
     owned_by: defaultdict[str, list[str]] = defaultdict(list)
-    everything: list[Controller | OwnedPod] = [*controllers, *pods]
+    everything: list[Controller | Pod] = [*controllers, *pods]
     for each in everything:
         for owner in each.metadata.owner_references:
             owned_by[owner.uid].append(each.metadata.uid)

@@ -66,7 +66,8 @@ class VacatePlanner:
 
     def drain(self, node: str, card_ids: Collection[str]) -> Steps[VacatePlan]:
         """Moves as many pods off those cards as can move."""
-        cards = [card for card in cards_of(self._ledger.nodes[node]) if card.id in card_ids]
+        info = self._ledger.nodes.get(node)
+        cards = [card for card in (cards_of(info) if info else ()) if card.id in card_ids]
         nodes, kept_off = self._destinations.nodes_in_service(), self._held_cards | {card.key for card in cards}
         staying = self._plan.staying
         staying |= {uid: why for uid in owners_of(cards) if (why := self._why_not(uid, is_draining=True))}

@@ -46,6 +46,11 @@ class MoveHistory:
             self.past.popleft()
         self.past.append(move)
 
+    def close(self, cause: str) -> None:
+        """Call this once a whole plan is carried out. A further one for that cause is then like any other."""
+        closed = (move._replace(cause="") if move.cause == cause else move for move in self.past)
+        self.past = deque(closed, self.past.maxlen)
+
     @property
     def at_once(self) -> int:
         by_size = max(self._cards() // _CARDS_FOR_A_MOVE_AT_ONCE, _MIN_MOVES_AT_ONCE)
@@ -67,7 +72,7 @@ class MoveHistory:
     def cooling_off(self, cause: str, now: float, under_way: Iterable[tuple[str, str]] = ()) -> dict[str, str]:
         """Like `failed_lately`. `under_way` has the workload and the cause of each move that has not ended.
 
-        Moves for the same cause do not count, or else a plan that a failover has cut short could not be finished.
+        Moves for the same cause do not count, or else a plan that was cut short could not be finished.
         """
         recent = [(move.workload, move.cause) for move in self.past if move.ended + self.limits.cooling_off > now]
         if self.limits.cooling_off:

@@ -52,9 +52,8 @@ class MoveTracker:
         """Takes the destinations over from a draft. Nothing is evicted before the batch has been checked."""
         moves = []
         for each in planned:
-            moves.append(
-                Move(batch, each.pod, each.workload, request_key(each.template.pod_request), each.booking, each)
-            )
+            key = request_key(each.template.pod_request)
+            moves.append(Move(batch, each.pod, each.workload, key, each.booking, each))
             yield
         # Another plan may have been begun while this one was made.
         if any(move.pod.uid in self.by_pod for move in moves):
@@ -87,7 +86,7 @@ class MoveTracker:
         """Returns the moves whose pods may be evicted now. They must be stored before that is done."""
         under_way = Counter(move.workload for move in self.by_pod.values() if move.phase in UNDER_WAY)
         places, due = self.history.at_once - under_way.total(), list[Move]()
-        for batch in list(self.batches.values()):
+        for batch in sorted(self.batches.values(), key=lambda each: not each.is_drain):
             for move in batch.moves if batch.is_checked and not batch.stopped else ():
                 if move.phase is not Phase.HELD or move.due > now:
                     continue
@@ -197,6 +196,9 @@ class MoveTracker:
             for move in held[:_MAX_CANCELLED_PER_REVIEW] if batch.stopped else ():
                 self._end(move, Phase.CANCELLED, batch.stopped, now)
             if batch.has_ended:
+                if not batch.stopped:
+                    self.history.close(batch.cause)
+                    self.revision += 1
                 self.ended_batches[batch.id] = self.batches.pop(batch.id)
                 if len(self.ended_batches) > _MAX_ENDED_BATCHES:
                     del self.ended_batches[next(iter(self.ended_batches))]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from hami_sdk.model.objects import Condition, Model, Object, OwnedMetadata, Pod
+from hami_sdk.model.objects import Condition, Model, Object, Pod
 from hami_sdk.model.quantity import Quantity
 
 _PREFIX = "kueue.x-k8s.io/"
@@ -33,7 +33,6 @@ class _WorkloadStatus(Model):
 class Workload(Object):
     """Kueue's record of one job."""
 
-    metadata: OwnedMetadata = field(default_factory=OwnedMetadata)
     status: _WorkloadStatus = field(default_factory=_WorkloadStatus)
 
     @property

@@ -234,9 +234,8 @@ class Defragmenter:
             return "" if reservation and reservation.victims is awaited else "the pod no longer waits for that room"
 
         batch = Batch(secrets.token_hex(8), cause, "to make room for a waiting pod", why_unwanted=why_unwanted)
-        if (
-            yield from only_while(is_waiting, reserve_from_draft(state, draft, plan.members, plan.placements, awaited))
-        ):
+        reserving = reserve_from_draft(state, draft, plan.members, plan.placements, awaited)
+        if (yield from only_while(is_waiting, reserving)):
             yield from only_while(lambda: self._mover.term == term, self._mover.begin(batch, draft, plan.moves))
         if batch.id not in self._tracker.batches:
             yield from call_off(state, awaited)

@@ -190,7 +190,7 @@ class Mover:
         failure = await self._save() if self._has_news else ""
         for move in due:
             # This check must follow the write, so that a successor reads the record after it.
-            if why := failure or self.why_unavailable():
+            if why := failure or move.batch.stopped or self.why_unavailable():
                 self.tracker.note_not_evicted(move, why, loop_time(), may_retry=True)
             elif move.phase is Phase.EVICTING:
                 tasks.create_task(self._evict(move))
