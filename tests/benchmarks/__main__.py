@@ -8,6 +8,7 @@ garbage     the longest pause of the filter's garbage collector
 throughput  pods bound each second through kube-scheduler
 claims      pods with claims bound each second, beside kube-scheduler's own allocator
 reactions   how soon a waiting pod, a preemptor and competing gangs are bound
+queues      how soon cards are reclaimed at 500 nodes, and the filter with 1,000 Queues
 
 Only ratios from one run carry over to another machine.
 """
@@ -16,7 +17,7 @@ import argparse
 
 import uvloop
 
-from tests.benchmarks import claims, extras, garbage, latency, reactions, stalls, throughput
+from tests.benchmarks import claims, extras, garbage, latency, queues, reactions, stalls, throughput
 
 PARTS = {
     "latency": latency.beside_others,
@@ -27,6 +28,7 @@ PARTS = {
     "throughput": throughput.run,
     "claims": claims.run,
     "reactions": reactions.run,
+    "queues": queues.run,
 }
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

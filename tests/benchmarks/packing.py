@@ -14,9 +14,9 @@ from hami_cli.simulate.inputs import read_inputs, resample
 from hami_cli.simulate.study import parse_policy, run_all
 
 
-def longest_wait_for_several_cards(run):
+def waits_for_several_cards(run):
     outcomes = zip(run.outcome.places, run.outcome.waits, strict=True)
-    return max((wait for place, wait in outcomes if place and len(place[1]) > 1), default=0)
+    return [wait for place, wait in outcomes if place and len(place[1]) > 1] or [0]
 
 
 def main():
@@ -32,7 +32,7 @@ def main():
     flags, vendors = parser.parse_args(), load_vendors("")
     found = sorted(file.stem.removeprefix("openb_pod_list_") for file in flags.folder.glob("openb_pod_list_*.csv"))
     print(
-        f"{'workload':12} {'policy':16} allocated   least    most  mean wait, s  longest of several cards  CPU s a run"
+        f"{'workload':12} {'policy':16} allocated   least    most  mean wait, s  several cards: mean  longest  CPU, s"
     )
     for workload in flags.workloads or found:
         files = [str(flags.folder / f"openb_{name}.csv") for name in ("node_list_gpu_node", f"pod_list_{workload}")]
@@ -45,8 +45,9 @@ def main():
             seconds, percents = (time.process_time() - start) / len(runs), [r.outcome.allocated_percent for r in runs]
             figures = f"{mean(percents):9.2f} {min(percents):7.2f} {max(percents):7.2f}"
             wait = mean(run.waits["mean"] for run in runs)
-            longest = mean(longest_wait_for_several_cards(run) for run in runs)
-            print(f"{workload:12} {policy:16} {figures} {wait:13.1f} {longest:25.0f} {seconds:12.1f}", flush=True)
+            several = [waits_for_several_cards(run) for run in runs]
+            figures += f" {wait:13.1f} {mean(map(mean, several)):20.0f} {mean(map(max, several)):8.0f}"
+            print(f"{workload:12} {policy:16} {figures} {seconds:7.1f}", flush=True)
 
 
 if __name__ == "__main__":

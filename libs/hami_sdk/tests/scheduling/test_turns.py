@@ -158,6 +158,15 @@ def test_holds_cover_a_bounded_part_of_the_cards():
     assert len({node for nodes in held.values() for node in nodes}) == 3
 
 
+def test_pods_that_are_alike_get_holds_one_after_the_other():
+    nodes = [f"n{i}" for i in range(30)]
+    running = {f"{node}-{i}": job(node) for node in nodes for i in range(2)}
+    scenario = Scenario(dict.fromkeys(nodes, 1), running | dict.fromkeys(["first", "second"], PodCase()))
+    for name in "first", "second":
+        scenario.filter(name)
+    assert [list(review(scenario)) for _ in range(2)] == [["first"], ["first", "second"]]
+
+
 @pytest.mark.parametrize(("size", "held_nodes"), [(2, 2), (3, 0)])
 def test_a_gang_gets_a_hold_on_up_to_half_of_the_cards(size, held_nodes):
     members = {f"m{i}": PodCase(gang="g", gang_size=size) for i in range(size)}

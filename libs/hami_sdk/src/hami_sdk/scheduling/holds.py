@@ -7,6 +7,9 @@ keeps new pods off its cards, so it must not wait for pods that do not end.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
+from itertools import dropwhile
+from operator import is_not
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,7 +20,7 @@ from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps
 from hami_sdk.scheduling.fairness.policy import Fairness
 from hami_sdk.scheduling.pending import PendingPod
-from hami_sdk.scheduling.queue import QueuedPod
+from hami_sdk.scheduling.queue import QueuedPod, SchedulingQueue
 from hami_sdk.scheduling.victims.planner import PreemptionPlan, VictimPlanner
 from hami_sdk.scheduling.victims.running_pods import RunningPod, RunningPods
 from hami_sdk.vendors.pod_request import PodRequest
@@ -144,20 +147,25 @@ class Holds:
         opened, self._opened = sorted(self._opened), set()
         return opened
 
-    def to_review(self, in_line: Sequence[QueuedPod]) -> list[QueuedPod]:
-        """Takes the first pod of each group in order. Returns those that have a hold, and a few that have none."""
+    def to_review(self, firsts: Sequence[QueuedPod], queue: SchedulingQueue) -> list[QueuedPod]:
+        """Takes the first pod of each group in order. Returns the pods that have a hold, and a few that have none.
+
+        Nodes take long to empty, so a pod may have a hold once those before it in its group have theirs.
+        """
         chosen, new = [], 0
-        for queued in in_line:
-            key = hold_key(queued.uid, queued.pod)
-            may_try = (
-                self.has_pods_to_wait_for and queued.hold_retry_at <= self._reviews and key not in self._resting_until
-            )
-            if key in self.by_key:
-                chosen.append(queued)
-            elif may_try and new < _MAX_NEW_CLAIMANTS:
-                chosen.append(queued)
-                new += 1
-                queued.hold_retry_at = self._reviews + len(in_line) // _MAX_NEW_CLAIMANTS  # The others get a try first.
+        for first in firsts:
+            behind = () if gang_of(first.pod) else dropwhile(partial(is_not, first), queue.groups.get(first.group, ()))
+            for queued in behind or [first]:
+                key = hold_key(queued.uid, queued.pod)
+                if key in self.by_key:
+                    chosen.append(queued)
+                    continue
+                is_due = queued.hold_retry_at <= self._reviews and key not in self._resting_until
+                if is_due and self.has_pods_to_wait_for and new < _MAX_NEW_CLAIMANTS:
+                    chosen.append(queued)
+                    new += 1
+                    queued.hold_retry_at = self._reviews + len(firsts) // _MAX_NEW_CLAIMANTS  # The others come first.
+                break
         return chosen
 
     def review(self, claimants: Sequence[Claimant], now: float, unix_now: float) -> Steps[None]:

@@ -116,7 +116,7 @@ def review_holds(state: SchedulingState, unix_now: float) -> Steps[None]:
     """Reviews the holds that exist, and tries one for a few of the first pods in line that have none."""
     holds, queue, now, slices_before = state.holds, state.queue, state.searches.now, state.searches.slices
     claimants = []
-    for queued in holds.to_review((yield from in_line(state))):
+    for queued in holds.to_review((yield from in_line(state)), queue):
         with suppress(HamiError):
             if claimant := (yield from _claimant(state, queued)):
                 claimants.append(claimant)

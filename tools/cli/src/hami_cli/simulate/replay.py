@@ -241,7 +241,7 @@ class Replay:
         if not (self._with_holds and queue.groups and (is_due or (holds.by_key and not holds.has_pods_to_wait_for))):
             return
         self._next_review, self._departures_since_review = self._now + _SECONDS_BETWEEN_REVIEWS, 0
-        claimants = filter(None, map(self._claimant, holds.to_review(self._in_line())))
+        claimants = filter(None, map(self._claimant, holds.to_review(self._in_line(), queue)))
         finish(holds.review(list(claimants), self._now, unix_now=0))
 
     def _in_line(self) -> list[QueuedPod]:
