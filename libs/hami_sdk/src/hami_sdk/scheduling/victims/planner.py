@@ -3,8 +3,9 @@
 Victims cost, in this order: their highest priority, the GPU that they hold, their number, and the time they have run.
 """
 
+import bisect
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from itertools import compress, islice
 from typing import NamedTuple
 
@@ -17,9 +18,11 @@ from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.victims.bounds import OwnerUsageIndex
 from hami_sdk.scheduling.victims.rule import VictimRule
 from hami_sdk.scheduling.victims.running_pods import LEAVING, Cost, Disruptions, RunningPod, RunningPods
-from hami_sdk.scheduling.victims.search import VictimSearch
+from hami_sdk.scheduling.victims.search import Candidate, VictimSearch
 
 _NODES_PER_STEP = 100
+_MEMBERS_THAT_SEE_A_WHOLE_STEP = 16  # Those of a larger gang each compare fewer nodes at a time.
+_MIN_NODES_FOR_A_MEMBER = 8
 _MIN_TRIALS_FOR_A_MEMBER = 24
 _MAX_DOMAINS_COMPARED = 8
 # The rule about resources is applied to each set of victims, because they give theirs back.
@@ -33,6 +36,22 @@ class PreemptionPlan(NamedTuple):
     placements: Placements
     victims: tuple[RunningPod, ...]  # It is empty if pods that are terminating already make the room.
     awaited: frozenset[str]  # These are the UIDs of the victims and of those terminating pods.
+
+
+class _Ranking:
+    """Nodes in the order of their lower bounds, as those were when each node was last looked at."""
+
+    def __init__(self, candidates: Iterable[Candidate]) -> None:
+        self._bounds = {candidate.name: candidate[:3] for candidate in candidates}
+        self.nodes = sorted(self._bounds, key=self._bounds.__getitem__)
+
+    def update(self, looked_at: Collection[str], candidates: Iterable[Candidate] = ()) -> None:
+        """Those that are no longer candidates will not do for a later member of the same shape either."""
+        for name in looked_at:
+            self.nodes.remove(name)
+        for candidate in candidates:
+            self._bounds[candidate.name] = candidate[:3]
+            bisect.insort(self.nodes, candidate.name, key=self._bounds.__getitem__)
 
 
 class VictimPlanner:
@@ -104,7 +123,7 @@ class _Attempt:
         self._disruptions: Disruptions = Counter()
         self._awaited: set[str] = set()
         self._assumed_evicted = set(assumed_evicted)
-        self._rankings: dict[Hashable, list[str]] = {}
+        self._rankings: dict[Hashable, _Ranking] = {}
 
     def run(self, members: Sequence[PendingPod]) -> Steps[PreemptionPlan | None]:
         placements = yield from place_in_order(self._draft, members, self._needed, self._place)
@@ -119,7 +138,7 @@ class _Attempt:
         first = next(member for member in members if member.uid in tie.uids)
         ranked: list[str] = []
         for level in self._levels:
-            ranked += yield from self._ranking(self._search(first), first, level)
+            ranked += (yield from self._ranking(self._search(first), first, level)).nodes
         domain_of = {
             name: nodes for nodes in nodes_by_domain(self._ledger, tie.topology_key).values() for name in nodes
         }
@@ -147,16 +166,16 @@ class _Attempt:
         )
         for level in self._levels:
             ranking = yield from self._ranking(search, member, level)
-            while nodes := self._first_feasible(member, ranking):
+            while nodes := self._first_feasible(member, ranking.nodes):
                 candidates = search.candidates(nodes, level)
                 best = yield from search.cheapest(candidates, level, max_trials)
                 found = best and (yield from search.confirm(best))
                 if found and self._first_feasible(member, [found.node]):
                     victims = [victim for group in found.groups for victim in group.pods]
                     self._take(victims, found.gone)
-                    _drop(ranking, set(nodes).difference(candidate.name for candidate in candidates))
+                    ranking.update(nodes, candidates)
                     return Placement.of(self._ledger, member.pod_request, found.node, found.allocations)
-                _drop(ranking, set(nodes))  # They will not do for a later member of this shape either.
+                ranking.update(nodes)
                 yield
         return None
 
@@ -167,24 +186,20 @@ class _Attempt:
         for uids in (self._awaited, self._assumed_evicted):
             uids.update(gone, (victim.uid for victim in victims))
 
-    def _ranking(self, search: VictimSearch, member: PendingPod, level: float) -> Steps[list[str]]:
+    def _ranking(self, search: VictimSearch, member: PendingPod, level: float) -> Steps[_Ranking]:
         """Returns the member's nodes, the most promising first. Members of one shape share the list."""
         constraints = member.constraints
         key = member.pod_request, constraints.host, constraints.info.other_resources, id(member.nodes), level
         if key not in self._rankings:
-            bounds: list[tuple[float, float, str]] = []
+            candidates: list[Candidate] = []
             for start in range(0, len(member.nodes), _NODES_PER_STEP):
-                candidates = search.candidates(member.nodes[start : start + _NODES_PER_STEP], level)
-                bounds += (candidate[:3] for candidate in candidates)
+                candidates += search.candidates(member.nodes[start : start + _NODES_PER_STEP], level)
                 yield
-            self._rankings[key] = [name for _, _, name in sorted(bounds)]
+            self._rankings[key] = _Ranking(candidates)
         return self._rankings[key]
 
     def _first_feasible(self, member: PendingPod, nodes: Sequence[str]) -> list[str]:
         allowed = feasible(self._ledger, member.constraints, _RULES)[self._ledger.rows(nodes)].tolist()
-        return list(islice((name for name in compress(nodes, allowed) if name not in member.avoided), _NODES_PER_STEP))
-
-
-def _drop(ranking: list[str], nodes: set[str]) -> None:
-    if nodes:
-        ranking[:] = [name for name in ranking if name not in nodes]
+        most = max(_NODES_PER_STEP * _MEMBERS_THAT_SEE_A_WHOLE_STEP // self._needed, _MIN_NODES_FOR_A_MEMBER)
+        usable = (name for name in compress(nodes, allowed) if name not in member.avoided)
+        return list(islice(usable, min(most, _NODES_PER_STEP)))
