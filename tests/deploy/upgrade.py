@@ -13,6 +13,7 @@ from hami_cli.status.checkup import examine
 from hami_lab import manifests
 from hami_lab.builder.builder import open_builder
 from hami_lab.machine.pod_network import open_networked_machine
+from hami_lab.queues import queue
 from hami_sdk.kube.api import path_of
 from tests.deploy.release import CHART, NAMESPACE, SERVICES, build_images, install_release, why_no_release
 
@@ -73,9 +74,12 @@ async def upgrade(release):
     await cluster.until("a container that the release served to restart", has_restarted)
     assert (await release.machine.environment(await cluster.pod(running)))["CUDA_DEVICE_MEMORY_LIMIT_0"] == "3000m"
 
+    await cluster.create(queue("default"))
+    await cluster.kubectl("wait", "--for=condition=Valid", "queue/default")
+
     result = await examine(Target(str(cluster.kubeconfig)), "")
     assert result["healthy"], result
-    say("the Secrets are kept, earlier pods keep their shares, and `hami status` finds nothing wrong")
+    say("the Secrets are kept, earlier pods keep their shares, Queues work, and `hami status` finds nothing wrong")
 
 
 async def main(released_checkout):

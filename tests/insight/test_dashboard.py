@@ -13,6 +13,7 @@ from hami_cli.insight.dashboard import serve_dashboard
 from hami_lab import manifests
 from hami_lab.insight_api import filter_flags, register_api
 from hami_lab.manifests import nvidia
+from hami_lab.queues import QUEUES, install_queue_crd, queue
 from hami_lab.scheduling import start_hami
 from hami_lab.services import start_service
 from hami_lab.simulated.vendor_node import add_vendor_node
@@ -46,7 +47,7 @@ UNREADABLE = """(() => {
     if (!text.data.trim() || parent.id === "skip" || !parent.checkVisibility()) continue;
     range.selectNode(text);
     const own = parent.closest("button, p, h1, h2, div, header, section").getBoundingClientRect();
-    const pane = parent.closest("#viewport, #waiting, #namespaces")?.getBoundingClientRect();
+    const pane = parent.closest("#viewport, #waiting, #queues, #namespaces")?.getBoundingClientRect();
     for (const box of range.getClientRects()) {
       if (box.right > Math.min(own.right, innerWidth) + 1 || box.bottom > own.bottom + 1) faults.push(text.data);
       if (!pane || (box.top >= pane.top && box.bottom <= pane.bottom)) boxes.push([box, text.data]);
@@ -67,6 +68,7 @@ UNREADABLE = """(() => {
 async def lab(cluster):
     """Four full A100s. team-a has a small pod there, and a quota with 1,000 MiB left."""
     address = cluster.address()
+    await install_queue_crd(cluster)
     await cluster.start_controller_manager()
     services = await start_hami(cluster, flags={"scheduler-filter": [*filter_flags(cluster, address), *ELECTION]})
     await add_vendor_node(cluster, node(A100S, cards=4, memory=40960))
@@ -96,6 +98,29 @@ async def opened(lab, url, width=1440):
 
 async def drop_node(cluster, name):
     await cluster.api.call("DELETE", path_of("nodes", name=name))
+
+
+async def test_queues_and_holds_are_shown_and_a_tenant_sees_only_its_own_queue(cluster, lab):
+    await add_vendor_node(cluster, node("batch"))
+    await cluster.add_namespace("jobs")
+    await cluster.create(queue("team-b", cards=[{"model": "A100", "guarantee": 1, "limit": 6}]))
+    await cluster.create(queue("team-a", parent="science"))
+    for name, limits in ("job-0", nvidia(1, 9000)), ("job-1", nvidia(1, 9000)), ("large", nvidia(1, 20000)):
+        await cluster.create(manifests.pod(name, limits, namespace="jobs", restartPolicy="Never", **on("batch")))
+        await cluster.until_pod(name, "Running", "Unschedulable", namespace="jobs")
+
+    page = await opened(lab, lab.admin)
+    await page.until_text("#queues .item", "1 guaranteed · 2.9 borrowed · limit 6")
+    await page.until_text("#queues .warn", "its parent science does not exist")
+    await page.until_text("#waiting .item", "1 card is held for it on batch")
+    assert await page.value(UNREADABLE) == []
+    await opened(lab, lab.tenant)
+    assert await page.texts("#queues .name") == ["team-a"]
+
+    await cluster.api.call("DELETE", QUEUES)
+    await cluster.delete_pods(namespace="jobs")
+    await drop_node(cluster, "batch")
+    await page.until_text("#queues .name", "team-a", shown=False)
 
 
 async def test_the_booked_figure_is_the_one_of_top_and_leaves_out_cordoned_and_dead_nodes(cluster, lab):

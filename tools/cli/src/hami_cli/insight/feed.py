@@ -11,6 +11,7 @@ from hami_cli.insight.fleet_cache import FleetCache, card_json, shares_of
 from hami_cli.insight.output import Json, plain
 from hami_cli.insight.queues import queues_as_json
 from hami_cli.insight.totals import Sums, sums_of, totals_of
+from hami_sdk.kube.api import ApiError
 from hami_sdk.model.errors import HamiError
 from hami_sdk.proto import insight_pb2 as pb
 from hami_sdk.service.http import json_reply
@@ -76,7 +77,7 @@ class Feed:
         fleet = self._fleet
         await fleet.refresh()
         quotas = await fleet.client.list_quotas(fleet.namespace)
-        queues = await fleet.client.list_queues(fleet.namespace)
+        queues = await self._queues()
         waiting = await fleet.client.list_waiting(fleet.namespace)
         self._version += 1
         if self._nodes.keys() - fleet.nodes.keys():
@@ -92,11 +93,20 @@ class Feed:
             "scope": fleet.namespace,
             "totals": totals_of(entry.sums for entry in self._nodes.values()),
             "stranded": fleet.stranded,
-            "queues": queues_as_json(queues),
+            "queues": queues,
             "waiting": plain(waiting),
             **plain(quotas),
         }
         self._refreshed_at = monotonic()
+
+    async def _queues(self) -> list[Json]:
+        """The rest of the page is of use to a viewer who may not list them."""
+        try:
+            return queues_as_json(await self._fleet.client.list_queues(self._fleet.namespace))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return []
 
     async def waiting(self, request: web.Request) -> web.Response:
         """The state has only the oldest waiting pods, so a search among more has to ask the filter."""
