@@ -189,3 +189,17 @@ async def test_no_pod_is_bound_with_another_drivers_claim_unallocated():
     misrouted, unallocated = world.add_pod_with(nic), world.add_pod_with(nic, "hami-scheduler")
     assert "another driver's" in (await world.filter(misrouted)).error
     assert "has not allocated claim 'c0'" in await world.bind(unallocated, "n0")
+
+
+@simulated
+async def test_a_claims_room_stays_taken_after_dra_is_turned_off():
+    world = await started(ClaimWorld())
+    user = world.add_pod_with(world.add_claim(exactly("6000Mi", 10)))
+    await asyncio.sleep(3)
+    world.filters[0].kill()
+    world.filter_flags["dra"] = False
+    world.start_filter()
+    large, small = world.add_pod(gpu(1, 5000, 10)), world.add_pod(gpu(1, 4000, 10))
+    await asyncio.sleep(30)
+    assert world.filters[-1].replica.cache.claims is None
+    assert [world.node_of(pod) for pod in (user, large, small)] == ["n0", None, "n0"]

@@ -4,6 +4,7 @@ A bound pod's charge is a pure function of its object, which is why any service 
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -20,7 +21,7 @@ from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.pod_request import QuotaScope
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.wire import keys
-from hami_sdk.wire.claims import ClaimGrant
+from hami_sdk.wire.claims import ClaimGrant, read_claim_uses
 from hami_sdk.wire.slots import Share, decode_slots, encode_slots
 
 
@@ -58,13 +59,21 @@ def write_grant(placement: Placement, now_ns: int) -> dict[str, str]:
 def charge_of(pod: Pod, vendors: Vendors) -> Charge | None:
     """Returns what a pod holds by its own grant, and through the claims that it alone consumes."""
     charge = _charge_of_grant(pod, vendors)
-    if not (pod.spec.resource_claims and vendors.claims and pod.spec.node_name) or pod.finished:
+    if not (pod.spec.resource_claims and pod.spec.node_name) or pod.finished:
         return charge
-    grants = vendors.claims.grants_held_by(pod.metadata.uid)
+    grants = vendors.claims.grants_held_by(pod.metadata.uid) if vendors.claims else _recorded_grants(pod, vendors)
     if not (claimed := [each for vendor, grant in grants for each in claim_allocations(vendor, grant)]):
         return charge
     charge = charge or Charge(pod.metadata.name, QuotaScope.of(pod), pod.spec.node_name, ())
     return replace(charge, allocations=(*charge.allocations, *sorted(claimed, key=lambda each: each.position)))
+
+
+def _recorded_grants(pod: Pod, vendors: Vendors) -> Iterator[tuple[Vendor, ClaimGrant]]:
+    """Once DRA is turned off, only its pods say what a claim holds. Each of them is then charged all of it."""
+    with suppress(WireError):
+        for use in read_claim_uses(pod):
+            if vendor := vendors.by_word.get(use.word):
+                yield vendor, use.as_grant(pod.spec.node_name)
 
 
 def claim_allocations(vendor: Vendor, grant: ClaimGrant) -> Iterator[DeviceAllocation]:

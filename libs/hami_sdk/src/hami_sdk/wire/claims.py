@@ -125,6 +125,11 @@ class ClaimUse(FrozenModel, frozen=True):
     containers: tuple[Count, ...]  # These are the positions of the pod's containers that use it.
     shares: tuple[Share, ...]
 
+    def as_grant(self, node: str) -> ClaimGrant:
+        """It names no requests, and so is good only for charging."""
+        shares = (ClaimShare("", FIRST_CLAIM_POSITION, each.card, each.memory, each.cores) for each in self.shares)
+        return ClaimGrant(node, tuple(shares), ())
+
 
 def read_claim_uses(pod: Pod) -> list[ClaimUse]:
     """Raises WireError."""

@@ -108,7 +108,8 @@ class GrantValidator:
 
     def _usage_of(self, pod: Pod) -> dict[str, DeviceUsage]:
         charge = charge_of(pod, self._vendors)
-        usages = usage_by_card(charge.allocations if charge else ())
+        # Claims are counted apart, since several pods may share one.
+        usages = usage_by_card([each for each in charge.allocations if not each.is_of_claim] if charge else ())
         return {key.card_id: usage for key, usage in usages.items() if key.vendor is self._vendor}
 
 

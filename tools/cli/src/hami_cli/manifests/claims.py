@@ -17,7 +17,7 @@ from hami_sdk.vendors.device_classes import DeviceClasses, driver_of
 from hami_sdk.vendors.pod_request import CardSelection
 from hami_sdk.vendors.registry import Vendors
 from hami_sdk.vendors.simulated_slices import slices_of
-from hami_sdk.wire.claims import FIRST_CLAIM_POSITION, ClaimGrant, ClaimShare, read_claim_uses
+from hami_sdk.wire.claims import ClaimGrant, read_claim_uses
 
 if TYPE_CHECKING:
     from hami_sdk.dra.devices import DeviceIndex
@@ -117,7 +117,5 @@ def _grants_by_pod(pods: Sequence[Pod], vendors: Mapping[str, Vendor]) -> dict[s
         for use in read_claim_uses(pod):
             if (use.claim, use.group) not in seen and use.word in vendors:
                 seen.add((use.claim, use.group))
-                shares = (ClaimShare("", FIRST_CLAIM_POSITION, s.card, s.memory, s.cores) for s in use.shares)
-                grant = ClaimGrant(pod.spec.node_name, tuple(shares), ())
-                grants.setdefault(pod.metadata.uid, []).append((vendors[use.word], grant))
+                grants.setdefault(pod.metadata.uid, []).append((vendors[use.word], use.as_grant(pod.spec.node_name)))
     return grants

@@ -76,9 +76,10 @@ def _book(pod: Pod, ledger: Ledger, release: Release) -> Iterator[Finding]:
     for vendor, why in charge.unreadable:
         problem = f"Its grant is unreadable ({why}), which closes {pod.spec.node_name} to {vendor.word} pods."
         yield Finding(Effect.REFUSED, subject, problem, "Delete the pod.")
-    grants = {pick.vendor.allocated_key for pick in charge.allocations}
+    granted = [pick for pick in charge.allocations if not pick.is_of_claim]
+    grants = {pick.vendor.allocated_key for pick in granted}
     short = any(len(decode_slots(pod.metadata.annotations[key])) < len(pod.containers) for key in grants)
-    if (short and pod.spec.init_containers) or any(pick.role is not Role.APP for pick in charge.allocations):
+    if (short and pod.spec.init_containers) or any(pick.role is not Role.APP for pick in granted):
         problem = "It may be charged more: HAMi stops counting some shares once the init containers have ended."
         yield Finding(Effect.CHANGED, subject, problem, "Allow for it in quotas; the pod keeps running.")
 
