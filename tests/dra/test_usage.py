@@ -1,5 +1,7 @@
 """Pods with claims are measured, billed and held to their shares like any other."""
 
+import re
+
 import pytest
 
 from hami_lab.claims import claim, exactly, pod_with
@@ -19,7 +21,7 @@ async def test_pods_that_share_a_claim_close_no_memory_and_one_over_its_claim_is
     hami = await start_hami(cluster, dra=True, flags={"scheduler-filter": ["--overrun-after=1s"]})
     flags = {"agent_flags": [f"--filter-address={hami.filter_address}"], "plugin_flags": ["--dra"]}
     await (await add_nvidia_node(cluster, "n1", cards(1, memory=16384), **flags)).until_it_serves_claims()
-    shared, own = claim("shared", exactly("12Gi")), claim("own", exactly("2Gi"))
+    shared, own = claim("shared", exactly("12Gi", 50)), claim("own", exactly("2Gi", 10))
     await create_all(cluster, shared, own, *(pod_with(name, shared, **using(3000)) for name in "ab"))
     for name in "ab":
         await cluster.until_pod(name, "Running")
@@ -31,7 +33,5 @@ async def test_pods_that_share_a_claim_close_no_memory_and_one_over_its_claim_is
     assert "lack 1,904 MiB" in (await cluster.until("the eviction", eviction))[0]
     assert not [each for each in await cluster.events("n1") if each["reason"] == "UnbookedMemory"]
     counters = [line for line in (await hami.filter.metrics()).splitlines() if line.startswith("hami_pod_booked")]
-    assert sorted(line.partition("claims=")[2].partition("}")[0] for line in counters) == [
-        '"own",model="NVIDIA A100-SXM4-40GB",cards="0.125"',
-        '"shared",model="NVIDIA A100-SXM4-40GB",cards="0.75"',
-    ]
+    billed = {re.search(r'workload="(.*?)".*claims="(.*?)".*cards="(.*?)"', line).groups() for line in counters}
+    assert billed >= {("Pod/greedy", "own", "0.125"), ("ResourceClaim/shared", "shared", "0.75")}

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from hami_sdk.dra.devices import DeviceIndex, Selection
 from hami_sdk.engine.grants import book_bound_pod, claim_allocations
-from hami_sdk.engine.ledger.charge import NO_BOOKING, Booking, Charge
+from hami_sdk.engine.ledger.charge import CLAIM_PREFIX, NO_BOOKING, Booking, Charge
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.model.claims import (
     MAX_CONSUMERS,
@@ -408,7 +408,7 @@ def _scope(state: ClaimState) -> QuotaScope:
 
 def _booking(state: ClaimState) -> Booking:
     """An allocation whose cards are not known closes its node, like a pod's grant that cannot be read."""
-    name, vendor, allocation = f"resourceclaim/{state.claim.metadata.name}", state.vendor, state.claim.status.allocation
+    name, vendor, allocation = CLAIM_PREFIX + state.claim.metadata.name, state.vendor, state.claim.status.allocation
     assert vendor is not None
     if state.grant and not state.unreadable:
         node = state.grant.node

@@ -46,6 +46,7 @@ class Accounting:
     ) -> None:
         """`team_of` takes a namespace."""
         self._ledger, self._team_of, self._is_leading, self._unix_now = ledger, team_of, is_leading, unix_now
+        self._pods = pods
         self._running: dict[str, _Booking] = {}
         self._ended: deque[tuple[_Booking, float]] = deque(maxlen=_MAX_ENDED_PODS)
         pods.on_put.append(self._put)
@@ -72,7 +73,9 @@ class Accounting:
             return
         about = f"# HELP {names.ACCOUNTED_PODS} Bound pods that hold cards.\n# TYPE {names.ACCOUNTED_PODS} gauge\n"
         yield f"{about}{names.ACCOUNTED_PODS} {len(self._running)}\n{_HEADER}".encode()
-        bookings = chain(zip(list(self._running.values()), repeat(now)), reversed(list(self._ended)))
+        shared_claims = (_Booking(pod, charge, {}) for pod, charge in self._pods.shared_claims())
+        running = zip(chain(list(self._running.values()), shared_claims), repeat(now))
+        bookings = chain(running, reversed(list(self._ended)))
         rendered: set[str] = set()  # A restore can bring back a pod that had ended, and no series may appear twice.
         while batch := list(islice(bookings, _PODS_PER_CHUNK)):
             lines = []
@@ -92,7 +95,7 @@ class Accounting:
             f'namespace="{running.namespace}",pod="{running.name}",pod_uid="{running.uid}",since="{pod.bound_at}",'
             f'workload="{escape_label(pod.workload)}",team="{escape_label(self._team_of(running.namespace))}"'
         )
-        if pod.claims:  # A claim passes from one of its pods to the next, and must not be billed for both.
+        if pod.claims:  # A claim passes between its pods and itself, and must be billed only once.
             labels += f',claims="{escape_label(pod.claims)}"'
         seconds = max(end - pod.bound_at, 0)
         return "".join(

@@ -6,11 +6,12 @@ Where a figure is not known, every result errs towards closing less memory and e
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from hami_sdk.proto.usage_report_pb2 import MeasuredCard
+from hami_sdk.proto.usage_report_pb2 import MeasuredCard, MeasuredPod
 from hami_sdk.vendors.cards import Card, UnbookedMemory
 
 MIN_UNBOOKED = 256  # Less than this, in MiB, is noise: a display server, or a context that the limiter does not count.
 _MIN_OVERRUN, _MIN_OVERRUN_PART = 512, 0.1
+_SHARED_CLAIMS = ""  # Under this UID, the claims that pods share count together, like one pod that is never evicted.
 
 
 class Overrun(NamedTuple):
@@ -29,47 +30,47 @@ class Overrun(NamedTuple):
 class Assessment:
     """One card at one moment."""
 
-    def __init__(self, card: Card, measured: MeasuredCard, bound: Container[str], leaving: Container[str]) -> None:
-        """`bound` has the UIDs of the bound pods, and `leaving` of those that are terminating."""
+    def __init__(
+        self, card: Card, measured: MeasuredCard, bound: Container[str], leaving: Container[str], claimed: int
+    ) -> None:
+        """`bound` and `leaving` have the UIDs of pods. `claimed` is the MiB booked for claims that pods share."""
         self._card, self._measured = card, measured
         self.unbooked: list[UnbookedMemory] = []
         self.overruns: list[Overrun] = []
-        self.has_shared_claim = False  # If True, a pod there uses a DRA claim that is booked for another owner.
+        self.has_shared_claim = claimed > 0
         self.unused: dict[str, int] = {}  # This is what each pod that stays may still take of its share.
         self._promised = self._taken_or_promised = 0  # These count the pods that stay.
         if measured.is_partitioned or card.mode == "mig":
             return
         shares = {uid: usage.memory for uid, usage in card.usage_by_owner.items() if uid in bound}
-        used = dict.fromkeys(shares, 0)
-        unassigned = measured.unknown_memory
+        used, without_share = dict.fromkeys([*shares, _SHARED_CLAIMS], 0), 0
         for pod in measured.pods:
-            if pod.uid not in bound:  # It has ended since the scan.
-                continue
-            share = shares.get(pod.uid)
-            if share is None and pod.has_share:
-                self.has_shared_claim, unassigned = True, unassigned + pod.memory
-                continue
-            if share is None:
+            if pod.uid in shares:
+                used[pod.uid] = pod.memory
+                self._compare(pod, shares[pod.uid])
+            elif pod.uid in bound and pod.has_share:
+                used[_SHARED_CLAIMS] += pod.memory
+            elif pod.uid in bound:  # Otherwise it has ended since the scan.
                 self._add_unbooked(UnbookedMemory(pod.memory, "", pod.namespace, pod.name))
-                self._taken_or_promised += pod.memory * (pod.uid not in leaving)
-                continue
-            used[pod.uid] = pod.memory
-            if 0 < share < card.memory and pod.memory > share:  # A whole card has no share to exceed.
-                self._add_unbooked(UnbookedMemory(pod.memory - share, pod.uid, pod.namespace, pod.name))
-                if pod.memory - share >= max(_MIN_OVERRUN, share * _MIN_OVERRUN_PART):
-                    self.overruns.append(Overrun(pod.uid, share, pod.memory, pod.started_by_us))
+                without_share += pod.memory * (pod.uid not in leaving)
+        shares[_SHARED_CLAIMS] = claimed
         unused = {uid: share - used[uid] for uid, share in shares.items() if share > used[uid]}
-        self.unused = {uid: memory for uid, memory in unused.items() if uid not in leaving}
-        # Memory that is not known to be a certain owner's may well be within some booking, as far as it fits.
-        booked_for_others = card.used_memory - sum(shares.values()) if self.has_shared_claim else 0
-        unknown = max(unassigned - sum(unused.values()) - booked_for_others, 0)
-        self._add_unbooked(UnbookedMemory(unknown))
+        # Memory of unknown origin may well be a pod's own, as far as that fits its share.
+        unknown = max(measured.unknown_memory - sum(unused.values()), 0)
+        self._add_unbooked(UnbookedMemory(unknown + max(used[_SHARED_CLAIMS] - claimed, 0)))
         self._add_unbooked(UnbookedMemory(measured.foreign_memory, process=measured.foreign_processes))
+
         staying = [uid for uid in shares if uid not in leaving]
+        self.unused = {uid: unused[uid] for uid in staying if uid in unused}
         self._promised = sum(shares[uid] for uid in staying)
-        self._taken_or_promised += (
-            sum(max(shares[uid], used[uid]) for uid in staying) + unknown + measured.foreign_memory
-        )
+        outside = without_share + unknown + measured.foreign_memory
+        self._taken_or_promised = sum(max(shares[uid], used[uid]) for uid in staying) + outside
+
+    def _compare(self, pod: MeasuredPod, share: int) -> None:
+        if 0 < share < self._card.memory and pod.memory > share:  # A whole card has no share to exceed.
+            self._add_unbooked(UnbookedMemory(pod.memory - share, pod.uid, pod.namespace, pod.name))
+            if pod.memory - share >= max(_MIN_OVERRUN, share * _MIN_OVERRUN_PART):
+                self.overruns.append(Overrun(pod.uid, share, pod.memory, pod.started_by_us))
 
     def _add_unbooked(self, unbooked: UnbookedMemory) -> None:
         if unbooked.memory >= MIN_UNBOOKED:

@@ -1,7 +1,7 @@
 """The bound pods that hold cards, with what usage needs to know of each."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 from msgspec import Struct
@@ -42,6 +42,19 @@ class DevicePods:
         self.on_gone: list[Callable[[DevicePod], None]] = []
         cache.on_bound.append(self._put)
         cache.on_gone.append(lambda pod: self._drop(pod.uid))
+
+    def shared_claims(self) -> Iterator[tuple[DevicePod, Charge]]:
+        """A claim that several pods use is booked under its own name. Each is given here as if it were a pod."""
+        claims, charges = self._cache.claims, self._cache.ledger.charges
+        if claims is None:
+            return
+        for state in list(claims.by_key.values()):
+            meta = state.claim.metadata
+            if charge := charges.get(meta.uid):
+                users = filter(None, (claims.pods.get(consumer.uid) for consumer in state.claim.status.reserved_for))
+                if bound_at := [_bound_at(pod) for pod in users if pod.spec.node_name]:
+                    running = RunningPod(meta.namespace, "", meta.uid, charge.node, priority=0)
+                    yield DevicePod(running, f"ResourceClaim/{meta.name}", min(bound_at), meta.name), charge
 
     def _put(self, pod: Pod) -> None:
         uid = pod.metadata.uid

@@ -9,6 +9,7 @@ from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
 from hami_scheduler_filter.usage.assessment import MIN_UNBOOKED, Assessment
 from hami_scheduler_filter.usage.device_pods import DevicePods
+from hami_sdk.engine.ledger.charge import CLAIM_PREFIX
 from hami_sdk.proto.usage_report_pb2 import MeasuredCard, UsageReport
 from hami_sdk.vendors.cards import Card, UnbookedMemory
 
@@ -88,7 +89,12 @@ class UsageTracker:
         for cards in self._ledger.nodes[report.node].cards.values():
             for card in cards:
                 if own := measured.get(card.id):
-                    yield AssessedCard(card, own, Assessment(card, own, self._cache.bound, self._leaving))
+                    claimed = self._memory_of_claims(card) if self._cache.claims else 0
+                    yield AssessedCard(card, own, Assessment(card, own, self._cache.bound, self._leaving, claimed))
+
+    def _memory_of_claims(self, card: Card) -> int:
+        charges, usages = self._ledger.charges, card.usage_by_owner.items()
+        return sum(usage.memory for owner, usage in usages if charges[owner].name.startswith(CLAIM_PREFIX))
 
     async def drop_stale_forever(self) -> None:
         while True:

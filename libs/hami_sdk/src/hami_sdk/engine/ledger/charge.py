@@ -14,6 +14,8 @@ from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.pod_request import QuotaScope
 from hami_sdk.wire.claims import FIRST_CLAIM_POSITION
 
+CLAIM_PREFIX = "resourceclaim/"  # The name of a charge starts so if its owner is a claim.
+
 
 class DeviceAllocation(Struct, frozen=True, gc=False):
     """One container's share of one card."""
