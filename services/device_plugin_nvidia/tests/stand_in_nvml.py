@@ -9,7 +9,7 @@ from itertools import count
 
 import pynvml as nv
 
-MIB = 2**20
+MIB, RESERVED = 2**20, 600
 # An A100 of 40 GB. For each of NVML's profile numbers: id, name, slices, SMs, MiB, size and starts of its placements.
 PROFILES = {
     0: (19, "1g.5gb", 1, 14, 4864, 1, range(7)),
@@ -252,7 +252,9 @@ class StandIn:
     def nvmlDeviceGetMemoryInfo_v2(self, it, out):
         require(it.memory, nv.NVML_ERROR_NOT_SUPPORTED)
         listed = sum(mib or 0 for mib in (it.processes | it.graphics | it.mps_clients).values())
-        fill(out, nv.c_nvmlMemory_v2_t, total=it.memory * MIB, used=(listed + it.hidden_memory) * MIB)
+        used = listed + it.hidden_memory + RESERVED  # It counts the reserved memory as used, which a driver may do.
+        amounts = {"total": it.memory, "reserved": RESERVED, "used": used, "free": it.memory - used}
+        fill(out, nv.c_nvmlMemory_v2_t, **{name: mib * MIB for name, mib in amounts.items()})
 
     def nvmlDeviceGetProcessUtilization(self, it, out, size, since):
         require(it.samples is not None, nv.NVML_ERROR_NOT_SUPPORTED)

@@ -28,7 +28,7 @@ class ProcessReader:
             compute = pynvml.nvmlDeviceGetComputeRunningProcesses_v3(handle)
             graphics = optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, handle) or []
             mps_clients = optional(pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle) or []
-            # Unlike the first version of this call, the second leaves out what the driver keeps for itself.
+            # Only the second version of this call says what the driver keeps for itself.
             memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
         except pynvml.NVMLError:
             return usage
@@ -47,7 +47,8 @@ class ProcessReader:
             if busy_by_pid is not None:
                 process.busy_percent = busy_by_pid.get(process.pid, 0)
         # The driver hides processes outside our PID namespace, and their memory shows only in the card's total.
-        if memory and (rest := memory.used - sum(process.memory_used_bytes for process in processes)) > 0:
+        in_use = memory.total - memory.reserved - memory.free if memory else 0
+        if (rest := in_use - sum(process.memory_used_bytes for process in processes)) > 0:
             processes.append(ProcessUsage(memory_used_bytes=rest))
         usage.processes.SetInParent()
         usage.processes.items.extend(processes)
