@@ -80,8 +80,9 @@ class KubeScheduler(Process):
             return None
         neighbours = self._neighbours_by_node(pod)
         feasible = [name for name in neighbours if allows(self._world.server.node(name), pod, neighbours[name])]
-        if feasible:
-            result = await self._world.filter(pod, feasible)
+        nominated = [name for name in feasible if name == pod["status"].get("nominatedNodeName")]
+        for offered in filter(None, [nominated, feasible]):
+            result = await self._world.filter(pod, offered)
             if result.error:
                 raise HamiError(result.error)
             if result.node_names:

@@ -40,6 +40,7 @@ from hami_scheduler_filter.control.moves.defragmenter import Defragmenter
 from hami_scheduler_filter.control.moves.mover import Mover
 from hami_scheduler_filter.control.moves.store import MoveStore
 from hami_scheduler_filter.control.moves.vacater import Vacater
+from hami_scheduler_filter.control.nominator import Nominator
 from hami_scheduler_filter.control.nominees import Nominees
 from hami_scheduler_filter.control.numa_refits import NumaRefits
 from hami_scheduler_filter.control.placeholder_keeper import PlaceholderKeeper
@@ -229,7 +230,24 @@ class Replica:
         Handshakes(api, cache, outbox, is_placing, now)
         self._add_usage(events)
         self._add_queues(events)
+        self._add_nominator(scheduler, nominees)
         self._serve_claims = self._claim_controller(scheduler, takeover) if settings.dra else None
+
+    def _add_nominator(self, scheduler: Scheduler, nominees: Nominees) -> None:
+        def may_reserve() -> bool:
+            """Only a filter call knows a moved pod's replacement, and keeps off the room of a nominee."""
+            return self.leadership.is_placing() and not (self.mover.tracker.by_pod or nominees.without_reservation())
+
+        self.nominator = Nominator(
+            self._api,
+            self.cache,
+            self.state,
+            min_nodes=self._settings.nominate_from_nodes,
+            is_ours=partial(is_fenced_at_takeover, admission=self._settings.admission_config),
+            may_reserve=may_reserve,
+        )
+        scheduler.on_call.append(self.nominator.note_call)
+        self.extender.on_no_room.append(self.nominator.note_no_room)
 
     def _claim_controller(self, scheduler: Scheduler, takeover: Takeover) -> Callable[[], Coroutine[Any, Any, None]]:
         from hami_scheduler_filter.dra.controller import ClaimController
@@ -336,7 +354,7 @@ class Replica:
         tasks += (watch.run() for watch in watch_volumes(self._api, self.cache.ledger))
         tasks += [self._budgets.run(), *(watch.run() for watch in self._kueue_workloads)]
         tasks += [self.preemption.run(), self._plan_runner.review_forever()]
-        tasks += [self.queue_controller.run(), self.reclaiming.run()]
+        tasks += [self.queue_controller.run(), self.reclaiming.run(), self.nominator.run()]
         tasks += self.usage.background_tasks()
         if settings.defrag != "off":
             tasks += [self.mover.run(), self.defragmenter.run()]

@@ -66,6 +66,8 @@ class FilterSettings(AdmissionSettings, ApiClientSettings):
     """How long after an eviction the replacement must be Ready. If it is not, the rest of the plan is given up."""
     hold_after: Annotated[Duration, Field(ge=0)] = DEFAULT_HOLD_AFTER
     """How long a large pod waits before pods of its own priority are refused the cards that are held for it."""
+    nominate_from_nodes: Annotated[int, Field(ge=1)] = 2000
+    """With at least this many nodes, a backlog of pods is nominated for nodes, which spares kube-scheduler's search."""
     gang_recovery_timeout: Annotated[Duration, Field(gt=0)] = 60
     """How long a running gang may stay below its minimum. It is then reported, and --preemption=evict ends it."""
     overrun: Literal["report", "evict"] = "evict"

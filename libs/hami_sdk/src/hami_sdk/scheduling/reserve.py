@@ -70,13 +70,8 @@ def reserve_pod(
 def queue_unschedulable(state: SchedulingState, pod: Pod, now: float) -> None:
     """Queues a pod that kube-scheduler has refused by itself, as for lack of CPU, and so never asks us about."""
     uid = pod.metadata.uid
-    is_refused = any((each.type, each.reason) == ("PodScheduled", "Unschedulable") for each in pod.status.conditions)
-    if (
-        not is_refused
-        or pod.metadata.deletion_timestamp
-        or uid in state.reservations.by_uid
-        or uid in state.queue.by_uid
-    ):
+    is_known = uid in state.reservations.by_uid or uid in state.queue.by_uid
+    if is_known or not pod.is_unschedulable or pod.metadata.deletion_timestamp:
         return
     with suppress(HamiError):
         if (pod_request := state.read_pod_request(pod)).requests:

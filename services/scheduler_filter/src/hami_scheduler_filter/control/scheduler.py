@@ -47,12 +47,15 @@ class Scheduler:
         self._pod_requests, self._gang_permit, self._executor = pod_requests, gang_permit, executor
         self._admission, self._is_placing, self._unix_now = admission, is_placing, unix_now
         self._nominees = nominees
+        self.on_call: list[Callable[[Pod], None]] = []  # These hear of each filter call, before it is answered.
         # These may reserve cards for the pod, which its call then confirms, or raise HamiError.
         self.before_reserving: list[Callable[[Pod, PodRequest, Sequence[str]], None]] = []
 
     def filter(self, pod: Pod, nodes: Sequence[str]) -> ScheduleResult:
         """Raises HamiError for a pod that no node could take now, whatever room it has."""
         state, cache = self._state, self._cache
+        for listener in self.on_call:
+            listener(pod)
         pod_request, uid = self._pod_requests.read(pod), Ref.of(pod).uid
         cache.track(pod)
         if not pod_request.requests:
