@@ -54,9 +54,9 @@ async def running(cluster, name, *filter_flags, hami_binary=None, env=None, cert
     else:
         address = cluster.address()
         # HAMi at its best: by default it allows itself 5 API calls a second.
-        hami = [hami_binary, "--kube-qps=5000", "--kube-burst=10000"]
+        hami = [hami_binary, "--kube-qps=5000", "--kube-burst=10000", *shared]
         program = hami if name == "hami" else [sys.executable, "-m", "tests.benchmarks.null_extender"]
-        flags = [*shared, f"--http_bind={address}", f"--metrics-bind-address={cluster.address()}"]
+        flags = [f"--http_bind={address}", f"--metrics-bind-address={cluster.address()}"]
         process = await cluster.start(name, [*program, *flags], {"KUBECONFIG": str(cluster.kubeconfig)})
         subject = Subject(*[Service(cluster, process, f"http://{address}", "")] * 3)
     try:
