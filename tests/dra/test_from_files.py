@@ -69,6 +69,8 @@ def test_selectors_choose_among_the_simulated_cards(simulate, selector, fits):
         (claim("c", exactly("1Gi", 1, f'{OWN}.uuid.replace("a", "b") == ""')), "replace()"),
         (claim("c", exactly("1Gi", 1, NESTED)), "may take too long"),
         (claim("c", exactly("1Gi", 1, DOUBLING)), "may take too long"),
+        (claim("c", exactly("1Gi", 1, *[f"{OWN}.all(a, {OWN}.all(b, a == b || a != b))"] * 32)), "may take too long"),
+        (claim("c", *(exactly("1Gi", 1, f'{OWN}.uuid != "{n * 7000}"') for n in "ab")), "12288 characters together"),
         (claim("c", *[[exactly(), exactly()]] * 7), "combinations of firstAvailable"),
     ],
 )

@@ -31,7 +31,7 @@ def _environment() -> cel.Env:
 
 
 class Selector:
-    """One compiled expression. It must have passed `check_selector`."""
+    """One compiled expression. It must have passed `check_selectors`."""
 
     def __init__(self, expression: str) -> None:
         """Raises ErrInvalidDeviceRequest."""

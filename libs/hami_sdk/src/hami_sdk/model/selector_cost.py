@@ -6,10 +6,13 @@ but not before, whatever each one costs. The API server's own bound allows selec
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-MAX_LENGTH = 10 * 1024  # This is Kubernetes' limit.
+# Compiling cannot be interrupted either. So a pod's distinct selectors may together be little longer than Kubernetes
+# lets one be.
+MAX_LENGTH, MAX_SELECTORS = 12 * 1024, 64
 _MAX_COST = 200_000  # A unit is about one token, evaluated once.
 _MIN_WIDTH = 32  # A device has at most this many attributes to loop over.
 _COST_OF_A_REGEX = 300
@@ -36,18 +39,24 @@ def is_string(token: str) -> bool:
     return token.endswith(("'", '"'))
 
 
-@lru_cache(maxsize=1024)
-def check_selector(expression: str) -> str | None:
-    """Says why the selector is refused, in words that follow "a selector that"."""
-    if len(expression) > MAX_LENGTH:
-        return f"is longer than the limit of {MAX_LENGTH} characters"
-    tokens = [token[0] for token in tokens_of(expression)]
-    calls = [name for name, following in pairwise(tokens) if following == "("]
-    if unsupported := _NOT_SUPPORTED.intersection(calls):
-        return f"calls {min(unsupported)}(), which is not supported"
-    if _cost(tokens) * _growth(tokens) > _MAX_COST:
+def check_selectors(expressions: Sequence[str]) -> str | None:
+    """Says why the selectors of one request are refused, in words that follow "selectors that"."""
+    if sum(map(len, expressions)) > MAX_LENGTH:
+        return f"are longer than the limit of {MAX_LENGTH} characters"
+    estimates = list(map(_estimate, expressions))
+    if unsupported := [name for _, names in estimates for name in names]:
+        return f"call {min(unsupported)}(), which is not supported"
+    if sum(cost for cost, _ in estimates) > _MAX_COST:
         return "may take too long to evaluate: use fewer nested loops, shorter lists or fewer variables"
     return None
+
+
+@lru_cache(maxsize=1024)
+def _estimate(expression: str) -> tuple[int, frozenset[str]]:
+    """Returns its cost, and the functions in it whose cost has no bound."""
+    tokens = [token[0] for token in tokens_of(expression)]
+    calls = [name for name, following in pairwise(tokens) if following == "("]
+    return _cost(tokens) * _growth(tokens), _NOT_SUPPORTED.intersection(calls)
 
 
 def _cost(tokens: list[str]) -> int:

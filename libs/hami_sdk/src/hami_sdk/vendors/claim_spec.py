@@ -10,7 +10,7 @@ from hami_sdk.model.claims import DeviceConfig, DeviceConstraint, ExactRequest, 
 from hami_sdk.model.errors import ErrInvalidDeviceRequest, WireError
 from hami_sdk.model.quantity import INT32_MAX, NotAQuantity, Quantity, parse_quantity
 from hami_sdk.model.request import MIB, DeviceQuantities
-from hami_sdk.model.selector_cost import check_selector
+from hami_sdk.model.selector_cost import MAX_LENGTH, MAX_SELECTORS, check_selectors
 from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.device_classes import DeviceClasses, OwnClass
 from hami_sdk.wire import keys
@@ -58,6 +58,7 @@ def parse_claim(claim: ResourceClaim, classes: DeviceClasses, shown_as: str) -> 
     try:
         vendor = _only_vendor(own, written)
         _check_lengths(claim)
+        check_selector_text([claim])
         capacities = written_capacities(claim)
         requests = {
             request.name: [
@@ -71,6 +72,17 @@ def parse_claim(claim: ResourceClaim, classes: DeviceClasses, shown_as: str) -> 
         return ParsedClaim(vendor, requests, [_constraint(each, written) for each in devices.constraints])
     except (_Unsupported, WireError) as error:
         raise ErrInvalidDeviceRequest(f"{shown_as} {error}") from None
+
+
+def check_selector_text(claims: Iterable[ResourceClaim]) -> None:
+    """Raises ErrInvalidDeviceRequest if there is too much to compile."""
+    requests = (each for claim in claims for r in claim.spec.devices.requests for each in r.alternatives.values())
+    distinct = {selector.cel.expression for request in requests for selector in request.selectors if selector.cel}
+    if len(distinct) > MAX_SELECTORS or sum(map(len, distinct)) > MAX_LENGTH:
+        raise ErrInvalidDeviceRequest(
+            f"the claims of one pod may have at most {MAX_SELECTORS} different selectors, of {MAX_LENGTH} characters "
+            "together"
+        )
 
 
 def written_capacities(claim: ResourceClaim) -> Capacities:
@@ -127,9 +139,9 @@ def _alternative(
     for selector in (*own.spec.selectors, *written.selectors):
         if selector.cel is None:
             raise _Unsupported(f"has a selector other than `cel` {where}, which is not supported")
-        if problem := check_selector(selector.cel.expression):
-            raise _Unsupported(f"has a selector {where} that {problem}")
         expressions.append(selector.cel.expression)
+    if problem := check_selectors(expressions):
+        raise _Unsupported(f"has selectors {where} that {problem}")
     driver = own.vendor.dra_driver
     applying = [each for each in (*own.spec.config, *configs) if _covers(each.requests, name)]
     sizes = [_size(each.opaque.parameters, where) for each in applying if each.opaque.driver == driver]

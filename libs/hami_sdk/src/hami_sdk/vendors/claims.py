@@ -13,7 +13,7 @@ from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from hami_sdk.model.limits import at_most
 from hami_sdk.model.objects import Pod, PodClaim
 from hami_sdk.model.request import Role
-from hami_sdk.vendors.claim_spec import MAX_ALTERNATIVES, Alternative, ParsedClaim, parse_claim
+from hami_sdk.vendors.claim_spec import MAX_ALTERNATIVES, Alternative, ParsedClaim, check_selector_text, parse_claim
 from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.device_classes import DeviceClasses
 from hami_sdk.vendors.pod_request import CardSelection, ClaimConstraint, ClaimPart, ContainerRequest, PodRequest
@@ -138,6 +138,7 @@ class ClaimSource:
             claim = self.find(pod, entry)
             if claim and (parsed := parse_claim(claim, self.classes, f"claim {entry.name[:63]!r}")):
                 found.append(OwnClaim(number, entry, claim, parsed))
+                check_selector_text(own.claim for own in found)
         return found
 
     def read(self, pod: Pod, by_limits: Requests) -> ClaimRequests:
