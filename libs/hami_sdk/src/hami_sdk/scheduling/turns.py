@@ -1,6 +1,7 @@
 """Whose turn it is. Room goes to the first waiting pod that fits it, whichever pod kube-scheduler asks about first."""
 
 import bisect
+import heapq
 from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import closing, suppress
@@ -12,7 +13,7 @@ from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import Steps
 from hami_sdk.scheduling.assemble import reserve_gang
 from hami_sdk.scheduling.holds import Claimant, hold_key
-from hami_sdk.scheduling.queue import NEVER, QueuedPod
+from hami_sdk.scheduling.queue import NEVER, QueuedPod, Rank
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.vendors.pod_request import PodRequest
 
@@ -53,13 +54,20 @@ def _serve(
 
 def in_line(state: SchedulingState, is_wanted: Callable[[QueuedPod], bool] = bool) -> Steps[list[QueuedPod]]:
     """Returns the first pod of each group, in the order of their turns."""
-    ranked = []
-    for count, group in enumerate(list(state.queue.groups), start=1):
-        if (first := first_of_group(state, group)) and is_wanted(first):
-            ranked.append((state.queue.rank_of(first), first))
-        if count % _GROUPS_PER_STEP == 0:
+    groups, rank = list(state.queue.groups), itemgetter(0)
+    runs: list[list[tuple[Rank, QueuedPod]]] = []
+    # Thousands of groups are too many to sort in one step, so they are sorted in runs, which are then merged.
+    for start in range(0, len(groups), _GROUPS_PER_STEP):
+        if start:
             yield
-    return [first for _, first in sorted(ranked, key=itemgetter(0))]
+        firsts = filter(None, (first_of_group(state, group) for group in groups[start : start + _GROUPS_PER_STEP]))
+        runs.append(sorted(((state.queue.rank_of(first), first) for first in firsts if is_wanted(first)), key=rank))
+    line: list[QueuedPod] = []
+    for _, first in heapq.merge(*runs, key=rank):
+        line.append(first)
+        if len(line) % _GROUPS_PER_STEP == 0:
+            yield
+    return line
 
 
 def place_in_line(state: SchedulingState, queued: QueuedPod) -> Steps[int]:

@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_ROUNDS = 0.25
 _MIN_SECONDS_BETWEEN_ROUNDS = 0.02
 _REST_PER_SECOND_OF_FRUITLESS_ROUND = 4
 _MAX_PLANS_BEING_CARRIED_OUT = 16
-_PODS_PER_STEP = 200
+_PODS_PER_STEP = 50
 
 
 class Reclaiming:
@@ -76,8 +76,8 @@ class Reclaiming:
 
     def _round(self) -> Steps[Reclaimer | None]:
         state, unbound = self._state, self._cache.unbound
-        for count, uid in enumerate(sorted(unbound.keys() - state.queue.by_uid.keys())):
-            pod = unbound.get(uid)
+        for count, uid in enumerate(list(unbound)):
+            pod = None if uid in state.queue.by_uid else unbound.get(uid)
             if pod and state.fairness.queue_of(pod.metadata.namespace) and self._is_ours(pod):
                 queue_unschedulable(state, pod, state.searches.now)
             if count % _PODS_PER_STEP == 0:

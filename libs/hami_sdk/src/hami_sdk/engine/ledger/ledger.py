@@ -264,11 +264,13 @@ class Ledger:
 
     def parts_held(self, owner: str) -> Parts:
         """Returns what the owner counts against its queue."""
-        parts = Parts()
-        if charge := self.charges.get(owner):
-            usages = usage_by_card(charge.allocations)
-            for info in filter(None, map(self.nodes.get, charge.nodes)):
-                parts.update(info.parts_held(usages))
+        charge = self.charges.get(owner)
+        return self.parts_charged(charge) if charge else Parts()
+
+    def parts_charged(self, charge: Charge) -> Parts:
+        parts, usages = Parts(), usage_by_card(charge.allocations)
+        for info in filter(None, map(self.nodes.get, charge.nodes)):
+            parts.update(info.parts_held(usages))
         return parts
 
     def book(self, owner: str, booking: Booking) -> None:

@@ -48,7 +48,9 @@ class FairShares:
         self.group_of: dict[CardModel, Group] = {}
         self.groups: list[Group] = []
         self.used: dict[Branch, Parts] = {}
-        self.pending: defaultdict[Branch, Counter[PodRequest]] = defaultdict(Counter)
+        self.pending_pods: Counter[Branch] = Counter()  # This and the next are only for leaves.
+        # The pods that can use the same models are added up, as they would count on each of those.
+        self._pending: defaultdict[Branch, dict[frozenset[CardModel], Parts]] = defaultdict(dict)
         self.shares: dict[Branch, dict[Group, float]] = {}
 
     def used_in(self, branch: Branch, group: Group) -> int:
@@ -60,11 +62,11 @@ class FairShares:
 
     def pending_on(self, branch: Branch, models: Iterable[CardModel]) -> int:
         """Returns what a leaf's waiting pods would count on those models, each where it counts least."""
-        total, wanted = 0, set(models)
-        for pod_request, count in self.pending.get(branch, {}).items():
-            parts = self.fairness.request_of(pod_request).parts
-            total += count * min((amount for model, amount in parts.items() if model in wanted), default=0)
-        return total
+        wanted = set(models)
+        return sum(
+            min((parts[model] for model in usable & wanted), default=0)
+            for usable, parts in self._pending.get(branch, {}).items()
+        )
 
     def work_out(self, waiting: Mapping[PodRequest, int], leaving: Iterable[str]) -> Steps[None]:
         """`waiting` counts the pods that lack room. The owners in `leaving` count as gone."""
@@ -72,17 +74,17 @@ class FairShares:
         idle, waiting = ledger.census.idle(), dict(waiting)
         self.used = {branch: branch.account.parts.copy() for branch in tree.branches}
         self.shares = {branch: {} for branch in tree.branches}
-        gone = [(owner, ledger.charges[owner]) for owner in {*leaving, *ledger.drafted} if owner in ledger.charges]
+        gone = list(filter(None, map(ledger.charges.get, {*leaving, *ledger.drafted})))
         self._group_models(ledger.census.samples)
-        for count, (charge, parts) in enumerate([(charge, ledger.parts_held(owner)) for owner, charge in gone]):
+        for count, charge in enumerate(gone):
+            parts = ledger.parts_charged(charge)
             for branch in tree.leaf_of(charge.scope.namespace).path:
                 self.used[branch].subtract(parts)
             if count % _ITEMS_PER_STEP == 0:
                 yield
         for count, (pod_request, pods) in enumerate(waiting.items()):
             if pods > 0 and not ledger.quotas.excess(pod_request):
-                self.fairness.request_of(pod_request)  # Reading it is the slow part, and is done here in steps.
-                self.pending[tree.leaf_of(pod_request.scope.namespace)][pod_request] = pods
+                self._add_pending(pod_request, pods)
             if count % _ITEMS_PER_STEP == 0:
                 yield
         for group in self.groups:
@@ -90,6 +92,13 @@ class FairShares:
             total = sum(self.used_in(branch, group) for branch in tree.top)
             total += PARTS_OF_A_CARD * sum(idle[model] for model in group)
             yield from self._divide_group(group, total)
+
+    def _add_pending(self, pod_request: PodRequest, pods: int) -> None:
+        leaf, request = self.tree.leaf_of(pod_request.scope.namespace), self.fairness.request_of(pod_request)
+        self.pending_pods[leaf] += pods
+        total = self._pending[leaf].setdefault(request.models, Parts())
+        for model, parts in request.parts.items():
+            total[model] += pods * parts
 
     def _group_models(self, models: Iterable[CardModel]) -> None:
         alike: dict[object, list[CardModel]] = {}

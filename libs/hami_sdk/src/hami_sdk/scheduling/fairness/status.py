@@ -32,7 +32,7 @@ def queue_statuses(fairness: Fairness, shares: FairShares, unix_now: float) -> S
             by_model.append(ModelFigures(*_amounts(figures), model=rule.model, limit=rule.limit))
         statuses[name] = QueueStatus(
             *_amounts(total),
-            pending_pods=sum(shares.pending[leaf].total() for leaf in leaves if leaf in shares.pending),
+            pending_pods=sum(shares.pending_pods[leaf] for leaf in leaves),
             effective_weight=round(branch.weight * branch.weight_factor, 2),
             cards=tuple(by_model),
             recent_use=RecentUse(round(mean.cards, 3), _timestamp(mean.at)) if mean else None,
