@@ -1,6 +1,7 @@
 """Moves: `python -m tests.benchmarks.moves PART`.
 
 plan    the processor time of one plan, and of its longest step, in one process
+exact   how often a plan is as cheap as brute force finds, on small random clusters
 gangs   how soon gangs run that need pods moved, on a real control plane with its Deployment controller
 openb   the waits of multi-card pods on the openb trace, with and without moves (needs --data)
 """
@@ -33,6 +34,7 @@ from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import run_one
 from tests.benchmarks.subjects import in_parallel
 from tests.insight.lab import node, template
+from tests.support.cheapest_moves import compare_with_brute_force
 from tests.support.moves import MOVABLE, Movers
 from tests.support.scheduling import CARD_MEMORY
 
@@ -75,6 +77,14 @@ def plan(options):
         plans, totals, longest = zip(*(_timed(steps()) for _ in range(1 if "defrag" in name else 5)), strict=True)
         moves = len(plans[0].moves) if plans[0] else 0
         print(f"{name:36} {moves:5} {totals[0]:10.0f} {median(totals):16.0f} {max(longest):17.1f}", flush=True)
+
+
+def exact(_):
+    for what, members, clusters in ("one pod", 1, 3000), ("a gang of two", 2, 1000):
+        outcomes = [compare_with_brute_force(seed, members) for seed in range(clusters)]
+        solvable = [(cost, best) for cost, best in outcomes if best]
+        cheapest, missed = sum(cost == best for cost, best in solvable), sum(not cost for cost, _ in solvable)
+        print(f"{what}: of {len(solvable)} clusters with a plan, {cheapest} get the cheapest, and {missed} none")
 
 
 async def _gangs(options):
@@ -142,7 +152,7 @@ def openb(options):
 
 
 def main():
-    parts = {"plan": plan, "gangs": lambda options: uvloop.run(_gangs(options)), "openb": openb}
+    parts = {"plan": plan, "exact": exact, "gangs": lambda options: uvloop.run(_gangs(options)), "openb": openb}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--nodes", type=int, help="of 8 cards each; 1,000 for plan and 500 for gangs")
