@@ -11,6 +11,7 @@ import itertools
 import os
 import sys
 import time
+from collections import Counter
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -82,11 +83,33 @@ async def time_with_real_kubelet(cluster, node):
         before = counts
 
 
-def usage(service):
-    """CPU seconds and resident MiB. On the real kubelet's machine the service is the child of what was started."""
+def proc_file(service, name):
+    """On the real kubelet's machine the service is the child of what was started."""
     pid = service.process.pid
     pid = Path(f"/proc/{pid}/task/{pid}/children").read_text().strip() or pid
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return Path(f"/proc/{pid}/{name}").read_text()
+
+
+def memory_together(services):
+    """The MiB that are the services' own, and the MiB of mapped files, where a part that both map counts once."""
+    own, mapped = 0, Counter()
+    for service in services:
+        of_files = Counter()
+        for words in map(str.split, proc_file(service, "smaps").splitlines()):
+            if not words[0].endswith(":"):
+                part = tuple(words[2:5])  # the offset, device and inode
+            elif words[0] == "Rss:":
+                of_files[part] += int(words[1])
+            elif words[0] == "Anonymous:":
+                of_files[part] -= int(words[1])
+                own += int(words[1])
+        mapped |= of_files
+    return own / 1024, mapped.total() / 1024
+
+
+def usage(service):
+    """CPU seconds and resident MiB."""
+    fields = proc_file(service, "stat").rpartition(")")[2].split()
     ticks, pages = int(fields[11]) + int(fields[12]), int(fields[21])
     return ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
@@ -107,6 +130,8 @@ async def main(real_kubelet):
             seconds, memory = usage(service)
             share = 100 * (seconds - before[name]) / IDLE_SECONDS
             print(f"{name + ', idle':28} {memory:.0f} MiB   {share:.2f}% of a core   ({PODS} pods on 8 cards)")
+        own, mapped = memory_together(services.values())
+        print(f"{'both together':28} {own + mapped:.0f} MiB   {own:.0f} of their own, and {mapped:.0f} of mapped files")
 
 
 if __name__ == "__main__":
