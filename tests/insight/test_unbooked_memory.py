@@ -95,3 +95,15 @@ def test_an_explanation_names_who_has_it_to_those_who_may_know(cluster, visible,
     ]
     assert (found.nearest[0].short_memory, found.nearest[0].card.unbooked_memory) == (4000, 8000)
     assert ("blender" in repr(found), "greedy" in repr(found)) == (bool(process), bool(process))
+
+
+def test_a_card_that_would_fit_but_for_it_is_shown_before_cards_that_are_less_short():
+    cluster = FakeCluster(*(nvidia_node(f"n{number}", 1, 10_000) for number in range(6)))
+    for number in range(5):
+        cluster.hold(f"n{number}-0", 2500)
+    cluster.ledger.set_unbooked("n5", {"n5-0": (FOREIGN,)})
+
+    found = explained(cluster, pod(gpu(1, 8000)))
+    words.redact(found, {"", "default"})
+
+    assert [note.partition(",")[0] for note in found.notes] == ["On n5 #0"]

@@ -43,7 +43,8 @@ def _distance(fit: FitContext, cards: Cards) -> Column:
             if not check.eviction_helps:
                 lasting_failures = lasting_failures + failed
     memory = fit.memory_on(cards)
-    missing_memory = _shortfall(memory_supply, fit, cards) / at_least(memory, 1)
+    # A card on which only unbooked memory is in the way counts as near, since nothing else would show that cause.
+    missing_memory = at_least(_shortfall(memory_supply, fit, cards) - cards.unbooked_memory, 0) / at_least(memory, 1)
     missing_cores = _shortfall(core_supply, fit, cards) / at_least(fit.cores_on(cards), 1)
     missing = missing_memory + missing_cores + 0.01 * (1 + cards.used_slots)
     return failing * missing + _TOO_SMALL * (memory > cards.memory) + _UNUSABLE * lasting_failures
