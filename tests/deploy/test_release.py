@@ -1,7 +1,9 @@
 """The umbrella chart on the real kubelet: our services as pods, under the chart's own RBAC and certificates."""
 
+import asyncio
 import base64
 import json
+import math
 
 import aiohttp
 import pytest
@@ -10,10 +12,16 @@ import pytest_asyncio
 from hami_cli.insight.commands import Target
 from hami_cli.status.checkup import examine
 from hami_lab import manifests
+from hami_lab.errors import LabError
 from hami_lab.machine.network import NODE_IP
+from hami_lab.nodes import INVENTORY
+from hami_lab.prometheus import fetch_prometheus
 from hami_sdk.kube.api import ApiError, path_of
+from tests.deploy.monitoring import dashboard_queries, monitor_release
 from tests.deploy.release import NAMESPACE, open_release, why_no_release
+from tests.support.builders import nvidia_json
 from tests.support.collector import collecting
+from tests.support.live import as_manifest
 
 pytestmark = [
     pytest.mark.asyncio(loop_scope="module"),
@@ -21,7 +29,9 @@ pytestmark = [
     pytest.mark.timeout(1200),  # The first test may have to build the images, or wait for another build.
 ]
 COLLECTOR = f"{NODE_IP}:4317"
+QUICK_OVERRUNS = "--set=usage.overrunAfter=1s"
 UPGRADE = (
+    QUICK_OVERRUNS,
     f"--set=extraEnv.OTEL_EXPORTER_OTLP_ENDPOINT=http://{COLLECTOR}",
     "--set=extraEnv.OTEL_BSP_SCHEDULE_DELAY=500",
     "--set=devicePlugin.deviceSplitCount=12",
@@ -30,7 +40,8 @@ UPGRADE = (
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def release():
-    async with open_release() as release:
+    await fetch_prometheus()  # The machine's network has no way out.
+    async with open_release(QUICK_OVERRUNS) as release:
         yield release
 
 
@@ -177,3 +188,37 @@ async def test_the_release_comes_back_after_all_its_pods_are_deleted_at_once(rel
     await release.settled()
     assert not before.keys() & await restarts(release, "")
     await release.run_pod()
+
+
+async def test_prometheus_scrapes_every_service_and_every_query_of_the_dashboard_has_data(release):
+    cluster = release.cluster
+    prometheus = await monitor_release(release)
+    # Some panels show only what there is: a quota, a queue, a pod over its share, a lost card and a closed node.
+    await cluster.kubectl("create", "quota", "cards", "--hard=limits.nvidia.com/gpumem=100000")
+    queue = {"metadata": {"name": "team"}, "spec": {"namespaces": ["default"], "cards": [{"guarantee": 1}]}}
+    await cluster.create({"apiVersion": "scheduling.hami.io/v1alpha1", "kind": "Queue", **queue})
+    usage = {"hami.io/simulate-usage": "memory=3000,busy=50"}
+    # The real limiter counts each process that opens the region.
+    count_one = r"printf '\1' | dd of=$CUDA_DEVICE_MEMORY_SHARED_CACHE bs=1 seek=2008896 conv=notrunc"
+    busy = manifests.container("main", manifests.nvidia(1, 1000), f"{count_one}; exec sleep inf")
+    await cluster.create(manifests.pod("busy", containers=[busy], annotations=usage))
+    for node in nvidia_json("lost-card", health=False), nvidia_json("closed", annotations={INVENTORY: "[{"}):
+        await cluster.create(as_manifest(node, taints=[{"key": "no-kubelet", "effect": "NoSchedule"}]))
+    without_data = dashboard_queries(f"({release.machine.name}|lost-card|closed)")
+
+    async def all_have_data():
+        await asyncio.sleep(1)
+        for query in list(without_data):
+            if any(not math.isnan(value) for _, value in await prometheus.query(query)):
+                without_data.remove(query)
+        return not without_data
+
+    try:
+        await cluster.until("the dashboard's data", all_have_data)
+    except LabError as error:
+        raise LabError("\n".join([str(error), *without_data])) from None
+
+    scraped = {labels["pod"] for labels, _ in await prometheus.query("up == 1")}
+    names = {pod["metadata"]["name"] for pod in await release.pods()}
+    assert scraped == {name for name in names if not name.startswith(("hami-kube-scheduler", "hami-device-plugin"))}
+    await prometheus.process.stop()

@@ -26,7 +26,7 @@ ROUTED_API_SERVICE_IP = "198.51.100.1"  # its address where pods have a network 
 _EVERY_CONTROLLER = "*,-node-lifecycle-controller"
 _CONTROLLERS = (
     "serviceaccount,serviceaccount-token,root-ca-cert-publisher,namespace,garbagecollector,resourcequota,"
-    "deployment,replicaset,daemonset,job,endpointslice,resourceclaim-controller"
+    "deployment,replicaset,daemonset,job,endpoint,endpointslice,resourceclaim-controller"
 )
 
 
