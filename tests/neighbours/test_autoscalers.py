@@ -12,6 +12,7 @@ from hami_lab.manifests import nvidia, pod
 from hami_lab.scheduling import start_hami
 from hami_lab.simulated.vendor_node import play_device_plugins
 from hami_sdk.kube.api import path_of
+from hami_sdk.model import pod_keys
 from tests.neighbours.tools import RBAC, Checkout, apply, apply_from_chart, give_the_filter_its_own_rights, install_crds
 from tests.support.builders import nvidia_json
 
@@ -168,3 +169,15 @@ async def test_percentages_bring_nodes_from_zero_and_as_many_as_they_need(cluste
     types = await run(cluster, **{f"half-{number}": nvidia(1, percent=50) for number in range(8)})
 
     assert sum(map(CARDS_OF_TYPE.get, types)) == 1 + 4
+
+
+async def test_a_gang_brings_all_its_nodes_though_fewer_would_hold_its_sum(cluster):
+    assert await run(cluster, first=nvidia(1, percent=100)) == ["single"]
+    gang = {"labels": {pod_keys.POD_GROUP: "job"}, "annotations": {pod_keys.POD_GROUP_SIZE: "6"}}
+    for number in range(6):
+        await cluster.create(pod(f"member-{number}", nvidia(1, percent=40), **gang))
+
+    for number in range(6):
+        await cluster.until_pod(f"member-{number}", "Running", seconds=120)
+
+    assert sum(map(CARDS_OF_TYPE.get, await run(cluster))) in (1 + 3, 1 + 4)  # Two nodes with two cards would do too.

@@ -217,6 +217,7 @@ class Replica:
                 admission=admission,
                 is_placing=is_placing,
             )
+        self.placeholders = self.placeholder_keeper.placeholders if self.placeholder_keeper else {}
         takeover.on_not_woken.append(self.requeuer.requeue)
         self._numa_refits = NumaRefits(api, cache, pod_requests, state.holds, events, is_placing)
         leadership.on_started_leading.append(self._numa_refits.take_over)
@@ -455,9 +456,8 @@ def _add_metrics(service: Service[FilterSettings], replica: Replica) -> None:
     holds = replica.state.holds.by_key
     held = gauge("hami_held_cards", "Cards that are held for large pods that wait.")
     held.set_function(lambda: sum(len(hold.cards) for hold in holds.values()))
-    if keeper := replica.placeholder_keeper:
-        placeholders = gauge("hami_placeholder_pods", "Waiting pods for which an autoscaler is being asked for a node.")
-        placeholders.set_function(lambda: len(keeper.placeholders))
+    placeholders = gauge("hami_placeholder_pods", "Waiting pods for which an autoscaler is being asked for a node.")
+    placeholders.set_function(lambda: len(replica.placeholders))
     gauge("hami_leader", "1 while this replica leads.").set_function(lambda: leadership.is_leader)
     leads = gauge("hami_scheduler_is_leader", "HAMi's name for hami_leader.", ["zone"])
     leads.labels("vGPU").set_function(lambda: leadership.is_leader)
@@ -517,7 +517,17 @@ async def _start_insight(
     )
     turns = TurnNotes(replica.state, replica.queue_controller, reclaims=settings.reclaim)
     explainer = Explainer(
-        api, context, cache, replica.state, replica.preemption, replica.defragmenter, turns, decisions, monitor, pace
+        api,
+        context,
+        cache,
+        replica.state,
+        replica.preemption,
+        replica.defragmenter,
+        turns,
+        decisions,
+        monitor,
+        pace,
+        replica.placeholders,
     )
     remedies, refused = Remedies(explainer, cache, queue, events), RefusedWorkloads(api, context)
     service.spawn(remedies.run())

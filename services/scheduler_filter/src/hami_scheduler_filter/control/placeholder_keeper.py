@@ -73,7 +73,8 @@ class PlaceholderKeeper:
     def _note_gone_pod(self, pod: Ref) -> None:
         self._totals.drop_pod(pod.uid)
         if pod.namespace == self._namespace:
-            self.placeholders = {uid: each for uid, each in self.placeholders.items() if each.metadata.uid != pod.uid}
+            for uid in [uid for uid, each in self.placeholders.items() if each.metadata.uid == pod.uid]:
+                del self.placeholders[uid]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -143,13 +144,12 @@ class PlaceholderKeeper:
         manifest = placeholder.manifest(self._namespace)
         manifest["metadata"]["annotations"][_UNFIT_TYPES] = " ".join(sorted(placeholder.unfit_types))
         try:
-            created = msgspec.json.decode(
-                await self._api.call("POST", path_of("pods", self._namespace), manifest), type=Pod
-            )
+            reply = await self._api.call("POST", path_of("pods", self._namespace), manifest)
         except ApiError as error:
             if error.status != 409:
                 raise
             return None
+        created = msgspec.json.decode(reply, type=Pod)
         message = f"the placeholder {created.key} asks the autoscaler for a node with unused cards"
         self._events.normal(placeholder.pod.metadata, "NodeRequested", message)
         return created
@@ -162,11 +162,9 @@ class PlaceholderKeeper:
         await self._api.call("PATCH", f"{path}/status", {"status": {"conditions": [condition]}})
 
     async def _delete(self, placeholder: Pod) -> None:
-        meta = placeholder.metadata
+        path = path_of("pods", self._namespace, placeholder.metadata.name)
         try:
-            await self._api.call(
-                "DELETE", path_of("pods", meta.namespace, meta.name), {"preconditions": {"uid": meta.uid}}
-            )
+            await self._api.call("DELETE", path, {"preconditions": {"uid": placeholder.metadata.uid}})
         except ApiError as error:
             if error.status not in (404, 409):  # These mean that it is gone already.
                 raise

@@ -1,6 +1,6 @@
 """Explains one pod, from the ledger and from what kube-scheduler and the filter have made of it so far."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -45,10 +45,12 @@ class Explainer:
         decisions: DecisionLog,
         monitor: KubeSchedulerMonitor,
         slicer: TimeSlicer,
+        placeholders: Mapping[str, Pod],
     ) -> None:
         self._api, self.context, self._cache, self._state = api, context, cache, state
         self._preemption, self._decisions, self._monitor, self._slicer = preemption, decisions, monitor, slicer
         self._defragmenter, self.turn_notes = defragmenter, turn_notes
+        self._placeholders = placeholders  # The key is the UID of the pod that waits.
 
     async def new_pod(self, pod: Pod, gang_templates: Sequence[Template] = ()) -> Explanation:
         """Says what would become of a pod if it were created now. Its gang is judged too, if its own template leads."""
@@ -94,6 +96,8 @@ class Explainer:
             found.notes.append("This counts all nodes: the filter has no record of which ones kube-scheduler left.")
         if queued and found.state is State.WAITING:
             await self._slicer.run(self.turn_notes.add_turn(found, queued), awaited=awaited)
+        if placeholder := self._placeholders.get(pod.metadata.uid):
+            found.notes.append(f"An autoscaler is being asked for a node. See the events of pod {placeholder.key}.")
         self._say_if_unattended(found, pod.metadata.uid)
         return found
 

@@ -13,8 +13,11 @@ from hami_sdk.vendors.pod_request import PodRequest, QuotaScope
 Usages = Mapping[Vendor, DeviceUsage]  # These are one pod's totals over its cards. The slots are its cards.
 
 
-def estimate_usages(pod_request: PodRequest, nodes: Sequence[NodeInfo]) -> Usages:
-    """A percentage counts as that part of the smallest card of those nodes, and as nothing if there are none."""
+def estimate_usages(pod_request: PodRequest, nodes: Sequence[NodeInfo], *, with_waste: bool = False) -> Usages:
+    """A percentage counts as that part of the smallest card of those nodes, and as nothing if there are none.
+
+    `with_waste` adds to each share its part of what is left over on such a card when it is full of equal shares.
+    """
     usages = {}
     for vendor in dict.fromkeys(request.vendor for request in pod_request.requests):
         smallest = min((card.memory for node in nodes for card in node.cards.get(vendor.device_pool, ())), default=0)
@@ -23,10 +26,17 @@ def estimate_usages(pod_request: PodRequest, nodes: Sequence[NodeInfo]) -> Usage
             if request.vendor is vendor:
                 each = request.quantities
                 memory = each.memory or smallest * each.percent // 100
-                usage = DeviceUsage(each.count, each.count * memory, each.count * each.cores)
+                cores = each.cores
+                if with_waste:
+                    memory, cores = _with_waste(memory, smallest), _with_waste(cores, 100)
+                usage = DeviceUsage(each.count, each.count * memory, each.count * cores)
                 by_container.append((request.role, usage))
         usages[vendor] = peak_usage(by_container)
     return usages
+
+
+def _with_waste(amount: int, of_a_card: int) -> int:
+    return of_a_card // (of_a_card // amount) if 0 < amount <= of_a_card else amount
 
 
 class Allowance:

@@ -1,6 +1,7 @@
 """Finds the waiting pods that a new node would help, and that an autoscaler overlooks."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -48,16 +49,18 @@ class ScaleUpReview:
         self._allowance = Allowance(state.ledger)
 
     def run(self, waiting: Sequence[Pod]) -> Steps[list[Placeholder]]:
-        """`waiting` has pods that kube-scheduler could not place. Those that come first are served first."""
+        """`waiting` has pods that kube-scheduler could not place, with the most important first."""
         shapes = yield from self._shapes(waiting)
         samples = (yield from self._samples()) if shapes else []
-        placeholders: list[Placeholder] = []
+        by_namespace: dict[str, list[Placeholder]] = {}
         for shape in shapes:
-            placeholders += yield from self._placeholders_of(shape, samples)
-            if len(placeholders) >= MAX_PLACEHOLDERS:
-                break
+            own = by_namespace.setdefault(shape.pod_request.scope.namespace, [])
+            if len(own) < MAX_PLACEHOLDERS:
+                own += yield from self._placeholders_of(shape, samples)
             yield
-        return placeholders[:MAX_PLACEHOLDERS]
+        # Namespaces take turns, so that one whose pods no autoscaler can help does not use up the placeholders.
+        in_turns = chain.from_iterable(zip_longest(*filter(None, by_namespace.values())))
+        return list(islice(filter(None, in_turns), MAX_PLACEHOLDERS))
 
     def _shapes(self, waiting: Sequence[Pod]) -> Steps[list[_Shape]]:
         shapes: dict[Hashable, _Shape] = {}
@@ -109,13 +112,13 @@ class ScaleUpReview:
         if not overlooked or (yield from self._fits_now(shape)):
             return []
         fitting = yield from self._fitting_when_empty(shape.pod_request, samples)
-        unfit_types = frozenset(each.instance_type for each in samples) - {
-            "",
-            *(each.instance_type for each in fitting),
-        }
+        fitting_types = {each.instance_type for each in fitting}
+        unfit_types = frozenset(each.instance_type for each in samples if each.instance_type) - fitting_types
         like_the_new_one = [each.node for each in fitting or samples]
         usages = estimate_usages(shape.pod_request, like_the_new_one)
-        devices = self._device_amounts(usages)
+        # If too few nodes come, single pods fill them and the rest ask again. A gang would leave them empty, and wait.
+        is_gang = shape.pods[0].metadata.uid in self._state.gangs.by_member
+        devices = self._device_amounts(estimate_usages(shape.pod_request, like_the_new_one, with_waste=is_gang))
         return [
             Placeholder(pod, shape.constraints, devices, terms, unfit_types)
             for pod in shape.pods[: min(overlooked, MAX_PLACEHOLDERS)]

@@ -6,6 +6,7 @@ import pytest
 
 from hami_sdk.engine.ledger.holdings import PARTS_OF_A_CARD, Account
 from hami_sdk.model import pod_keys
+from hami_sdk.scheduling.scale_up.review import MAX_PLACEHOLDERS
 from tests.faults.world import World, key_of
 from tests.support.builders import gpu
 from tests.support.virtual_time import simulated
@@ -119,9 +120,22 @@ async def test_a_gang_gets_them_though_each_member_would_fit_alone():
     scene = await Scene().start()
     gang = {"labels": {pod_keys.POD_GROUP: "job"}, "annotations": {pod_keys.POD_GROUP_SIZE: "3"}}
     for number in range(3):
-        await scene.wait(gpu(1, 2500), name=f"member-{number}", **gang)
+        await scene.wait(gpu(1, 2600, 40), name=f"member-{number}", **gang)
 
-    assert len(await scene.placeholders()) == 3
+    # Each asks for its part of a card that is full of such shares, since no node is of use until all have come.
+    assert list(map(limits, (await scene.placeholders()).values())) == [{"gpu": 1, "gpumem": 3333, "gpucores": 50}] * 3
+
+
+@simulated
+async def test_one_namespace_cannot_use_up_the_placeholders():
+    scene = await Scene().start()
+    for _ in range(MAX_PLACEHOLDERS):
+        await scene.wait(gpu(1, percent=90), priority=9)
+    await scene.wait(gpu(1, percent=90), name="another's", namespace="other")
+
+    placeholders = await scene.placeholders()
+
+    assert (len(placeholders), "another's" in placeholders) == (MAX_PLACEHOLDERS, True)
 
 
 @pytest.mark.parametrize("limit", ["quota", "queue"])
