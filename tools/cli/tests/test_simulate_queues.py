@@ -77,3 +77,8 @@ def test_a_queues_faults_and_namespaces_without_one_are_named(simulate):
 def test_a_queue_that_kubectl_would_refuse_is_refused(simulate, spec, cause):
     with pytest.raises(HamiError, match=cause):
         simulate([queue("a", **spec)])
+
+
+def test_a_kind_in_the_wrong_case_is_refused(simulate):
+    with pytest.raises(HamiError, match="did you mean Queue"):
+        simulate([queue("a") | {"kind": "queue"}])

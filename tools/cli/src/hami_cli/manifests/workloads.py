@@ -36,12 +36,11 @@ _READERS: dict[tuple[str, str], Reader] = {
     },
 }
 _GROUP_OF = {kind: group for group, kind in reversed(_READERS)}  # This is for a manifest with no `apiVersion`.
-_SPELLINGS = {kind.lower(): kind for kind in (*_GROUP_OF, "Pod", "Node", "ResourceQuota")}
 # These kinds hold templates for other objects, and make no pod themselves.
 _MAKE_NO_PODS = ("PodTemplate", "ControllerRevision", "Workload", "LLMInferenceServiceConfig")
 _MAKE_NO_PODS_ENDINGS = ("Runtime", "WorkflowTemplate")
 # These kinds and fields may name our resources without asking for them.
-_ASK_FOR_NOTHING: tuple[str, ...] = (
+_ASK_FOR_NOTHING = (
     "Node",
     "ResourceQuota",
     "Event",
@@ -49,8 +48,11 @@ _ASK_FOR_NOTHING: tuple[str, ...] = (
     "PodGroup",
     "Queue",
     "PrometheusRule",
+    "DeviceClass",
+    "ResourceSlice",
 )
-_ASK_FOR_NOTHING += ("DeviceClass", "ResourceSlice")
+_ALSO_READ = ("Pod", "Namespace", "PriorityClass", "ResourceClaim", "ResourceClaimTemplate")
+_SPELLINGS = {kind.lower(): kind for kind in (*_GROUP_OF, *_ASK_FOR_NOTHING, *_ALSO_READ)}
 _NOT_REQUESTS = ("metadata", "status", "tolerations", "taints", "affinity", "nodeSelector", "managedResources")
 
 
