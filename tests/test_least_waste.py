@@ -38,9 +38,9 @@ def place_of(pod):
 
 
 async def test_the_live_services_and_the_simulator_make_the_same_placements(cluster, monkeypatch):
-    def steering(*arguments):
+    def steering(*arguments, **options):
         """The filter gets every pod; an entry with no verbs names the resources that kube-scheduler must ignore."""
-        placer, binder = usual(*arguments)
+        placer, binder = usual(*arguments, **options)
         return [placer, binder, {"urlPrefix": placer["urlPrefix"], "managedResources": placer.pop("managedResources")}]
 
     usual = scheduling.extenders
