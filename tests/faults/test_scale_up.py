@@ -127,6 +127,26 @@ async def test_a_gang_gets_them_though_each_member_would_fit_alone():
 
 
 @simulated
+async def test_they_ask_for_more_once_the_first_node_shows_how_large_a_percentage_is():
+    scene = Scene()
+    scene.start_filter()
+    await asyncio.sleep(15)
+    gang = {"labels": {pod_keys.POD_GROUP: "job"}, "annotations": {pod_keys.POD_GROUP_SIZE: "3"}}
+    for number in range(3):
+        pod = scene.add_pod(gpu(1, percent=50), name=f"member-{number}", **gang)
+        scene.server.patch("pods", key_of(pod), {"status": {"conditions": [UNSCHEDULABLE]}})
+    assert list(map(limits, (await scene.placeholders()).values())) == [{"gpu": 1}] * 3
+
+    scene.add_described_node("n1", "single", cards=1)
+
+    # The first ones would all fit this node, which the gang leaves empty, so no other node would ever come.
+    larger = await scene.placeholders()
+    assert list(map(limits, larger.values())) == [{"gpu": 1, "gpumem": 5000}] * 3
+    scene.server.delete("nodes", ("", "n1"))
+    assert await scene.placeholders() == larger
+
+
+@simulated
 async def test_one_namespace_cannot_use_up_the_placeholders():
     scene = await Scene().start()
     for _ in range(MAX_PLACEHOLDERS):

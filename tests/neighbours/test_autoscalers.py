@@ -171,8 +171,7 @@ async def test_percentages_bring_nodes_from_zero_and_as_many_as_they_need(cluste
     assert sum(map(CARDS_OF_TYPE.get, types)) == 1 + 4
 
 
-async def test_a_gang_brings_all_its_nodes_though_fewer_would_hold_its_sum(cluster):
-    assert await run(cluster, first=nvidia(1, percent=100)) == ["single"]
+async def test_a_gang_brings_all_its_nodes_from_zero_though_fewer_would_hold_its_sum(cluster):
     gang = {"labels": {pod_keys.POD_GROUP: "job"}, "annotations": {pod_keys.POD_GROUP_SIZE: "6"}}
     for number in range(6):
         await cluster.create(pod(f"member-{number}", nvidia(1, percent=40), **gang))
@@ -180,4 +179,4 @@ async def test_a_gang_brings_all_its_nodes_though_fewer_would_hold_its_sum(clust
     for number in range(6):
         await cluster.until_pod(f"member-{number}", "Running", seconds=120)
 
-    assert sum(map(CARDS_OF_TYPE.get, await run(cluster))) in (1 + 3, 1 + 4)  # Two nodes with two cards would do too.
+    assert sum(map(CARDS_OF_TYPE.get, await run(cluster))) in (3, 4)  # A node with two cards may be half used.

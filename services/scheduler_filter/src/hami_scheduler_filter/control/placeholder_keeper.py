@@ -132,12 +132,17 @@ class PlaceholderKeeper:
         if existing is not None:
             # It goes on avoiding a type after the last such node is gone, or that type would be tried again and again.
             known = frozenset(existing.metadata.annotations.get(_UNFIT_TYPES, "").split())
-            if placeholder.unfit_types - known:
-                await self._delete(existing)  # A pod's affinity cannot be changed.
+            if placeholder.unfit_types - known or self._asks_for_less(existing, placeholder):
+                await self._delete(existing)  # A pod's affinity and devices cannot be changed.
                 existing, placeholder = None, placeholder._replace(unfit_types=placeholder.unfit_types | known)
         existing = existing or await self._create(placeholder)
         if existing is not None and not existing.is_unschedulable:
             await self._mark_unschedulable(existing, placeholder.pod)
+
+    def _asks_for_less(self, existing: Pod, placeholder: Placeholder) -> bool:
+        """How much a percentage or a gang's member needs is known only once a node with cards has come."""
+        asked = self._totals.written_by(existing)
+        return any(amount > asked.get(resource, 0) for resource, amount in placeholder.devices.items())
 
     async def _create(self, placeholder: Placeholder) -> Pod | None:
         """Returns None if it exists already, and the watch has yet to show it."""
