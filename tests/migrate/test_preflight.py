@@ -326,6 +326,7 @@ def test_what_differs_from_hami_v2_11_is_named_where_it_is_used(preflight):
         "devices": {
             "nvidia": {"deviceSplitCount": 10, "limitDelivery": "env", "defaultMemroy": 1},
             "hygon": {"devicePlugin": True},
+            "ascend": {"enabled": True, "devicePlugin": True, "hamiVnpuMode": "enpu"},
         },
     }
     hamis = {"kind": "ConfigMap", "metadata": {"name": "any", "labels": {"helm.sh/chart": "hami-2.11.0"}}}
@@ -339,6 +340,7 @@ def test_what_differs_from_hami_v2_11_is_named_where_it_is_used(preflight):
         "value devices.nvidia.defaultMemroy": ["refused", "Did you mean defaultMemory?"],
         "value devices.nvidia.limitDelivery": ["changed"],
         "value devices.nvidia.adoptExistingMIGInstances": ["changed", "destroy"],
+        "value devices.ascend.deviceSplitCount": ["changed", "10"],
         "value devices.hygon.resourcePrefix": ["refused", "hcu"],
         "value devicePlugin.nodeConfiguration": ["reportnodecapacity", "Lupine"],
         "value devicePlugin.passDeviceSpecsEnabled": ["changed"],

@@ -11,6 +11,7 @@ from hami_cli.preflight.running import node_entries
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.model.errors import ConfigError
 from hami_sdk.vendors.hygon import HygonHcu
+from hami_sdk.wire.ascend import TEMPLATE
 
 _NEW_DEFAULTS = {  # What happens here without the value, and the remedy
     "global.imageTag": (
@@ -38,6 +39,9 @@ def check_later_features(objects: Sequence[Manifest], ledger: Ledger, release: R
         if "mig" in modes and nvidia and not nvidia.adopt_existing_mig_instances:
             problem = "In operatingmode mig, we destroy idle MIG instances that no pod holds, whoever made them."
             yield changed("devices.nvidia.adoptExistingMIGInstances", problem, "Use migStrategy for those to keep.")
+        if _has_fewer_npu_slots(release):
+            problem = "An NPU takes as many soft or ENPU slices as its smallest template would allow, not 10."
+            yield changed("devices.ascend.deviceSplitCount", problem, "Set it to 10 to keep HAMi's.")
     if any(entry.get("reportnodecapacity") is not None for entry in entries):
         remedy = "Set devicePlugin.reportNodeCapacity, which is for every node."
         yield changed(node_config, "Its reportnodecapacity has no effect.", remedy)
@@ -58,6 +62,13 @@ def check_later_features(objects: Sequence[Manifest], ledger: Ledger, release: R
     ):
         problem = "Your nodes offer HCUs, and our plugin would offer their cards as DCUs."
         yield Finding(Effect.REFUSED, release.subject("devices.hygon.resourcePrefix"), problem, "Set it to hcu.")
+
+
+def _has_fewer_npu_slots(release: Release) -> bool:
+    vnpus = release.config.vnpus
+    if not (vnpus and release.value("devices.ascend.devicePlugin")):
+        return False
+    return vnpus.mode != TEMPLATE and not vnpus.device_split_count
 
 
 def _chart_of(manifest: Manifest) -> str:
