@@ -14,6 +14,7 @@ from hami_lab.process import run
 from hami_sdk import VERSION
 from hami_sdk.config.defaults import DEFAULT_CONFIG
 from hami_sdk.config.reader import parse_device_config
+from hami_sdk.service import lifecycle
 from hami_sdk.service.settings import parse_settings
 from hami_sdk.vendors.registry import Vendors
 from tests.deploy.charts import CHARTS, EVERY_PLUGIN, container_of, nested, render, template
@@ -41,10 +42,13 @@ def settings_of(workload, monkeypatch):
     """As the service itself reads its flags."""
     container = container_of(workload)
     main = importlib.import_module(f"hami_{container['name'].replace('-', '_')}.main")
-    monkeypatch.setattr(
-        main, "run", lambda name, shape, *_, **__: found.append(parse_settings(shape, name, container["args"]))
-    )
     found = []
+    # The node agent imports `run` only when it starts.
+    monkeypatch.setattr(
+        main if hasattr(main, "run") else lifecycle,
+        "run",
+        lambda name, shape, *_, **__: found.append(parse_settings(shape, name, container["args"])),
+    )
     main.main()
     return found[0]
 

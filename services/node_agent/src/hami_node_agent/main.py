@@ -20,7 +20,7 @@ def _leave_out_synchronous_client() -> None:
     """
     spec = find_spec("kubernetes")
     assert spec
-    sys.modules["kubernetes"] = module_from_spec(spec)
+    sys.modules.setdefault("kubernetes", module_from_spec(spec))
 
 
 if __name__ == "__main__":
