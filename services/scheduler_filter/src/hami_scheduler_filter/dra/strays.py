@@ -7,7 +7,8 @@ from collections.abc import Callable
 from hami_scheduler_filter.control.clock import loop_time
 from hami_scheduler_filter.dra.writer import deallocate, fence_claim
 from hami_scheduler_filter.ha.fences import fence
-from hami_sdk.dra.claims import Claims, ClaimState
+from hami_sdk.dra.claims import Claims
+from hami_sdk.dra.state import ClaimState
 from hami_sdk.kube.api import Api, ApiError
 from hami_sdk.kube.watch import Ref, Watch
 from hami_sdk.model.claims import FINALIZER, ResourceClaim

@@ -11,8 +11,9 @@ from typing import Any
 
 import msgspec
 
-from hami_sdk.dra.claims import Claims, ClaimState, Write
+from hami_sdk.dra.claims import Claims
 from hami_sdk.dra.results import allocation_of
+from hami_sdk.dra.state import ClaimState, Write
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.notifier import Notifier
 from hami_sdk.model.claims import DRA_API, FINALIZER, Consumer, ResourceClaim
