@@ -25,15 +25,16 @@ def hami(*arguments, documents=()):
 
 @pytest.fixture
 def simulate(tmp_path):
-    """Returns each pod's node, on one node with two cards of 10,000 MiB."""
+    """Returns one field of each pod's placement, on nodes with two cards of 10,000 MiB."""
 
-    def run(*documents):
-        (tmp_path / "nodes.yaml").write_text(yaml.safe_dump({"kind": "Node", **nvidia_json("n1", 2, 10000)}))
+    def run(*documents, nodes=1, field="node", flags=()):
+        fleet = [{"kind": "Node", **nvidia_json(f"n{number + 1}", 2, 10000)} for number in range(nodes)]
+        (tmp_path / "nodes.yaml").write_text(yaml.safe_dump_all(json.loads(json.dumps(fleet))))
         (tmp_path / "pods.yaml").write_text(yaml.safe_dump_all(json.loads(json.dumps(documents))))
         files = f"--nodes={tmp_path}/nodes.yaml", f"--workload={tmp_path}/pods.yaml"
-        result = hami("simulate", *files, "--policy=binpack", "--json")
+        result = hami("simulate", *files, "--policy=spread", "--json", *flags)
         assert result.exit_code == 0, result.output
-        return [placement["node"] for placement in json.loads(result.stdout)["placements"]]
+        return [placement[field] for placement in json.loads(result.stdout)["placements"]]
 
     return run
 
@@ -47,6 +48,39 @@ def test_claims_and_limits_fill_the_same_cards(simulate):
 def test_a_shared_claim_takes_room_once(simulate):
     shared = claim("shared", exactly(), config=[share(memory="6000Mi")])
     assert simulate(shared, *(pod_with(name, shared) for name in "abc")) == ["n1"] * 3
+
+
+def timed(arrival, duration):
+    return {"annotations": {"hami.io/simulate-arrival": str(arrival), "hami.io/simulate-duration": str(duration)}}
+
+
+def test_a_shared_claim_lasts_until_the_last_of_its_pods_and_is_then_allocated_anew(simulate):
+    shared, both_cards = claim("shared", exactly("6000Mi", 10)), manifests.nvidia(2, 6000)
+    pods = [pod_with("a", shared, **timed(0, 100)), pod_with("b", shared, **timed(50, 250))]
+    pods += [manifests.pod("large", both_cards, **timed(60, 100)), pod_with("c", shared, **timed(350, 10))]
+    assert simulate(shared, *pods, field="waited_seconds") == [0, 0, 240, 50]
+
+
+def test_pods_wait_together_for_a_shared_claim_and_then_run_on_its_node(simulate):
+    shared = claim("shared", exactly("6000Mi", 10))
+    full = [manifests.pod(f"full-{end}", manifests.nvidia(2, 6000), **timed(0, end)) for end in (100, 200, 300)]
+    pods = [pod_with(name, shared, **timed(10, 1000)) for name in "abc"]
+    assert simulate(shared, *full, *pods, nodes=3, field="waited_seconds")[3:] == [90] * 3
+    assert len(set(simulate(shared, *pods, nodes=3))) == 1
+
+
+def test_a_gang_that_shares_a_claim_needs_room_for_it_once(simulate):
+    shared = claim("shared", exactly("6000Mi", 10, count=2))
+    gang = {"labels": {"scheduling.x-k8s.io/pod-group": "g"}, "annotations": {"hami.io/pod-group-size": "3"}}
+    assert simulate(shared, *(pod_with(name, shared, **gang) for name in "abc"), nodes=2) in (["n1"] * 3, ["n2"] * 3)
+
+
+@pytest.mark.parametrize(("users", "is_evicted"), [("a", True), ("ab", False)])
+def test_only_a_claims_sole_pod_is_evicted_to_free_it(simulate, users, is_evicted):
+    shared = claim("shared", exactly("6000Mi", 10, count=2))
+    urgent = manifests.pod("urgent", manifests.nvidia(1, 6000), priority=10)
+    nodes = simulate(shared, *(pod_with(name, shared) for name in users), urgent, flags=["--preemption"])
+    assert list(map(bool, nodes)) == [not is_evicted] * len(users) + [is_evicted]
 
 
 @pytest.mark.parametrize(("selector", "fits"), [(f"{OWN}.minor == 1", True), (f"{OWN}.minor == 2", False)])

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from hami_cli.simulate.model import Fleet, Template
 from hami_cli.simulate.moves import DefragSettings, Moves
+from hami_cli.simulate.named_claims import NamedClaims
 from hami_sdk.engine.constraints.preferences import preference_scores
 from hami_sdk.engine.constraints.rules import NODE_RULES, POD_RULES, RESOURCES, feasible
 from hami_sdk.engine.fit.context import FitContext
@@ -63,15 +64,17 @@ class Cluster:
         preemption: bool,
         defrag: DefragSettings | None = None,
     ) -> None:
-        self._fleet, self._vendors, self._policy = fleet, fleet.with_claims(vendors), policy
+        self._fleet, self._policy = fleet, policy
         self._steering, self._preemption = steering, preemption
         self.ledger, self.workload = fleet.build_ledger(vendors)
+        self.claims = NamedClaims(fleet, vendors, self.ledger)
+        self._vendors = vendors.with_claims(self.claims)
         self._placer, self._planner = Placer(self.ledger, self.workload), VictimPlanner(RunningPods(self.ledger))
         self._names = np.array([node.name for node in self.ledger.by_row], object)
         self.fairness = fleet.build_fairness(self.ledger)
         self.holds = Holds(self.fairness, DEFAULT_HOLD_AFTER)
         self.now = 0.0  # Its owner moves the clock.
-        self._pods: dict[Template, _Pod] = {}
+        self._pods: dict[Hashable, _Pod] = {}
         self._eligible: dict[Hashable, Mask] = {}
         self._has_wide_anti_affinity = False  # If so, a departure can open other nodes of its zone to any pod.
         self.moves = defrag and Moves(self._placer, defrag)
@@ -140,7 +143,12 @@ class Cluster:
                 shares_now=unchanged,
                 unix_now=self.now,
             )
-            return finish(steps)
+            reclaim = finish(steps)
+        return Reclaim(None) if reclaim.plan and self._frees_their_claim(pods, reclaim.plan) else reclaim
+
+    def _frees_their_claim(self, pods: Mapping[str, _Pod], plan: PreemptionPlan) -> bool:
+        victims = {victim.uid for victim in plan.victims}
+        return self.claims.would_be_freed((pod.template.pod for pod in pods.values()), victims)
 
     def carry_out(self, templates: Mapping[str, Template], plan: PreemptionPlan) -> tuple[dict[str, Place], list[str]]:
         """Returns the same as `place`."""
@@ -252,7 +260,9 @@ class Cluster:
         hosts, host = self.ledger.hosts, pod.constraints.host
         left = (hosts.free[:2, rows] - [[host.cpu], [host.memory]]) / np.maximum(hosts.allocatable[:2, rows], 1)
         node = self._names[rows[left.sum(axis=0).argmax()]]
-        self.ledger.book(uid, Booking(node, host, info=pod.constraints.info))
+        self.claims.book(uid, pod.template.pod, Booking(node, host, info=pod.constraints.info))
+        if self.claims.named_by(pod.template.pod):  # It is charged for the claim once the other pods have ended.
+            self._note_running(uid, pod, node)
         return node, []
 
     def _may_preempt(self, pod: _Pod) -> bool:
@@ -270,30 +280,39 @@ class Cluster:
         rule = self.fairness.same_queue(members[0].pod_request.scope.namespace)
         with Draft(self.ledger) as draft:
             plan = finish(self._planner.plan(draft, members, needed, priority, self.now, rule=rule))
-        return self.carry_out({uid: pod.template for uid, pod in pods.items()}, plan) if plan else ({}, [])
+        if plan is None or self._frees_their_claim(pods, plan):
+            return {}, []
+        return self.carry_out({uid: pod.template for uid, pod in pods.items()}, plan)
 
     def _book_all(self, pods: Mapping[str, _Pod], placements: Mapping[str, Placement]) -> dict[str, Place]:
         return {uid: self._book(uid, pods[uid], placement) for uid, placement in placements.items()}
 
     def _book(self, uid: str, pod: _Pod, placement: Placement) -> Place:
-        self.ledger.book(uid, placement.booking(uid, pod.constraints.host, pod.constraints.info))
+        self.claims.book(uid, pod.template.pod, placement.booking(uid, pod.constraints.host, pod.constraints.info))
+        self._note_running(uid, pod, placement.node)
+        return placement.node, [card.index for card in placement.cards]
+
+    def _note_running(self, uid: str, pod: _Pod, node: str) -> None:
         if self._preemption or self.fairness.has_queues or self.moves:
             namespace, priority = pod.pod_request.scope.namespace, pod.template.pod.spec.priority
-            running = RunningPod(namespace, uid, uid, placement.node, priority, pod.template.gang, started=self.now)
+            running = RunningPod(namespace, uid, uid, node, priority, pod.template.gang, started=self.now)
             self._planner.running_pods.put(running)
             if self.moves:
                 self.moves.put(running, pod.template.pod, pod.pod_request, pod.constraints)
-        return placement.node, [card.index for card in placement.cards]
 
     def _vacate(self, uid: str) -> None:
-        self.ledger.release(uid)
+        self.claims.release(uid)
         self._planner.running_pods.drop(uid)
         self.holds.drop_pod(uid)
         if self.moves:
             self.moves.drop(uid)
 
     def _prepare(self, template: Template) -> _Pod:
-        if template not in self._pods:
+        """What a pod needs, and where it may go, depends on which of its claims are allocated."""
+        key = (
+            (template, *self.claims.joined_by(template.pod).items()) if template.pod.spec.resource_claims else template
+        )
+        if key not in self._pods:
             pod_request, tables = self._vendors.read_pod_request(template.pod, self._policy), self.ledger.tables
             fits = [
                 each.fit_context(tables[each.vendor.device_pool])
@@ -306,10 +325,11 @@ class Cluster:
             rules = constraints.info.rules
             self._has_wide_anti_affinity |= any(term.topology_key != _HOSTNAME for term in rules.anti_affinity)
             is_remote = any(request.vendor.is_remote for request in pod_request.requests)
-            spans_nodes = has_quota or is_remote or rules.affinity or rules.hard_spread
+            names_claims = self.claims.named_by(template.pod)
+            spans_nodes = has_quota or is_remote or names_claims or rules.affinity or rules.hard_spread
             eligible = self._eligible_rows(template, constraints)
-            self._pods[template] = _Pod(template, pod_request, constraints, eligible, None if spans_nodes else fits)
-        return self._pods[template]
+            self._pods[key] = _Pod(template, pod_request, constraints, eligible, None if spans_nodes else fits)
+        return self._pods[key]
 
     def _constraints_of(self, template: Template) -> Constraints:
         """A sheet lists no further resources, and a node that was written by hand seldom lists its disk."""
@@ -323,7 +343,8 @@ class Cluster:
 
     def _eligible_rows(self, template: Template, constraints: Constraints) -> Mask:
         pinned_to = self.ledger.nodes.get(template.pinned_to)
-        key = pinned_to.name if pinned_to else (constraints.node_rules, constraints.info.namespace, constraints.claims)
+        rules = constraints.node_rules, constraints.info.namespace, constraints.claims, constraints.claim_nodes
+        key = pinned_to.name if pinned_to else rules
         if key not in self._eligible:
             if pinned_to:
                 self._eligible[key] = np.arange(len(self._names)) == pinned_to.row

@@ -63,12 +63,9 @@ class Fleet:
     queues: Sequence[Queue] = field(default_factory=list)
     namespaces: Collection[str] = ()  # The workload has pods in these.
 
-    def with_claims(self, vendors: Vendors) -> Vendors:
-        """Returns vendors that place claims on this fleet's cards."""
-        return vendors.with_claims(FileClaims(vendors, self.nodes, self.objects, self.residents))
-
     def build_ledger(self, vendors: Vendors) -> tuple[Ledger, WorkloadStats]:
-        ledger, vendors = Ledger(vendors), self.with_claims(vendors)
+        ledger = Ledger(vendors)
+        vendors = vendors.with_claims(FileClaims(vendors, self.nodes, self.objects, self.residents))
         workload = WorkloadStats(ledger, vendors)
         for node in self.nodes:
             info = ledger.put_node(node)

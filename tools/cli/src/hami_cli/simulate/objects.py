@@ -1,12 +1,9 @@
 """Fleets and workloads from Kubernetes manifests, or from what `kubectl get nodes,pods -o yaml` prints."""
 
-import dataclasses
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, TypeVar
-
-from msgspec.structs import replace
 
 from hami_cli.manifests.claims import FileClaims, claims_not_found
 from hami_cli.manifests.files import Json, Level, Manifest, Remark, typed
@@ -20,7 +17,7 @@ from hami_sdk.admission.admit import Forbidden, admit
 from hami_sdk.admission.config import AdmissionConfig, scheduler_of
 from hami_sdk.model.errors import ErrInvalidDeviceRequest, HamiError
 from hami_sdk.model.hosts import host_request
-from hami_sdk.model.objects import Node, Object, OwnerReference, Pod, PodClaim, ResourceQuota
+from hami_sdk.model.objects import Node, Object, OwnerReference, Pod, ResourceQuota
 from hami_sdk.model.pod_edit import PodEdit
 from hami_sdk.model.pod_group import PodGroup, gang_of, stated_size
 from hami_sdk.model.quantity import Quantity, parse_quantity
@@ -120,7 +117,7 @@ def read_jobs(
 ) -> Iterator[Job]:
     """A pod that names no time arrives with the one before it."""
     classes, groups, arrival = _read_all(manifests, _PriorityClass), _read_all(manifests, PodGroup), 0.0
-    vendors, claims_in_use = vendors.with_claims(FileClaims(vendors)), set[str]()
+    vendors = vendors.with_claims(FileClaims(vendors))
     claims = [each for each in manifests if each.kind in _CLAIM_KINDS and each.metadata.get("uid")]
     for workload in find_workloads([*makers_of_pods(manifests), *claims], vendors.by_resource, remarks):
         manifest = workload.manifest
@@ -140,24 +137,7 @@ def read_jobs(
                 template.gang, template.gang_size = gang, size
         name = f"{pod.key}-{workload.role}" if workload.role else pod.key
         numbers = [""] if manifest.kind in ("Pod", "DaemonSet") else (f"-{i}" for i in range(workload.replicas))
-        for number in numbers:
-            template = _without_claims(template, claims_in_use)
-            yield Job(name + number, template, arrival, duration)
-            claims_in_use.update(f"{pod.metadata.namespace}/{each.resource_claim_name}" for each in _named_claims(pod))
-
-
-def _named_claims(pod: Pod) -> list[PodClaim]:
-    return [entry for entry in pod.spec.resource_claims if entry.resource_claim_name and entry.inline]
-
-
-def _without_claims(template: Template, in_use: Collection[str]) -> Template:
-    """A claim that several pods share is charged once, to the first of them."""
-    pod = template.pod
-    shared = [each for each in _named_claims(pod) if f"{pod.metadata.namespace}/{each.resource_claim_name}" in in_use]
-    if not shared:
-        return template
-    own = tuple(entry for entry in pod.spec.resource_claims if entry not in shared)
-    return dataclasses.replace(template, pod=replace(pod, spec=replace(pod.spec, resource_claims=own)))
+        yield from (Job(name + number, template, arrival, duration) for number in numbers)
 
 
 def _caveats(workload: Workload, pod: Pod, vendors: Vendors, scheduler_name: str) -> Iterator[str]:
@@ -165,8 +145,6 @@ def _caveats(workload: Workload, pod: Pod, vendors: Vendors, scheduler_name: str
         yield f"{workload.manifest.title}: {note}"
     for claim in claims_not_found(pod):
         yield f"{workload.manifest.title}: {claim} is not among the files, so it is left out"
-    if workload.replicas > 1 and _named_claims(pod):
-        yield f"{workload.manifest.title}: its shared claim is charged to one pod, and ties no other to a node"
     if not AdmissionConfig(scheduler_name).is_ours(pod) and any(map(vendors.named_by, pod.containers)):
         yield f"device pods that name the scheduler {pod.spec.scheduler_name} are placed here as if they were HAMi's"
 

@@ -175,7 +175,21 @@ class Replay:
         """Returns them, and how many must start together."""
         members, running = self._queue.groups[gang], self._running[gang]
         size = self._jobs[int(members[0].uid)].template.gang_size
-        return members, members_needed(size, placed=running, pending=len(members), has_started=running > 0)
+        needed = members_needed(size, placed=running, pending=len(members), has_started=running > 0)
+        if len(members) < needed or not any(member.pod.spec.resource_claims for member in members):
+            return members, needed
+        planned = self._without_followers(members)
+        return planned, max(needed - (len(members) - len(planned)), 1)
+
+    def _without_followers(self, members: Sequence[QueuedPod]) -> Sequence[QueuedPod]:
+        """Of the members that share a claim, one brings it. The others follow to its node once it is allocated."""
+        claims, brought, planned = self._cluster.claims, set[str](), []
+        for member in members:
+            needs = claims.named_by(member.pod) - claims.joined_by(member.pod).keys()
+            if brought.isdisjoint(needs):
+                brought |= needs
+                planned.append(member)
+        return planned
 
     def _try(self, indexes: list[int], needed: int, freed: str = "") -> bool:
         """Starts `needed` of those pods and returns True, or starts none."""
@@ -200,6 +214,8 @@ class Replay:
                 self._cluster.holds.put_ending_pod(uid, place[0])
                 heapq.heappush(self._departures, (self._ends[index], index))
             self._recount(place[0])
+            if self._cluster.claims.named_by(job.template.pod):  # Pods that wait for its claim can join it now.
+                self._freed.append(place[0])
         return bool(places)
 
     def _evict(self, index: int) -> None:
