@@ -1,9 +1,9 @@
 """How long Allocate takes, and what the node agent and the NVIDIA plugin cost while nothing happens.
 
-Usage: python -m tests.benchmarks.node [--kubelet]
+Usage: python -m tests.benchmarks.node [--kubelet | --everything]
 
 The simulated kubelet times each call. With --kubelet (as root) the figures are the real kubelet's own histogram,
-taken while it also starts the containers.
+taken while it also starts the containers. With --everything, the agent reports usage and the node serves DRA claims.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from hami_lab import manifests
+from hami_lab import claims, manifests
 from hami_lab.cluster import open_cluster
 from hami_lab.machine.machine import open_machine
 from hami_lab.nodes import add_nvidia_node, cards
@@ -114,13 +114,25 @@ def usage(service):
     return ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
-async def main(real_kubelet):
+async def add_pods_with_claims(cluster, node):
+    await node.until_it_serves_claims()
+    await cluster.delete_pods(*(f"pod-1-{ROUNDS - 1}-{index}" for index in range(PODS // 2)))
+    for index in range(PODS // 2):
+        await cluster.create(claim := claims.claim(f"claim-{index}", claims.exactly("2000Mi", 10)))
+        await cluster.create(claims.pod_with(f"with-claim-{index}", claim))
+        await cluster.until_pod(f"with-claim-{index}", "Running")
+
+
+async def main(real_kubelet, everything):
     async with AsyncExitStack() as resources:
         machine = await resources.enter_async_context(open_machine()) if real_kubelet else None
         cluster = machine.cluster if machine else await resources.enter_async_context(open_cluster())
-        await start_hami(cluster)
-        node = await add_nvidia_node(cluster, machine or "gpu-node", cards(8))
+        hami = await start_hami(cluster, dra=everything)
+        flags = {"agent_flags": [f"--filter-address={hami.filter_address}"], "plugin_flags": ["--dra"]}
+        node = await add_nvidia_node(cluster, machine or "gpu-node", cards(8), **flags if everything else {})
         await (time_with_real_kubelet if machine else time_with_simulated_kubelet)(cluster, node)
+        if everything:
+            await add_pods_with_claims(cluster, node)
 
         services = {"node agent": node.agent, "NVIDIA plugin": node.plugin}
         await asyncio.sleep(5)
@@ -135,4 +147,4 @@ async def main(real_kubelet):
 
 
 if __name__ == "__main__":
-    asyncio.run(main("--kubelet" in sys.argv))
+    asyncio.run(main("--kubelet" in sys.argv, "--everything" in sys.argv))
