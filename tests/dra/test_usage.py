@@ -33,5 +33,5 @@ async def test_pods_that_share_a_claim_close_no_memory_and_one_over_its_claim_is
     assert "lack 1,904 MiB" in (await cluster.until("the eviction", eviction))[0]
     assert not [each for each in await cluster.events("n1") if each["reason"] == "UnbookedMemory"]
     counters = [line for line in (await hami.filter.metrics()).splitlines() if line.startswith("hami_pod_booked")]
-    billed = {re.search(r'workload="(.*?)".*claims="(.*?)".*cards="(.*?)"', line).groups() for line in counters}
-    assert billed >= {("Pod/greedy", "own", "0.125"), ("ResourceClaim/shared", "shared", "0.75")}
+    billed = {re.search(r'workload="(.*?)".*claim_uid=.*cards="(.*?)"', line).groups() for line in counters}
+    assert billed == {("Pod/greedy", "0.125"), ("Pod/a", "0.75"), ("Pod/b", "0.75")}

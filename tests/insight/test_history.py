@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import time
 from collections import defaultdict
 from contextlib import AsyncExitStack
@@ -85,9 +86,12 @@ def two_days():
     for team, scraped in ("research", (1, 4)), ("serving", (4.01, 6)), ("research", (6.01, 9.2)):
         history.book("moved", 1, 1, 9, scraped, team=team, model="NVIDIA A100-SXM4-40GB")
 
-    claim = {"namespace": "shared", "claims": "gpu"}  # Its second pod is charged once the first has ended.
-    history.book("first", 1, 13, 15, **claim), history.book("second", 1, 14, 17, (15, 17.2), **claim)
-    history.book("with-a-new-claim", 1, 18, 19, **claim)
+    claim = {"namespace": "shared", "claim_uid": "c1"}
+    history.book("first", 1, 13, 15, **claim), history.book("second", 1, 14, 17, **claim)
+    history.book("first", 0.25, 13, 15, namespace="shared")  # It has a share of its own beside the claim.
+    history.book("with-the-claim-anew", 1, 18, 19, **claim)
+    for uid in "sharing-1", "sharing-2":
+        history.book(uid, 0.5, 47, HOURS, namespace="shared", claim_uid="c2")
 
     sizing = {"model": "T4", "namespace": "sizing"}
     for uid in "oversized-1", "oversized-2":
@@ -152,9 +156,9 @@ async def test_a_pod_between_two_scrapes_counts_and_one_that_changes_team_is_spl
     ]
 
 
-async def test_a_claim_that_pods_share_is_billed_once(prometheus):
+async def test_a_claim_that_pods_share_is_billed_once_and_divided_between_them(prometheus):
     rows = (await report(prometheus, 0, 47, "--namespace=shared", "--by=workload"))["items"]
-    assert [row["booked_hours"] for row in rows] == [2, 2, 1]
+    assert [row["booked_hours"] for row in rows] == [1.5 + 0.5, 2.5, 1]
 
 
 async def test_names_stay_text_in_a_spreadsheet(prometheus):
@@ -201,14 +205,19 @@ async def test_advice_comes_with_its_window_saving_and_risk_or_is_withheld(prome
 
 async def test_the_recording_rules_give_the_cards_that_are_booked_used_and_idle(prometheus):
     (group,) = yaml.safe_load(Path("deploy/charts/hami/files/recording-rules.yaml").read_text())["groups"]
-    by_pod, *rules = group["rules"]
+    by_claim, by_pod, *rules = group["rules"]
     found = {}
+
+    def with_its_selector(use):
+        return f"({by_claim['expr'].replace(names.BOOKED, names.BOOKED + (use[1] or ''))})"
+
     for rule in rules:  # They are worked out for the end of the history, which the running rules have left behind.
         query = rule["expr"].replace(by_pod["record"], f"({by_pod['expr']})")
+        query = re.sub(rf"{by_claim['record']}({{.*?}})?", with_its_selector, query)
         series = await prometheus.query(f"last_over_time(({query})[1s:1s] @ {start_of_history() + HOURS * 3600})")
         found[rule["record"]] = {labels["workload"].partition("/")[2]: round(value, 2) for labels, value in series}
     assert found == {
-        "workload:hami_booked_cards:rate5m": {"steady": 0.5, "oversized": 2}
+        "workload:hami_booked_cards:rate5m": {"steady": 0.5, "oversized": 2, "sharing-1": 0.25, "sharing-2": 0.25}
         | dict.fromkeys(("leaking", "rising", "young", "fitting"), 1),
         "workload:hami_used_cards:rate5m": {"steady": 0.25, "young": 0.2},
         "workload:hami_idle_cards:1h": {"leaking": 1},

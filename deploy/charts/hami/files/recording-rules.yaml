@@ -2,8 +2,17 @@
 groups:
   - name: hami-usage
     rules:
-      - record: pod:hami_booked_cards:rate5m
-        expr: max by (team, namespace, workload, model, pod_uid) (rate(hami_pod_booked_card_seconds_total[5m]))
+      - record: pod_claim:hami_booked_cards:rate5m
+        expr: max by (team, namespace, workload, model, pod_uid, claim_uid) (rate(hami_pod_booked_card_seconds_total[5m]))
+      - record: pod:hami_booked_cards:rate5m # A DRA claim is divided between the pods that share it.
+        expr: |
+          sum without (claim_uid) (
+            pod_claim:hami_booked_cards:rate5m{claim_uid!=""} * on (claim_uid, model) group_left () (
+              max by (claim_uid, model) (pod_claim:hami_booked_cards:rate5m)
+              / (sum by (claim_uid, model) (pod_claim:hami_booked_cards:rate5m) > 0)
+            )
+            or pod_claim:hami_booked_cards:rate5m{claim_uid=""}
+          )
       - record: workload:hami_booked_cards:rate5m
         expr: sum by (team, namespace, workload, model) (pod:hami_booked_cards:rate5m)
       - record: workload:hami_used_cards:rate5m

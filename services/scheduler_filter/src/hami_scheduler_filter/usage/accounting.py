@@ -3,33 +3,41 @@
 A counter is the pod's cards times the time since its Binding. That follows from the pod alone, so every replica has the
 same value, and a new leader carries on where the last one stopped, however long there was none. The two factors are
 labels too, so a reader can work out what falls into any period, and can tell overlapping series apart.
+
+Each DRA claim of a pod has a counter of its own, with the claim's UID as a label. Pods that share a claim each count
+all of it, and the reader divides it between them.
 """
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable
-from itertools import chain, islice, repeat
+from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import chain, repeat
 from typing import NamedTuple
 
+from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.telemetry.metrics import escape_label
-from hami_scheduler_filter.usage.device_pods import DevicePod, DevicePods
-from hami_sdk.engine.ledger.charge import Charge, usage_by_card
-from hami_sdk.engine.ledger.ledger import Ledger
+from hami_scheduler_filter.usage.bookings import Allocations, PodBooking, read_booking, shares_by_claim
+from hami_sdk.engine.ledger.charge import usage_by_card
+from hami_sdk.kube.watch import Ref
+from hami_sdk.model.objects import Pod
 from hami_sdk.wire import usage_metrics as names
 
 _SECONDS_KEPT_AFTER_THE_END = 600  # Prometheus must get to see the last value, also across a failover.
 _MAX_ENDED_PODS = 100_000
-_PODS_PER_CHUNK = 200
+_SHARES_PER_CHUNK = 200
+_ABOUT_THE_PODS = (
+    f"# HELP {names.ACCOUNTED_PODS} Bound pods with cards or claims.\n# TYPE {names.ACCOUNTED_PODS} gauge\n"
+)
 _HEADER = (
     f"# HELP {names.BOOKED} The pod's `cards` times the seconds since the Unix time in `since`.\n"
     f"# TYPE {names.BOOKED} counter\n"
 )
 
 
-class _Booking(NamedTuple):
-    pod: DevicePod
-    charge: Charge
-    cards: dict[str, float]  # The key is the model. It is empty while the pod's cards are not known.
+class _Account(NamedTuple):
+    booking: PodBooking
+    # The keys are a claim's UID, or "" for limits, and a model. It is empty while the pod's cards are not known.
+    cards: dict[tuple[str, str], float]
 
 
 class Accounting:
@@ -37,30 +45,31 @@ class Accounting:
 
     def __init__(
         self,
-        ledger: Ledger,
-        pods: DevicePods,
+        cache: ClusterCache,
         *,
         team_of: Callable[[str], str],
         is_leading: Callable[[], bool],
         unix_now: Callable[[], float],
     ) -> None:
         """`team_of` takes a namespace."""
-        self._ledger, self._team_of, self._is_leading, self._unix_now = ledger, team_of, is_leading, unix_now
-        self._pods = pods
-        self._running: dict[str, _Booking] = {}
-        self._ended: deque[tuple[_Booking, float]] = deque(maxlen=_MAX_ENDED_PODS)
-        pods.on_put.append(self._put)
-        pods.on_gone.append(self._end)
+        self._cache, self._team_of, self._is_leading, self._unix_now = cache, team_of, is_leading, unix_now
+        self._running: dict[str, _Account] = {}
+        self._ended: deque[tuple[_Account, float]] = deque(maxlen=_MAX_ENDED_PODS)
+        cache.on_bound.append(self._put)
+        cache.on_gone.append(self._end)
 
-    def _put(self, pod: DevicePod) -> None:
-        uid, charge = pod.running.uid, self._ledger.charges[pod.running.uid]
-        known = self._running.get(uid)
-        self._running[uid] = _Booking(pod, charge, known.cards if known and known.charge == charge else {})
+    def _put(self, pod: Pod) -> None:
+        booking, known = read_booking(self._cache, pod), self._running.get(pod.metadata.uid)
+        if booking is None:
+            self._end(Ref.of(pod))
+        elif known is None or known.booking != booking:
+            self._running[booking.uid] = _Account(booking, {})
 
-    def _end(self, pod: DevicePod) -> None:
-        now = self._unix_now()
-        self._ended.append((self._running.pop(pod.running.uid), now))
-        self._forget_ended_before(now - _SECONDS_KEPT_AFTER_THE_END)
+    def _end(self, pod: Ref) -> None:
+        if account := self._running.pop(pod.uid, None):
+            now = self._unix_now()
+            self._ended.append((account, now))
+            self._forget_ended_before(now - _SECONDS_KEPT_AFTER_THE_END)
 
     def _forget_ended_before(self, unix_time: float) -> None:
         while self._ended and self._ended[0][1] < unix_time:
@@ -71,44 +80,56 @@ class Accounting:
         self._forget_ended_before(now - _SECONDS_KEPT_AFTER_THE_END)
         if not self._is_leading():
             return
-        about = f"# HELP {names.ACCOUNTED_PODS} Bound pods that hold cards.\n# TYPE {names.ACCOUNTED_PODS} gauge\n"
-        yield f"{about}{names.ACCOUNTED_PODS} {len(self._running)}\n{_HEADER}".encode()
-        shared_claims = (_Booking(pod, charge, {}) for pod, charge in self._pods.shared_claims())
-        running = zip(chain(list(self._running.values()), shared_claims), repeat(now))
-        bookings = chain(running, reversed(list(self._ended)))
+        yield f"{_ABOUT_THE_PODS}{names.ACCOUNTED_PODS} {len(self._running)}\n{_HEADER}".encode()
+        accounts = chain(zip(list(self._running.values()), repeat(now)), reversed(list(self._ended)))
         rendered: set[str] = set()  # A restore can bring back a pod that had ended, and no series may appear twice.
-        while batch := list(islice(bookings, _PODS_PER_CHUNK)):
-            lines = []
-            for booking, end in batch:
-                if booking.pod.running.uid not in rendered:
-                    rendered.add(booking.pod.running.uid)
-                    lines.append(self._lines(booking, end))
-            if chunk := "".join(lines):
-                yield chunk.encode()
-            await asyncio.sleep(0)
+        lines, shares = list[str](), 0
+        for account, end in accounts:
+            booking = account.booking
+            if booking.uid not in rendered:
+                rendered.add(booking.uid)
+                lines += self._lines(account, end)
+            shares += max(len(booking.by_limits) + sum(len(each) for _, each in booking.by_claim), 1)
+            if shares >= _SHARES_PER_CHUNK:
+                if lines:
+                    yield "".join(lines).encode()
+                lines, shares = [], 0
+                await asyncio.sleep(0)
+        if lines:
+            yield "".join(lines).encode()
 
-    def _lines(self, booking: _Booking, end: float) -> str:
-        pod, running = booking.pod, booking.pod.running
-        if not booking.cards:  # The result is kept, so that a pod is still counted while its node lists no cards.
-            booking.cards.update(self._cards_by_model(booking.charge))
+    def _lines(self, account: _Account, end: float) -> Iterator[str]:
+        pod = account.booking
+        if not account.cards:  # The result is kept, so that a pod is still counted while its node lists no cards.
+            account.cards.update(self._cards_of(pod))
         labels = (
-            f'namespace="{running.namespace}",pod="{running.name}",pod_uid="{running.uid}",since="{pod.bound_at}",'
-            f'workload="{escape_label(pod.workload)}",team="{escape_label(self._team_of(running.namespace))}"'
+            f'namespace="{pod.namespace}",pod="{pod.name}",pod_uid="{pod.uid}",since="{pod.bound_at}",'
+            f'workload="{escape_label(pod.workload)}",team="{escape_label(self._team_of(pod.namespace))}"'
         )
-        if pod.claims:  # A claim passes between its pods and itself, and must be billed only once.
-            labels += f',claims="{escape_label(pod.claims)}"'
         seconds = max(end - pod.bound_at, 0)
-        return "".join(
-            f'{names.BOOKED}{{{labels},model="{escape_label(model)}",cards="{cards:g}"}} {cards * seconds:.6f}\n'
-            for model, cards in booking.cards.items()
-        )
+        for (claim_uid, model), cards in account.cards.items():
+            claim = f',claim_uid="{claim_uid}"' if claim_uid else ""
+            own_labels = f'{labels}{claim},model="{escape_label(model)}",cards="{cards:g}"'
+            yield f"{names.BOOKED}{{{own_labels}}} {cards * seconds:.6f}\n"
 
-    def _cards_by_model(self, charge: Charge) -> dict[str, float]:
+    def _cards_of(self, booking: PodBooking) -> dict[tuple[str, str], float]:
+        claims, by_claim = self._cache.claims, booking.by_claim
+        if not by_claim and claims and (pod := claims.pods.get(booking.uid)):
+            by_claim = shares_by_claim(self._cache, pod)  # The watch may have shown the pod before its claims.
+        parts: Counter[tuple[str, str]] = Counter()
+        for claim_uid, allocations in ("", booking.by_limits), *by_claim:
+            if (by_model := self._millionths_by_model(allocations)) is None:
+                return {}
+            parts.update({(claim_uid, model): millionths for model, millionths in by_model.items()})
+        return {key: float(f"{millionths / 10**6:g}") for key, millionths in parts.items() if millionths}
+
+    def _millionths_by_model(self, allocations: Allocations) -> Counter[str] | None:
+        """Returns None if one of the cards is not known."""
         parts: Counter[str] = Counter()
-        for (vendor, node_name, card_id), usage in usage_by_card(charge.allocations).items():
-            node = self._ledger.nodes.get(node_name)
+        for (vendor, node_name, card_id), usage in usage_by_card(allocations).items():
+            node = self._cache.ledger.nodes.get(node_name)
             cards = node.cards.get(vendor.device_pool, ()) if node else ()
             if (card := next((card for card in cards if card.id == card_id), None)) is None:
-                return {}
+                return None
             parts[card.model or vendor.word] += round(card.part_held(usage) * 10**6)
-        return {model: float(f"{millionths / 10**6:g}") for model, millionths in parts.items() if millionths}
+        return parts

@@ -27,22 +27,30 @@ class Overrun(NamedTuple):
         return self.used - self.share
 
 
+class SharedClaims(NamedTuple):
+    """The claims on one card that are charged to no single pod."""
+
+    memory: int = 0
+    pods: Container[str] = ()  # These are their consumers' UIDs.
+
+
 class Assessment:
     """One card at one moment."""
 
     def __init__(
-        self, card: Card, measured: MeasuredCard, bound: Container[str], leaving: Container[str], claimed: int
+        self, card: Card, measured: MeasuredCard, bound: Container[str], leaving: Container[str], shared: SharedClaims
     ) -> None:
-        """`bound` and `leaving` have the UIDs of pods. `claimed` is the MiB booked for claims that pods share."""
+        """`bound` and `leaving` have the UIDs of pods."""
         self._card, self._measured = card, measured
         self.unbooked: list[UnbookedMemory] = []
         self.overruns: list[Overrun] = []
-        self.has_shared_claim = claimed > 0
         self.unused: dict[str, int] = {}  # This is what each pod that stays may still take of its share.
         self._promised = self._taken_or_promised = 0  # These count the pods that stay.
         if measured.is_partitioned or card.mode == "mig":
             return
         shares = {uid: usage.memory for uid, usage in card.usage_by_owner.items() if uid in bound}
+        # The figure of a pod that has a share of its own beside a shared claim does not tell the two apart.
+        claimed = shared.memory + sum(shares.pop(uid) for uid in list(shares) if uid in shared.pods)
         used, without_share = dict.fromkeys([*shares, _SHARED_CLAIMS], 0), 0
         for pod in measured.pods:
             if pod.uid in shares:

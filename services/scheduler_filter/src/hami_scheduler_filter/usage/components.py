@@ -57,9 +57,7 @@ class UsageComponents:
             may_evict=lambda: is_placing() and budgets_are_synced(),
             unix_now=unix_now,
         )
-        self.accounting = Accounting(
-            cache.ledger, pods, team_of=state.fairness.queue_of, is_leading=is_placing, unix_now=unix_now
-        )
+        self.accounting = Accounting(cache, team_of=state.fairness.queue_of, is_leading=is_placing, unix_now=unix_now)
         evictions = {"overrun": guard.evictions, "idle": self.idle_evictions.evictions}
         self.metrics = UsageMetrics(tracker, guard, pods, evictions, is_placing)
 

@@ -92,15 +92,14 @@ class IdlePods:
 
     def _idle_on_all_their_cards(self, cards: list[AssessedCard]) -> dict[str, float]:
         seconds_by_card: dict[str, dict[str, float]] = {}
-        for card, measured, assessment in cards:
-            for pod in () if assessment.has_shared_claim else measured.pods:  # A claim outlasts each of its pods.
+        for card, measured, _ in cards:
+            for pod in measured.pods:
                 seconds_by_card.setdefault(pod.uid, {})[card.id] = pod.idle_seconds
         idle = {}
         for uid, seconds in seconds_by_card.items():
-            if all(seconds.values()) and uid in self._pods.by_uid and uid not in self._pods.terminating:
-                allocations = self._state.ledger.charges[uid].allocations
-                if all(allocation.card_id in seconds for allocation in allocations):
-                    idle[uid] = min(seconds.values())
+            is_running = uid in self._pods.by_uid and uid not in self._pods.terminating
+            if is_running and all(seconds.values()) and self._pods.cards_of(uid) <= seconds.keys():
+                idle[uid] = min(seconds.values())
         return idle
 
     def _warn(self, pod: RunningPod, idle: IdlePod) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
-from hami_scheduler_filter.usage.assessment import MIN_UNBOOKED, Assessment
+from hami_scheduler_filter.usage.assessment import MIN_UNBOOKED, Assessment, SharedClaims
 from hami_scheduler_filter.usage.device_pods import DevicePods
 from hami_sdk.engine.ledger.charge import CLAIM_PREFIX
 from hami_sdk.proto.usage_report_pb2 import MeasuredCard, UsageReport
@@ -89,12 +89,20 @@ class UsageTracker:
         for cards in self._ledger.nodes[report.node].cards.values():
             for card in cards:
                 if own := measured.get(card.id):
-                    claimed = self._memory_of_claims(card) if self._cache.claims else 0
-                    yield AssessedCard(card, own, Assessment(card, own, self._cache.bound, self._leaving, claimed))
+                    shared = self._shared_claims(card)
+                    yield AssessedCard(card, own, Assessment(card, own, self._cache.bound, self._leaving, shared))
 
-    def _memory_of_claims(self, card: Card) -> int:
-        charges, usages = self._ledger.charges, card.usage_by_owner.items()
-        return sum(usage.memory for owner, usage in usages if charges[owner].name.startswith(CLAIM_PREFIX))
+    def _shared_claims(self, card: Card) -> SharedClaims:
+        if (claims := self._cache.claims) is None:
+            return SharedClaims()
+        memory, pods = 0, set[str]()
+        for owner, usage in card.usage_by_owner.items():
+            charge = self._ledger.charges[owner]
+            if charge.name.startswith(CLAIM_PREFIX):
+                memory += usage.memory
+                if state := claims.by_key.get(f"{charge.scope.namespace}/{charge.name.removeprefix(CLAIM_PREFIX)}"):
+                    pods.update(consumer.uid for consumer in state.claim.status.reserved_for)
+        return SharedClaims(memory, pods)
 
     async def drop_stale_forever(self) -> None:
         while True:

@@ -6,7 +6,7 @@ from when to when its pod held how many cards, so the part that falls into a per
 
 import asyncio
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from hami_sdk.wire import usage_metrics as names
 _SECONDS_IN_A_QUERY = 86400  # A longer period is read in parts, so that no query runs into Prometheus' limits.
 _SECONDS_AROUND = 3600  # The samples next to a period tell what a counter was at its ends.
 _MAX_STEPS_OF_COVERAGE, _MIN_SECONDS_IN_A_STEP = 2000, 300
-_BOOKING_LABELS = ("team", "namespace", "workload", "model", "pod_uid", "claims", "cards", "since")
+_BOOKING_LABELS = ("team", "namespace", "workload", "model", "pod_uid", "claim_uid", "cards", "since")
 _USE_LABELS = ("pod_uid", "since")
 Ranges = dict[tuple[str, ...], tuple[float, float]]  # Each series has its lowest and its highest value.
 
@@ -49,8 +49,16 @@ class _Span(NamedTuple):
     last: float
     since: float
     cards: float
-    pod_uid: str
     entry: Entry
+
+
+class _Stretch(NamedTuple):
+    """A time within the period in which one series counts for a pod."""
+
+    start: float
+    end: float
+    pod_uid: str
+    span: _Span
 
 
 async def read_card_hours(prometheus: Prometheus, period: Period) -> CardHours:
@@ -122,22 +130,40 @@ def _used_hours(uses: Ranges, earlier_uses: Ranges, period: Period) -> dict[str,
 
 def _booked_hours(bookings: Ranges, period: Period) -> dict[str, list[Entry]]:
     """Returns each pod's entries, by its UID."""
-    spans: defaultdict[tuple[str, str], list[_Span]] = defaultdict(list)
-    for (team, namespace, workload, model, uid, claims, cards, since), values in bookings.items():
+    spans: defaultdict[tuple[str, str, str], list[_Span]] = defaultdict(list)
+    for (team, namespace, workload, model, pod_uid, claim_uid, cards, since), values in bookings.items():
         first, last = (int(since) + card_seconds / float(cards) for card_seconds in values)
-        holder = f"{namespace}/{claims}" if claims else uid
         entry = Entry(team, namespace, workload, model, 0)
-        spans[holder, model].append(_Span(first, last, int(since), float(cards), uid, entry))
-    entries = defaultdict(list)
-    for own in spans.values():
+        spans[pod_uid, claim_uid, model].append(_Span(first, last, int(since), float(cards), entry))
+    by_holder: defaultdict[tuple[str, str], list[_Stretch]] = defaultdict(list)
+    for (pod_uid, claim_uid, model), own in spans.items():
         for start, end, span in _in_turn(own):
-            if (seconds := min(end, period.end) - max(start, period.start)) > 0:
-                entries[span.pod_uid].append(span.entry._replace(booked_hours=span.cards * seconds / 3600))
+            stretch = _Stretch(max(start, period.start), min(end, period.end), pod_uid, span)
+            if stretch.start < stretch.end:
+                by_holder[claim_uid or pod_uid, model].append(stretch)
+    entries = defaultdict(list)
+    for stretches in by_holder.values():
+        for (_, _, pod_uid, span), seconds in zip(stretches, _divided_seconds(stretches), strict=True):
+            entries[pod_uid].append(span.entry._replace(booked_hours=span.cards * seconds / 3600))
     return entries
 
 
+def _divided_seconds(stretches: Sequence[_Stretch]) -> list[float]:
+    """Pods that share a claim have stretches that overlap. Each moment is divided evenly between them."""
+    changes: Counter[float] = Counter()
+    for stretch in stretches:
+        changes[stretch.start] += 1
+        changes[stretch.end] -= 1
+    times = sorted(changes)
+    seconds_until, pods = {times[0]: 0.0}, 0  # These are the seconds of a pod that is there from the first moment.
+    for start, end in pairwise(times):
+        pods += changes[start]
+        seconds_until[end] = seconds_until[start] + ((end - start) / pods if pods else 0)
+    return [seconds_until[stretch.end] - seconds_until[stretch.start] for stretch in stretches]
+
+
 def _in_turn(spans: list[_Span]) -> Iterator[tuple[float, float, _Span]]:
-    """Gives each moment to one series. There is a new one when a team or share changes, or a claim changes pods.
+    """Gives each moment to one series. There is a new one when a team or share changes.
 
     A moment goes to the series that was scraped then, and else to the next one. A team that the pod has left and
     joined again spans the one in between, so the shortest span counts.

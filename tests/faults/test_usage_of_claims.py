@@ -1,0 +1,89 @@
+"""Overruns, idle limits and card-hours of pods that share a claim and have a share of their own beside it."""
+
+import asyncio
+import re
+
+from hami_lab.claims import DRIVER, exactly
+from tests.faults.claims import ClaimWorld
+from tests.faults.measured import MeasuredWorld
+from tests.faults.test_idle_limits import LIMIT, NOTICE, serves_namespaces, set_limit  # noqa: F401
+from tests.faults.world import key_of
+from tests.soak.fleet import Share, note_of
+from tests.support.builders import gpu, with_fields
+from tests.support.virtual_time import simulated
+
+
+class MeasuredClaimWorld(MeasuredWorld, ClaimWorld):
+    async def run_pods_that_share(self, memory, card=0, own_memory=1000):
+        """`both` has a container with limits and one with the claim. `joiner` has only the claim."""
+        await asyncio.sleep(1)
+        claim = self.add_claim(exactly(f"{memory}Mi", 0, f'device.attributes["{DRIVER}"].minor == {card}'))
+        fields = {"resourceClaims": [{"name": "c", "resourceClaimName": claim["metadata"]["name"]}]}
+        fields["annotations"] = note_of("NVIDIA", [Share(1, own_memory, 0), Share(0, 0, 0)])
+        with_claim = with_fields({}, resources={"claims": [{"name": "c"}]})
+        both = self.add_pod(
+            gpu(1, own_memory), with_claim, name="both", schedulerName="hami-scheduler-claims", **fields
+        )
+        self.started_by_us.add(both["metadata"]["uid"])
+        await asyncio.sleep(10)
+        joiner = self.add_pod_with(claim, name="joiner")
+        await asyncio.sleep(10)
+        assert self.node_of(both) == self.node_of(joiner) == "n1"
+        return both, joiner
+
+    async def billed(self):
+        """Returns each counter's cards and seconds, by its pod and whether it is a claim's."""
+        pattern = r'^hami_pod_booked\S*pod="(\w+)"(.*)cards="(.*)"} (.*)$'
+        found = re.findall(pattern, await self.metrics(), re.MULTILINE)
+        return {
+            (pod, "claim_uid" in more): (float(cards), float(value) / float(cards)) for pod, more, cards, value in found
+        }
+
+
+@simulated
+async def test_what_a_pod_uses_of_a_shared_claim_is_no_overrun_of_its_own_share():
+    world = MeasuredClaimWorld()
+    await world.run_pods_that_share(8000)
+    world.memory = {"both": 8500, "joiner": 400}
+    await asyncio.sleep(120)
+    assert (world.evicted, world.events("both", "MemoryOverShare")) == ([], [])
+    await world.run_pod("third", 1000)  # No memory is closed either.
+
+
+@simulated
+async def test_a_pod_is_not_idle_while_it_may_work_on_the_card_of_a_shared_claim():
+    world = MeasuredClaimWorld(node={"cards": 2})
+    await world.run_pods_that_share(10_000, card=1, own_memory=10_000)
+    set_limit(world)
+    world.add_pod(gpu(1, 5000))
+    await asyncio.sleep(LIMIT + NOTICE + 60)
+    assert (world.evicted, world.events("both", "IdleLimitReached")) == ([], [])
+
+
+@simulated
+async def test_a_shared_claim_on_its_card_does_not_protect_an_idle_pod():
+    world = MeasuredClaimWorld()
+    await world.run_pods_that_share(4000)
+    await world.run_pod("notebook", 5000)
+    world.busy = {"both": 50}
+    set_limit(world)
+    waiting = world.add_pod(gpu(1, 5000))
+    await asyncio.sleep(LIMIT + NOTICE + 60)
+    assert (world.evicted, world.node_of(waiting)) == (["notebook"], "n1")
+
+
+@simulated
+async def test_a_claim_has_a_counter_for_each_of_its_pods_that_outlasts_them():
+    world = MeasuredClaimWorld()
+    pods = await world.run_pods_that_share(4000)
+    await asyncio.sleep(100)
+    for pod in pods:  # Nothing was scraped while they ran.
+        world.server.delete("pods", key_of(pod))
+    await asyncio.sleep(60)
+    billed = await world.billed()
+    assert {key: cards for key, (cards, _) in billed.items()} == {
+        ("both", False): 0.1,
+        ("both", True): 0.4,
+        ("joiner", True): 0.4,
+    }
+    assert 119 <= billed["both", True][1] <= 122
