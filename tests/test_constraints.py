@@ -128,7 +128,8 @@ async def test_the_model_offers_the_nodes_that_kube_scheduler_offers(cluster, ju
                 ours = names_of(ledger, np.flatnonzero(feasible(ledger, constraints)))
                 assert ours == judge.offers.get(probe["metadata"]["name"], []), (seed, probe, why_waiting(stored))
             deciding.update(rule for rule, _ in ruled_out(ledger, constraints))
-    assert set(deciding) == set(HARD_RULES)
+    # These pods have no claims. tests/dra covers that rule.
+    assert set(deciding) == {rule for rule in HARD_RULES if rule.plugin != "DynamicResources"}
 
 
 async def test_kube_scheduler_binds_each_pod_to_one_of_the_nodes_that_the_model_prefers(cluster, judge):

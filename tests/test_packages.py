@@ -12,7 +12,7 @@ from hami_cli.serve import SERVICES
 # Libraries that must be in only these services' executables, or in none.
 ONLY_FOR = {
     "nvidia_ml_py": {"device-plugin-nvidia"},
-    "kubernetes": {"scheduler-filter", "binder", "node-agent", "certifier"},
+    "kubernetes": {"scheduler-filter", "binder", "node-agent", "certifier", "webhook"},
     "py_rattler": set(),
     "typer": set(),
     "pytest": set(),

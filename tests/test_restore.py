@@ -1,6 +1,7 @@
 """A real etcd is restored while the filter and a node agent keep running."""
 
 import asyncio
+import re
 import shutil
 import signal
 
@@ -54,7 +55,8 @@ async def test_a_revived_pod_keeps_its_card_though_the_versions_have_overtaken_t
     await cluster.until("the new pod to be refused", is_refused)
     assert "nodeName" not in (await cluster.pod("new"))["spec"]
     metrics = await hami.filter.metrics()
-    assert 'pod="old"' in metrics and 'pod="lost"' not in metrics
+    booked = re.findall(r'^hami_vgpu_memory_allocated_bytes.*\bpod="(\w+)"', metrics, re.MULTILINE)
+    assert booked == ["old"]
     await cluster.delete_pods("old")
     # An agent that still counted the lost pod would refuse this one.
     running = await cluster.until_pod("new", "Running")

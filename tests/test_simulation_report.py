@@ -24,7 +24,7 @@ WIDEST_OVERHANG = """Math.max(...[...document.querySelectorAll('td, li, p, figur
 
 def write_report(folder):
     """Three fleets with long names under three policies, with every column that the table can have."""
-    rng, arguments = random.Random(1), ["simulate", "--preemption", f"--html={folder}/report.html"]
+    rng, arguments = random.Random(1), ["simulate", "--preemption", "--defrag", f"--html={folder}/report.html"]
     for nodes in (5, 7, 9):
         fleet = folder / f"production_europe_west4_inference_fleet_with_{nodes}_nodes.csv"
         rows = (f"n{i},64000,262144,2,{MODELS[i % len(MODELS)]}\n" for i in range(nodes))
@@ -64,7 +64,7 @@ async def test_every_cell_reaches_the_printed_page(page):
     text = without_spaces("".join(sheet.extract_text() for sheet in sheets))
 
     rows, headings = await page.texts("tr"), await page.texts(".summary thead th")
-    assert (len(rows), len(headings)) == (2 * (1 + 3 + 9), 10)
+    assert (len(rows), len(headings)) == (2 * (1 + 3 + 9), 12)
     for whole in [*rows, *await page.texts(".key span, ul:not(.key) li, p, figcaption")]:
         assert without_spaces(whole) in text
 

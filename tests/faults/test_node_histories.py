@@ -44,7 +44,7 @@ def _only_pods_with_a_grant(self, pods, candidates=KubeletSnapshot.candidates):
     return candidates(self, granted)
 
 
-def _check_as_if_alone(self, pod, position, _, check=GrantValidator.check):
+def _check_as_if_alone(self, pod, position, *_, check=GrantValidator.check):
     check(self, pod, position, ())
 
 

@@ -2,12 +2,11 @@
 
 import asyncio
 import json
-import sys
 
 import pytest
 import pytest_asyncio
 
-from hami_lab.process import run
+from tests.insight import lab
 from tests.kubelet.measured_node import open_measured_node, why_no_measured_node
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -22,14 +21,8 @@ async def node():
 
 
 async def hami(node, *arguments):
-    command = [
-        sys.executable,
-        "-c",
-        "from hami_cli.main import main; main()",
-        *arguments,
-        f"--filter-address={node.hami.filter_address}",
-    ]
-    return json.loads(await run(*command, "--json"))
+    flags = f"--filter-address={node.hami.filter_address}", "--json"
+    return json.loads(await lab.hami("", *arguments, *flags))
 
 
 async def test_a_pod_over_its_share_stays_until_it_harms_its_neighbour_who_is_never_evicted(node):

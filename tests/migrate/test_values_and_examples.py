@@ -28,6 +28,9 @@ async def test_a_values_file_applies_twice_and_the_second_time_changes_nothing(c
     manifests = await template(values, *flags_for(name))
     apply = ["apply", "--server-side", "--filename=-", "--output=json"]
     first, second = [json.loads(await cluster.kubectl(*apply, stdin=manifests))["items"] for _ in range(2)]
+    for crd in (each for each in first + second if each["kind"] == "CustomResourceDefinition"):
+        # The API server writes its status meanwhile. A change to its spec would show in its generation.
+        del crd["status"], crd["metadata"]["resourceVersion"]
     assert first == second != []
 
 

@@ -60,7 +60,7 @@ def test_a_factor_too_small_for_the_list_names_the_smallest_that_works(nvml, tmp
     for factor in 1, 5:
         with pytest.raises(ConfigError, match="the smallest that works is 6"):
             make_driver(tmp_path, "--volcano", memoryfactor=factor).scan(EMPTY)
-    _, memory, _ = make_driver(tmp_path, "--volcano", memoryfactor=6).scan(EMPTY).offers
+    _, memory, *_ = make_driver(tmp_path, "--volcano", memoryfactor=6).scan(EMPTY).offers
     assert len({device for units in memory.units for device in units.ids}) == 8 * (143771 // 6)
     assert device_list([units._replace(healthy=False) for units in memory.units]).ByteSize() <= LIST_LIMIT
 

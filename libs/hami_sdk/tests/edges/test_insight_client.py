@@ -6,6 +6,7 @@ from grpc import StatusCode
 from hami_sdk.kube.api import ApiError
 from hami_sdk.model.errors import HamiError
 from hami_sdk.proto import insight_pb2 as pb
+from hami_sdk.proto import moves_pb2
 from hami_sdk.proto.insight_pb2_grpc import InsightServicer, add_InsightServicer_to_server
 from hami_sdk.service import rpc
 from hami_sdk.service.insight_client import (
@@ -19,7 +20,8 @@ from hami_sdk.service.insight_client import (
 
 
 def test_the_aggregated_api_has_a_resource_for_each_method():
-    assert set(RESOURCES) == set(pb.DESCRIPTOR.services_by_name["Insight"].methods_by_name)
+    services = pb.DESCRIPTOR.services_by_name["Insight"], moves_pb2.DESCRIPTOR.services_by_name["Moves"]
+    assert set(RESOURCES) == {method for service in services for method in service.methods_by_name}
 
 
 @pytest.mark.parametrize(
