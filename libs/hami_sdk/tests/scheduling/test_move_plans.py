@@ -118,6 +118,12 @@ def test_plans_for_a_gang_nearly_always_match_brute_force():
     assert sum(solvable) >= 0.9 * len(solvable) > 40
 
 
+@pytest.mark.parametrize("seed", [335, 402, 737])
+def test_a_gang_gets_a_plan_where_its_cheapest_cards_are_the_only_destinations(seed):
+    cost, best = compare_with_brute_force(seed, members=2)
+    assert cost == best is not None
+
+
 def test_a_drain_moves_what_it_can_and_says_why_the_rest_stays():
     cluster = Movers({"n": 2})
     cluster.run("small", "n-0", 2000), cluster.run("large", "n-0", 6000), cluster.run("bare", "n-0", 1000, kind=None)

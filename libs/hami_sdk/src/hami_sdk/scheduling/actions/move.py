@@ -4,8 +4,9 @@ The victims' planner proposes the set that holds the least GPU. If that set has 
 the planner is asked again. So the first set that has them is the cheapest.
 """
 
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,8 @@ _NODES_AS_DEAR_AS_A_MEMBER = 10
 _PROPOSALS_TIMES_SIZE, _MIN_PROPOSALS = 1000, 6
 _TRIALS_TIMES_SIZE, _MIN_TRIALS = 12_000, 60
 _MAX_SHAPES_SUMMED = 4
+_MAX_NODES_TO_RETRY, _MAX_RETRIES = 16, 8  # A larger cluster has other room to choose from.
+_NO_PLAN = math.inf, 0
 
 
 class MovePlan(NamedTuple):
@@ -41,6 +44,12 @@ class MovePlan(NamedTuple):
     placements: Placements
     moves: Sequence[PlannedMove]
     awaited: frozenset[str]  # These are the UIDs of the pods that move, and of those that are terminating anyway.
+
+
+class _Outcome(NamedTuple):
+    plan: MovePlan | None
+    cost: tuple[float, int]  # These are the GPU that moves, and the number of pods.
+    first_choice: Sequence[str]  # These are the UIDs of the first set that was proposed.
 
 
 class MovePlanner:
@@ -67,7 +76,33 @@ class MovePlanner:
         """
         if not (self._movable.may_have_any and _has_room_in_total(self._ledger, members, needed)):
             return None
-        candidates = Candidates(self._movable, left_alone)
+
+        def search(staying: Collection[str] = ()) -> Steps[_Outcome]:
+            candidates = Candidates(self._movable, left_alone, staying)
+            return self._search(draft, candidates, members, needed, held_cards, unix_now)
+
+        outcome = yield from search()
+        is_small = len(self._ledger.nodes) <= _MAX_NODES_TO_RETRY and 1 < len(outcome.first_choice) <= _MAX_RETRIES
+        if needed == 1 or not is_small:
+            return outcome.plan
+        # The room that is cheapest for one member can be what the next needs, so each pod of the set is spared once.
+        costs: dict[tuple[str, ...], tuple[float, int]] = {(): outcome.cost}
+        for uid in outcome.first_choice:
+            yield from draft.discard()
+            costs[(uid,)] = (yield from search([uid])).cost
+        yield from draft.discard()
+        cheapest = min(costs, key=costs.__getitem__)
+        return None if costs[cheapest] == _NO_PLAN else (yield from search(cheapest)).plan
+
+    def _search(
+        self,
+        draft: Draft,
+        candidates: Candidates,
+        members: Sequence[PendingPod],
+        needed: int,
+        held_cards: frozenset[int],
+        unix_now: float,
+    ) -> Steps[_Outcome]:
         destinations = Destinations(self._placer, self._movable, draft)
         nodes = destinations.nodes_in_service()
         size = len(nodes) + _NODES_AS_DEAR_AS_A_MEMBER * needed
@@ -76,12 +111,17 @@ class MovePlanner:
         # The tightest cards for the members leave the most room for the pods that move.
         packing = {each: replace(each, policy=each.policy.packing()) for each in {m.pod_request for m in members}}
         packed = [member._replace(pod_request=packing[member.pod_request]) for member in members]
+        proposed: list[list[str]] = []
         for _ in range(max(_PROPOSALS_TIMES_SIZE // size, _MIN_PROPOSALS)):
             packed = [member._replace(avoided=member.avoided | candidates.hopeless_nodes) for member in packed]
             yield
             proposal = yield from planner.plan(draft, packed, needed, MOVABLE + 1, unix_now)
             if proposal is None or not proposal.victims:
                 break
+            uids = [victim.uid for victim in proposal.victims]
+            if uids in proposed:  # A set that spans several members cannot always be ruled out.
+                break
+            proposed.append(uids)
             # The planner counts on the quota that victims give back, but a pod that moves keeps its part.
             if not all(placement.is_within_limits(self._ledger) for placement in proposal.placements.values()):
                 break
@@ -89,11 +129,12 @@ class MovePlanner:
             if moves:
                 placed = [member for member in members if member.uid in proposal.placements]
                 placements = {m.uid: proposal.placements[m.uid]._replace(pod_request=m.pod_request) for m in placed}
-                return MovePlan(placed, placements, moves, proposal.awaited)
+                cost = candidates.cost(proposal.victims, unix_now).gpu, len(moves)
+                return _Outcome(MovePlan(placed, placements, moves, proposal.awaited), cost, proposed[0])
             yield from draft.discard()
             yield from self._rule_out(candidates, without_place, nodes, held_cards)
         yield from draft.discard()
-        return None
+        return _Outcome(None, _NO_PLAN, proposed[0] if proposed else [])
 
     def _rule_out(
         self, candidates: Candidates, uids: list[str], nodes: Sequence[str], held_cards: frozenset[int]

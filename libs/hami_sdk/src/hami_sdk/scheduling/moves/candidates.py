@@ -13,14 +13,15 @@ MOVABLE = 0  # Every pod that may move has this level, whatever its priority, si
 class Candidates(RunningPods):
     """To the victims' planner, only the pods that may move can be victims."""
 
-    def __init__(self, movable: MovablePods, left_alone: Mapping[str, str]) -> None:
+    def __init__(self, movable: MovablePods, left_alone: Mapping[str, str], staying: Collection[str] = ()) -> None:
+        """No pod of a workload in `left_alone` moves, and none whose UID is in `staying`."""
         super().__init__(movable.running_pods.ledger)
         self.by_uid = movable.running_pods.by_uid
         self._movable, self._left_alone = movable, left_alone
         self.hopeless_nodes = frozenset[str]()
         self._failed_sets: list[frozenset[str]] = []
         self._too_large: list[tuple[Template, Collection[str]]] = []
-        self._may_move: dict[str, bool] = {}
+        self._may_move = dict.fromkeys(staying, False)
 
     def rule_out_set(self, uids: Sequence[str]) -> None:
         """Takes pods of one node that must all move for the room to be made, and that have no destinations."""
