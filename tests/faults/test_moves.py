@@ -260,7 +260,8 @@ async def test_pods_move_for_one_that_kube_scheduler_refuses_for_the_cpu_that_th
     world.deploy("web", ["n1-0", "n2-0"], cpu=2)
     limits = {key: str(amount) for key, amount in gpu(1, 40_000).items()}
     large = world.add_pod(with_fields({}, resources={"limits": limits, "requests": {"cpu": "4"}}))
-    refused = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]
+    message = "0/2 nodes are available: 2 Insufficient cpu."
+    refused = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}]
     world.server.patch("pods", key_of(large), {"status": {"conditions": refused}})
     await asyncio.sleep(20)
     assert (world.node_of(large), world.workloads.cards("web")) == ("n1", {"n2-0": 2})

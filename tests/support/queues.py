@@ -5,6 +5,7 @@ import itertools
 import msgspec
 
 from hami_lab.queues import queue
+from hami_sdk.engine.constraints.rules import NODE_RULES, feasible
 from hami_sdk.model.queues import Queue
 from hami_sdk.model.steps import finish
 from hami_sdk.scheduling.fairness.status import queue_statuses
@@ -40,11 +41,11 @@ class Teams(Scenario):
 
     def submit(self, namespace, count, **fields):
         """Creates the pods, binds those that fit, and returns their names."""
-        names = [self._add(PodCase(namespace=namespace, **fields)) for _ in range(count)]
+        names = [self.add(PodCase(namespace=namespace, **fields)) for _ in range(count)]
         self._bind_those_that_fit(names)
         return names
 
-    def _add(self, case):
+    def add(self, case):
         name = f"{case.namespace}-{next(self._numbers)}"
         self.cases[name] = case
         self.create(name, case)
@@ -53,12 +54,17 @@ class Teams(Scenario):
     def _bind_those_that_fit(self, names):
         bound = 0
         for name in names:
-            if not self.pods[name].spec.node_name and (node := self.filter(name)) in self.ledger.nodes:
+            pod = self.pods[name]
+            if not pod.spec.node_name and (node := self.filter(name, self._selected_by(pod))) in self.ledger.nodes:
                 self.prepare_bind(name, node)
                 self.bind(name)
                 bound += 1
         self.run_searches()
         return bound
+
+    def _selected_by(self, pod):
+        allowed = feasible(self.ledger, self.state.read_constraints(pod), NODE_RULES)
+        return [name for name, node in self.ledger.nodes.items() if allowed[node.row]]
 
     def reclaim(self):
         """Returns the victims of the next plan, which are still running."""
@@ -78,7 +84,7 @@ class Teams(Scenario):
             for name in victims:
                 self.evict(name)
             for name in victims:
-                self._add(self.cases[name])
+                self.add(self.cases[name])
         raise AssertionError(f"it never settles; the last victims are {self.evicted[-10:]}")
 
     def evict(self, name):

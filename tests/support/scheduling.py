@@ -3,11 +3,15 @@
 import itertools
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from hami_sdk.engine.grants import book_bound_pod, write_grant
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
 from hami_sdk.model import pod_keys
+from hami_sdk.model.objects import PodCondition, PodStatus
 from hami_sdk.model.steps import stopped_clock
+from hami_sdk.scheduling.offers import queue_unschedulable
 from hami_sdk.scheduling.reserve import reserve_for_bind, reserve_pod
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.victims.running_pods import Exemptions
@@ -34,6 +38,7 @@ class PodCase(NamedTuple):
     cpu: int = 0
     labels: dict = {}
     spec: dict = {}
+    limits: dict = {}  # These are for another vendor's cards, in place of `cards` and `memory`.
 
 
 class NodeCase(NamedTuple):
@@ -90,7 +95,7 @@ class Scenario:
 
     def create(self, name, case):
         pod = self.pods[name] = builders.pod(
-            builders.gpu(case.cards, case.memory) | {"cpu": case.cpu},
+            (case.limits or builders.gpu(case.cards, case.memory)) | {"cpu": case.cpu},
             name=name,
             namespace=case.namespace,
             priority=case.priority,
@@ -118,6 +123,12 @@ class Scenario:
         offered = nodes or list(self.ledger.nodes)
         result = reserve_pod(self.state, name, pod, VENDORS.read_pod_request(pod), offered, self.now)
         return result.nodes[0] if result.nodes else result.refusals[0].text
+
+    def refuse(self, name, reason):
+        """kube-scheduler finds no node to offer for the pod, and says why in its status."""
+        condition = PodCondition("PodScheduled", "Unschedulable", "False", message=f"no node is available: {reason}.")
+        self.pods[name] = replace(self.pods[name], status=PodStatus(conditions=(condition,)))
+        queue_unschedulable(self.state, self.pods[name], self.now)
 
     def prepare_bind(self, name, node):
         pod = self.pods[name]

@@ -10,8 +10,10 @@ from hami_sdk.scheduling.actions.preempt import within_own_queue
 from hami_sdk.scheduling.preemptors import preempt_for
 from hami_sdk.scheduling.queue import ReclaimDelay
 from hami_sdk.scheduling.victims.running_pods import DisruptionBudget
+from tests.support.backends import BACKENDS
+from tests.support.builders import as_node
 from tests.support.queues import Teams, guarantee, limit
-from tests.support.scheduling import NodeCase
+from tests.support.scheduling import NodeCase, PodCase
 
 
 def test_an_idle_guarantee_is_lent_and_the_newest_borrower_gives_it_back():
@@ -149,6 +151,71 @@ def test_priority_counts_only_within_a_queue():
     assert [victim.uid for victim in plan.victims] == [own]
 
 
+POOL = {"spec": {"nodeSelector": {"pool": "p"}}}
+
+
+@pytest.mark.parametrize(
+    "hopeless",
+    [{"spec": {"nodeSelector": {"no": "such"}}}, {"cards": 9}, {"cpu": 65}, {"gang": "g", "gang_size": 20}],
+    ids=["no node matches", "too many cards", "too much CPU", "a gang that lacks members"],
+)
+def test_pods_that_could_never_start_are_no_demand(hopeless):
+    teams = Teams({"n": 8}, {"a": {"weight": 10}, "b": {}, "c": {}})
+    teams.submit("b", 8)
+    for name in [teams.add(PodCase(namespace="a", **hopeless)) for _ in range(8)]:
+        teams.refuse(name, "1 Insufficient cpu")
+    teams.submit("c", 8)
+    assert [status.fair_share for status in teams.statuses().values()] == [0, 4, 4]
+
+
+def test_a_queue_is_due_no_more_than_the_nodes_that_it_may_use():
+    teams = Teams({"p": NodeCase(2, labels={"pool": "p"}), "n": 6}, {"a": {"weight": 10}, "b": {}, "c": {}})
+    teams.submit("a", 8, **POOL), teams.submit("b", 8), teams.submit("c", 8)
+    teams.settle()
+    assert teams.held() == {"a": 2, "b": 3, "c": 3}
+
+
+def test_idle_cards_that_no_waiting_pod_may_use_are_not_divided():
+    teams = Teams({"p": NodeCase(4, labels={"pool": "p"}), "idle": 8}, {"a": {}, "b": {}})
+    teams.submit("a", 8, **POOL), teams.submit("b", 8, **POOL)
+    teams.settle()
+    assert teams.held() == {"a": 2, "b": 2}
+
+
+def test_nothing_is_reclaimed_for_a_pod_while_it_lacks_its_volume():
+    teams = Teams({"n": 1}, {"a": {}, "b": guarantee(1)})
+    [borrower] = teams.submit("a", 1, cpu=64)
+    waiting = teams.add(PodCase(namespace="b", cpu=1))
+    teams.refuse(waiting, 'persistentvolumeclaim "data" not found')
+    assert teams.reclaim() == []
+    teams.refuse(waiting, "1 Insufficient cpu")
+    assert teams.reclaim() == [borrower]
+
+
+def test_under_a_parents_limit_a_pod_starts_while_the_victim_of_the_next_still_runs():
+    teams = Teams({"n": 8}, {"org": limit(2), "a": {"parent": "org"}, "b": {"parent": "org"} | guarantee(2)})
+    teams.submit("a", 2)
+    first, second = teams.submit("b", 2)
+    [victim], _ = teams.reclaim(), teams.reclaim()
+    teams.evict(victim)
+    assert teams.filter(first) == "n"
+    teams.prepare_bind(first, "n")
+    assert teams.filter(second) != "n"
+
+
+@pytest.mark.parametrize(
+    "backend", [each for each in BACKENDS.values() if not each.vendor.is_remote], ids=lambda each: each.word
+)
+def test_two_queues_end_up_with_half_each_on_any_vendors_cards(backend):
+    teams = Teams({}, {"a": {}, "b": {}})
+    teams.ledger.put_node(as_node(backend.node("n", 4)))
+    teams.submit("a", 45, limits=backend.smallest())
+    full = teams.held()["a"]
+    teams.submit("b", 45, limits=backend.smallest())
+    teams.settle()
+    assert teams.held() == pytest.approx({"a": full / 2, "b": full / 2}, abs=0.01)
+
+
 def test_a_high_priority_does_not_shield_a_borrower():
     teams = Teams({"n": 1}, {"a": {}, "b": guarantee(1)})
     [borrower] = teams.submit("a", 1, priority=1_000_000_000)
@@ -186,6 +253,7 @@ def test_however_many_pods_end_a_guarantee_waits_for_minutes_at_most(victims_age
 def test_any_mix_of_queues_and_pods_comes_to_rest_within_its_limits(seed):
     rng = random.Random(seed)
     nodes = {f"n{i}": NodeCase(rng.choice([2, 4]), model=rng.choice(["H100", "T4"])) for i in range(rng.randint(1, 3))}
+    nodes["n0"] = nodes["n0"]._replace(labels={"pool": "p"})
     queues = {}
     for name in "abcd":
         rule = {"model": rng.choice(["", "", "H100"]), "guarantee": rng.choice([0, 0, 1, 2.5, 4])}
@@ -195,7 +263,7 @@ def test_any_mix_of_queues_and_pods_comes_to_rest_within_its_limits(seed):
     for batch in range(8):
         namespace, size = rng.choice([*queues, *queues, "outside"]), rng.randint(1, 4)
         shape = rng.choice(
-            [{}, {}, {"cards": 2}, {"memory": 3000}, {"memory": 6000}, {"gang": f"g{batch}", "gang_size": size}]
+            [{}, {}, POOL, {"cards": 2}, {"memory": 3000}, {"memory": 6000}, {"gang": f"g{batch}", "gang_size": size}]
         )
         teams.submit(namespace, size, priority=rng.choice([0, 10]), **shape)
         if rng.random() < 0.5:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import pytest
 
 from hami_sdk.model.steps import finish
-from hami_sdk.scheduling.turns import review_holds
+from hami_sdk.scheduling.hold_review import review_holds
 from tests.support.builders import nvidia_node
+from tests.support.queues import guarantee, set_queues
 from tests.support.scheduling import HOLD_AFTER, NodeCase, PodCase, Scenario
 
 RUNNING = PodCase(runs_on="n1")
@@ -55,6 +56,27 @@ def test_replicas_that_kube_scheduler_never_asks_about_again_get_one_turn_and_no
     for reservation in scenario.state.reservations.overdue(15):
         scenario.state.reservations.release(reservation.uid)
     assert scenario.filter("b") == "n1"
+
+
+@pytest.mark.parametrize("waiting", [{"notebook": PodCase(cpu=32)}, dict.fromkeys(["g0", "g1"], PAIR._replace(cpu=16))])
+def test_pods_that_kube_scheduler_has_refused_for_cpu_have_their_turn(waiting):
+    scenario = Scenario({"n1": 2}, {"ends": RUNNING._replace(cards=2, cpu=64)} | waiting | {"later": PodCase(cpu=40)})
+    for name in waiting:
+        scenario.refuse(name, "1 Insufficient cpu")
+    scenario.delete("ends")
+    assert scenario.filter("later") != "n1"
+    assert [scenario.filter(name) for name in waiting] == ["n1"] * len(waiting)
+
+
+def test_a_turn_on_a_node_that_kube_scheduler_still_leaves_out_is_not_given_again():
+    running = {"ends": RUNNING, "stays": PodCase(runs_on="n2")}
+    scenario = Scenario({"n1": 1, "n2": 1}, running | {"picky": PodCase(), "later": PodCase()})
+    scenario.filter("picky", ["n2"])
+    scenario.delete("ends")
+    assert (scenario.filter("later") != "n1", scenario.reserved()) == (True, {"picky": "n1"})
+    scenario.filter("picky", ["n2"])
+    scenario.state.queue.advance_generation()
+    assert scenario.filter("later") == "n1"
 
 
 def test_a_namespace_holds_the_larger_part_of_each_card_that_it_shares():
@@ -120,6 +142,25 @@ def test_a_pod_whose_deadline_ends_first_may_use_the_held_card(deadline, may_bac
     review(scenario)
     scenario.create("short", PodCase(1000, spec={"activeDeadlineSeconds": deadline}))
     assert (scenario.filter("short") == "b") == may_backfill
+
+
+def test_every_card_of_the_node_is_held_while_the_large_pod_lacks_cpu_too():
+    jobs = {f"job{i}": job("n", 1000)._replace(cpu=16) for i in range(3)}
+    scenario = Scenario({"n": 4}, jobs | {"large": PodCase(priority=5, cpu=60), "small": PodCase(1000, cpu=8)})
+    scenario.refuse("large", "1 Insufficient cpu")
+    assert review(scenario) == {"large": ["n"]}
+    assert scenario.filter("small") == "4/4 CardHeld"
+
+
+@pytest.mark.parametrize(
+    ("large", "small", "waited", "is_refused"), [(0.5, 1, HOLD_AFTER, False), (1, 0, 0, True), (1, 1, 0, False)]
+)
+def test_between_queues_a_hold_favours_the_pod_that_is_within_its_guarantee(large, small, waited, is_refused):
+    scenario = with_large_pod_waiting({"b0": job("b"), "b1": job("b")}, ["b"], PodCase(namespace="large"))
+    set_queues(scenario.state.fairness, {"large": guarantee(large), "small": guarantee(small)})
+    assert review(scenario, waited)
+    scenario.create("small", PodCase(1000, namespace="small"))
+    assert (scenario.filter("small") != "b") == is_refused
 
 
 def test_a_hold_moves_when_another_node_is_nearer():

@@ -52,6 +52,7 @@ from hami_scheduler_filter.control.reclaiming import Reclaiming
 from hami_scheduler_filter.control.requeuer import Requeuer
 from hami_scheduler_filter.control.scheduler import Scheduler
 from hami_scheduler_filter.control.searcher import Searcher
+from hami_scheduler_filter.control.unschedulable_pods import queue_unschedulable_pods
 from hami_scheduler_filter.gc_tuning import collect_forever
 from hami_scheduler_filter.ha.fences import is_fenced_at_takeover
 from hami_scheduler_filter.ha.heartbeat import Heartbeat
@@ -289,13 +290,11 @@ class Replica:
         )
         self.cache.also_read.append(self.queue_controller.wait_until_read)
         self.reclaiming = Reclaiming(
-            self.cache,
             self.state,
             runner=self._plan_runner,
             searcher=self._searcher,
             events=events,
             alternatives=self.preemption.alternatives,
-            is_ours=partial(is_fenced_at_takeover, admission=settings.admission_config),
             may_evict=lambda: settings.reclaim and self._budgets.synced.is_set(),
             is_placing=is_placing,
             unix_now=self._now,
@@ -319,14 +318,12 @@ class Replica:
         )
         self.vacater = Vacater(state, mover, searcher, events)
         self.defragmenter = Defragmenter(
-            self.cache,
             state,
             mover,
             searcher=searcher,
             events=events,
             mode=settings.defrag,
             after=settings.defrag_after,
-            is_ours=partial(is_fenced_at_takeover, admission=settings.admission_config),
             unix_now=self._now,
         )
         if settings.defrag != "off":
@@ -351,7 +348,14 @@ class Replica:
             self._gang_recovery.run(),
             self._numa_refits.run(),
         ]
-        tasks.append(keep_holds(self.state, self._searcher, self.leadership.is_placing, self._now))
+        is_placing, is_ours = (
+            self.leadership.is_placing,
+            partial(is_fenced_at_takeover, admission=settings.admission_config),
+        )
+        tasks.append(keep_holds(self.state, self._searcher, is_placing, self._now))
+        tasks.append(
+            queue_unschedulable_pods(self.cache, self.state, self._searcher, is_ours=is_ours, is_placing=is_placing)
+        )
         tasks += (watch.run() for watch in watch_volumes(self._api, self.cache.ledger))
         tasks += [self._budgets.run(), *(watch.run() for watch in self._kueue_workloads)]
         tasks += [self.preemption.run(), self._plan_runner.review_forever()]
@@ -368,7 +372,6 @@ class Replica:
             tasks.append(self._legacy_guard.run())
         tasks += [self.leadership.run(), self._executor.revoke_overdue_forever(), self.requeuer.run()]
         if settings.pod_namespace:
-            is_placing = self.leadership.is_placing
             tasks.append(keep_role_label(self._api, settings.pod_namespace, settings.pod_name, is_placing))
         return tasks
 

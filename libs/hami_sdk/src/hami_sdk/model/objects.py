@@ -3,11 +3,14 @@
 Lists are tuples, which the garbage collector learns to skip.
 """
 
+import re
 from typing import Any
 
 from msgspec import Struct, field
 
 from hami_sdk.model.quantity import Quantity
+
+_NODES_SHORT_OF_RESOURCES = re.compile(r"\d (Insufficient |Too many pods)")  # These are kube-scheduler's words.
 
 
 class Model(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -226,6 +229,7 @@ class PodCondition(Model):
     reason: str = ""
     status: str = ""
     last_transition_time: str | None = None
+    message: str = ""
 
 
 class PodStatus(Model):
@@ -273,6 +277,12 @@ class Pod(Object):
     def is_unschedulable(self) -> bool:
         """True if its scheduler has tried it and found no node."""
         return any(each.type == "PodScheduled" and each.reason == "Unschedulable" for each in self.status.conditions)
+
+    @property
+    def lacks_resources(self) -> bool:
+        """True if kube-scheduler has ruled out some node for too little free CPU, memory or another resource."""
+        messages = (each.message for each in self.status.conditions if each.type == "PodScheduled")
+        return any(map(_NODES_SHORT_OF_RESOURCES.search, messages))
 
     @property
     def finished(self) -> bool:

@@ -7,5 +7,6 @@ of day.
 - `actions` read the state and return plans, in steps. A new kind of decision is a new module there.
 - `reserve`, `assemble` and `preemptors` apply plans to the state, for a pod, a gang and a preemption. Whatever needs
   the API server is left to the caller.
-- `turns` decides which waiting pod is served first.
+- `turns` decides which waiting pod is served first, and `hold_review` which get holds.
+- `offers` is about the nodes that kube-scheduler has not offered.
 """

@@ -88,8 +88,9 @@ def _members_with_good_plans(state: SchedulingState, gang: Gang) -> Steps[set[st
         if reservation := state.reservations.planned.get(uid):
             placement, queued = reservation.placement, state.queue.by_uid.get(uid)
             # kube-scheduler made its last offer while the victims still held the node's CPU and memory.
-            is_offered = queued is None or reservation.victims is not None or placement.node in queued.nodes
-            if placement.still_stands(state.ledger) and is_offered:
+            offered = queued.nodes if queued and reservation.victims is None else ()
+            is_offered = not offered or placement.node in offered
+            if state.reservations.still_stands(reservation) and is_offered:
                 good.add(uid)
             yield
     return good

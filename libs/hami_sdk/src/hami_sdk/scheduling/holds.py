@@ -15,6 +15,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hami_sdk.engine.ledger.draft import Draft
+from hami_sdk.model.hosts import HostResources, total
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps
@@ -62,6 +63,7 @@ class Hold:
     least_gpu_left: float  # The awaited pods have never held less than this.
     progress_at: float
     refuses_equals: bool = False
+    is_for_guarantee: bool = False  # With the claimant, its queue would stay within a guarantee.
     seconds_left: float = 0  # This is the time until the last deadline that an awaited pod has.
 
     def refuses(self, pod: Pod, fairness: Fairness) -> bool:
@@ -70,8 +72,9 @@ class Hold:
             return False
         namespace = pod.metadata.namespace
         if fairness.queue_of(namespace) != fairness.queue_of(self.namespace):  # Priority counts only within a queue.
-            goes_first = fairness.is_below_guarantee(namespace) and not fairness.is_below_guarantee(self.namespace)
-            return self.refuses_equals and not goes_first
+            if fairness.is_below_guarantee(namespace) != self.is_for_guarantee:
+                return self.is_for_guarantee
+            return self.refuses_equals
         return pod.spec.priority < self.priority or (pod.spec.priority == self.priority and self.refuses_equals)
 
 
@@ -180,16 +183,35 @@ class Holds:
             with Draft(self._ledger) as draft:
                 plan = yield from self._planner.plan(draft, members, claimant.needed, priority=1, unix_now=unix_now)
                 yield from draft.discard()
-            if plan and self._is_worth_holding(claimant, plan, held) and self._update(claimant, plan, now, unix_now):
-                held |= self.by_key[claimant.key].cards
+            cards = self._cards_to_hold(plan) - held if plan else frozenset()
+            if (
+                plan
+                and self._is_worth_holding(claimant, plan, cards, held)
+                and self._update(claimant, plan, cards, now, unix_now)
+            ):
+                held |= cards
             else:
                 self.release(claimant.key)
 
-    def _is_worth_holding(self, claimant: Claimant, plan: PreemptionPlan, held: frozenset[int]) -> bool:
+    def _cards_to_hold(self, plan: PreemptionPlan) -> frozenset[int]:
+        """Where the claimant lacks CPU or memory too, a new pod on any card would take those, so all are held."""
+        ledger, keys, hosts_by_node = self._ledger, set[int](), dict[str, list[HostResources]]()
+        for member in plan.preemptors:
+            placement = plan.placements[member.uid]
+            keys.update(card.key for card in placement.cards)
+            hosts_by_node.setdefault(placement.node, []).append(member.constraints.host)
+        for name, hosts in hosts_by_node.items():
+            if (node := ledger.nodes.get(name)) and not ledger.hosts.fitting(total(hosts), node.row):
+                keys.update(card.key for cards in node.cards.values() for card in cards)
+        return frozenset(keys)
+
+    def _is_worth_holding(
+        self, claimant: Claimant, plan: PreemptionPlan, wanted: frozenset[int], held: frozenset[int]
+    ) -> bool:
         # The room of a single pod comes free all at once, and then goes to whoever's turn it is.
         if len(plan.victims) < 2 and claimant.key not in self.by_key:
             return False
-        all_cards, wanted = self._all_cards(), _cards(plan)
+        all_cards = self._all_cards()
         if held:
             return len(held) + len(wanted) <= _MAX_PART_FOR_ALL * all_cards
         return len(_nodes(plan)) == 1 or len(wanted) <= _MAX_PART_FOR_THE_FIRST * all_cards
@@ -197,18 +219,19 @@ class Holds:
     def _all_cards(self) -> int:
         return sum(int(table.listed.sum()) for table in self._ledger.tables.values())
 
-    def _update(self, claimant: Claimant, plan: PreemptionPlan, now: float, unix_now: float) -> bool:
+    def _update(
+        self, claimant: Claimant, plan: PreemptionPlan, cards: frozenset[int], now: float, unix_now: float
+    ) -> bool:
         """Makes or moves the hold. Returns False if it has lapsed."""
-        cards, gpu_left = _cards(plan), self._ending.cost(plan.victims, unix_now).gpu
-        namespace = claimant.members[0].pod_request.scope.namespace
-        new = Hold(namespace, claimant.priority, cards, [], plan.awaited, gpu_left, now)
+        gpu_left, pod_request = self._ending.cost(plan.victims, unix_now).gpu, claimant.members[0].pod_request
+        new = Hold(pod_request.scope.namespace, claimant.priority, cards, [], plan.awaited, gpu_left, now)
         hold = self.by_key.setdefault(claimant.key, new)
         if not hold.cards <= cards:
             self._opened.update(hold.nodes)
         hold.cards, hold.nodes, hold.awaited = cards, _nodes(plan), plan.awaited
-        hold.seconds_left = (
-            max((self._deadlines.get(uid, unix_now) for uid in plan.awaited), default=unix_now) - unix_now
-        )
+        hold.is_for_guarantee = self._fairness.stays_within_guarantee(pod_request, claimant.needed)
+        deadlines = [self._deadlines[uid] for uid in plan.awaited if uid in self._deadlines]
+        hold.seconds_left = max([unix_now, *deadlines]) - unix_now
         refuses_equals = now - claimant.waiting_since >= self._hold_after
         # Until equals are refused, they may refill the cards, so progress is measured afresh from then on.
         if gpu_left < hold.least_gpu_left or refuses_equals != hold.refuses_equals:
@@ -221,10 +244,6 @@ class Holds:
             self._too_slow.add(uid)
         self._resting_until[claimant.key] = now + _MIN_PATIENCE
         return False
-
-
-def _cards(plan: PreemptionPlan) -> frozenset[int]:
-    return frozenset(card.key for placement in plan.placements.values() for card in placement.cards)
 
 
 def _nodes(plan: PreemptionPlan) -> list[str]:

@@ -9,7 +9,10 @@ from enum import Enum, auto
 from typing import Any
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.model.constraints import Constraints
 from hami_sdk.model.objects import Pod
 from hami_sdk.scheduling.fairness.policy import Fairness, Standing
 from hami_sdk.scheduling.victims.planner import PreemptionPlan
@@ -34,11 +37,15 @@ class QueuedPod:
     uid: str
     pod: Pod
     pod_request: PodRequest
-    nodes: Sequence[str]  # kube-scheduler last offered these. Pods with the same offer share one list.
+    nodes: Sequence[str]  # kube-scheduler last offered these, or none. Pods with the same offer share one list.
     group: Hashable | None = None
     tried_at: int = NEVER  # This is the queue's generation when the pod was last tried.
     no_room_at: int = NEVER  # This is the generation at which it was last found not to fit.
-    has_had_turn: bool = False  # Room was reserved for it, and kube-scheduler has not asked about it since.
+    # kube-scheduler offers it no node, for a reason that no other pod's end would remove, such as a missing volume.
+    lacks_more_than_room: bool = False
+    # Room was reserved for it, and it gets no further turn until then, unless kube-scheduler asks about it.
+    next_turn_at: float = -math.inf
+    keeps_to_offer_until: float = -math.inf  # Until then, it gets turns only on the nodes that were offered.
     waiting_since: float = math.inf
     hold_retry_at: int = 0  # A hold is not tried for it again before the review with this number.
     preemption_tried_at: int = NEVER  # This is the generation of its last search for victims.
@@ -65,6 +72,11 @@ Rank = tuple[tuple[Standing, ...], int, float, str]  # The pod with the lowest g
 
 class _SharedNodeNames(list[str]):
     """A list that can be weakly referenced, so that thousands of pods share it for as long as one needs it."""
+
+
+def group_of(pod: Pod, pod_request: PodRequest, constraints: Constraints) -> Hashable:
+    """Pods of one group would fit in the same places. Their labels are left out, since each may have its own."""
+    return pod_request, pod.spec.priority, constraints._replace(info=replace(constraints.info, labels=()))
 
 
 def hash_of_nodes(nodes: Sequence[str]) -> int:
@@ -111,7 +123,7 @@ class SchedulingQueue:
         self.requests[pod_request] += 1
         queued.pod, queued.pod_request, queued.nodes = pod, pod_request, nodes
         queued.tried_at = queued.no_room_at = self.generation
-        queued.has_had_turn = False
+        queued.lacks_more_than_room, queued.next_turn_at = False, -math.inf
         queued.wake_backoff, queued.wake_backoff_until = 0, -math.inf
 
     def remove(self, uid: str) -> None:

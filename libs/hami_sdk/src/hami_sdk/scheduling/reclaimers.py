@@ -9,6 +9,7 @@ from hami_sdk.scheduling.actions.preempt import may_be_planned_for
 from hami_sdk.scheduling.actions.reclaim import Reclaim, entitlement, may_reclaim, plan_reclaim
 from hami_sdk.scheduling.fairness.fair_shares import FairShares
 from hami_sdk.scheduling.fairness.reclaim_rule import Entitlement
+from hami_sdk.scheduling.offers import with_nodes_short_of_resources
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.preemptors import reserve_in_place_of_victims
 from hami_sdk.scheduling.queue import NEVER, QueuedPod
@@ -80,9 +81,7 @@ def _search(
 
     def search(draft: Draft, members: Sequence[PendingPod], needed: int) -> Steps[PreemptionPlan | None]:
         nonlocal outcome
-        # Victims give back CPU and memory too, so nodes that kube-scheduler has not offered may do.
-        everywhere = list(state.ledger.nodes)
-        members = [member._replace(nodes=everywhere) for member in members]
+        members = yield from with_nodes_short_of_resources(state, members)
         claim = _entitlement(state, (yield from state.fair_shares()), queued)
         outcome = yield from plan_reclaim(
             state.victim_planner,

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from hami_sdk.engine.ledger.ledger import Ledger
+from hami_sdk.engine.ledger.transaction import Transaction
 from hami_sdk.engine.placement import Placement
 from hami_sdk.engine.score.least_waste.workload import WorkloadStats
 from hami_sdk.scheduling.pending import PendingPod
@@ -124,6 +125,20 @@ class Reservations:
     def awaits_victims(self, uid: str) -> bool:
         reservation = self.by_uid.get(uid)
         return reservation is not None and reservation.victims is not None and reservation.victims.any_left()
+
+    def still_stands(self, reservation: Reservation) -> bool:
+        """Like `Placement.still_stands`, for a pod whose victims, if any, have ended.
+
+        Until another plan's victims have ended, they and their preemptors both count against quotas and limits. Only
+        the victims run, so the preemptors are left out here.
+        """
+        if reservation.placement.still_stands(self._ledger):
+            return True
+        preemptors = [uid for uid in self.planned if uid != reservation.uid and self.awaits_victims(uid)]
+        with Transaction(self._ledger) as transaction:
+            transaction.remove_from_quotas(reservation.namespace, preemptors)
+            transaction.remove_from_queues(preemptors)
+            return reservation.placement.still_stands(self._ledger)
 
     def extend_while_waiting(self, now: float) -> None:
         """A timeout starts only once the pod's victims have ended, and once its volumes are ready."""

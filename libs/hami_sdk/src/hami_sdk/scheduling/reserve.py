@@ -10,13 +10,13 @@ from hami_sdk.engine.constraints.rules import POD_RULES, RESOURCES, feasible
 from hami_sdk.engine.ledger.transaction import Transaction
 from hami_sdk.engine.placement import PodPlan, SchedulingCycle
 from hami_sdk.engine.reasons import Reason, Refusal, node_refusal
-from hami_sdk.model.constraints import Constraints
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps, only_while
+from hami_sdk.scheduling.offers import note_offer, offer_may_be_outdated
 from hami_sdk.scheduling.pending import PendingPod
-from hami_sdk.scheduling.queue import NEVER, QueuedPod
+from hami_sdk.scheduling.queue import NEVER, QueuedPod, group_of
 from hami_sdk.scheduling.reservations import Reservation
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.turns import reserve_gang_in_turn, serve_pods_ahead_of
@@ -44,6 +44,7 @@ def reserve_pod(
     if state.reservations.has_prepared_bind(uid):
         return _repeat_reservation(state.reservations.by_uid[uid], nodes)
     state.workload.expect(uid, pod_request)
+    note_offer(state, uid, nodes, now)
     if gang_of(pod):  # A gang is planned on the nodes that each member was offered, which the queue keeps.
         state.gangs.queue_member(uid, pod, pod_request, nodes)
     group = None
@@ -53,7 +54,7 @@ def reserve_pod(
         pending_pod = state.pending_pod(uid, pod, pod_request, nodes)
         result, group = (
             _reserve_best_node(state, pod, pending_pod, now),
-            _group_of(pod, pod_request, pending_pod.constraints),
+            group_of(pod, pod_request, pending_pod.constraints),
         )
         state.gangs.note_filtered(uid, now, placed=bool(result.nodes))
     if result.nodes:
@@ -65,24 +66,6 @@ def reserve_pod(
         queued.waiting_since = min(queued.waiting_since, now)
         state.workload.note_unschedulable(uid, pod, pod_request)
     return result
-
-
-def queue_unschedulable(state: SchedulingState, pod: Pod, now: float) -> None:
-    """Queues a pod that kube-scheduler has refused by itself, as for lack of CPU, and so never asks us about."""
-    uid = pod.metadata.uid
-    is_known = uid in state.reservations.by_uid or uid in state.queue.by_uid
-    if is_known or not pod.is_unschedulable or pod.metadata.deletion_timestamp:
-        return
-    with suppress(HamiError):
-        if (pod_request := state.read_pod_request(pod)).requests:
-            group = gang_of(pod) or _group_of(pod, pod_request, state.read_constraints(pod))
-            state.queue.add(uid, pod, pod_request, (), group)
-            state.queue.by_uid[uid].waiting_since = now
-
-
-def _group_of(pod: Pod, pod_request: PodRequest, constraints: Constraints) -> Hashable:
-    """Pods of one group would fit in the same places. Their labels are left out, since each may have its own."""
-    return pod_request, pod.spec.priority, constraints._replace(info=replace(constraints.info, labels=()))
 
 
 def _repeat_reservation(reservation: Reservation, nodes: Sequence[str]) -> ScheduleResult:
@@ -135,7 +118,7 @@ def _is_still_good(state: SchedulingState, reservation: Reservation, pod: Pendin
     placement = reservation.placement
     # A hold that was made after the reservation does not undo it.
     as_reserved = replace(pod.pod_request, held_cards=placement.pod_request.held_cards)
-    return placement.pod_request == as_reserved and placement.still_stands(state.ledger)
+    return placement.pod_request == as_reserved and state.reservations.still_stands(reservation)
 
 
 def _confirm(state: SchedulingState, planned: Reservation, pod: PendingPod, now: float) -> ScheduleResult:
@@ -202,7 +185,7 @@ def has_room(state: SchedulingState, queued: QueuedPod, searches: dict[Hashable,
         if (plan := _plan_briefly(state, pod)) is None:
             _search_later(state, pod)
         searches[key] = plan is not None and plan.placement is not None
-    if not searches[key]:
+    if not (searches[key] or offer_may_be_outdated(state, queued, state.searches.now)):
         queued.no_room_at = state.queue.generation
     return searches[key]
 

@@ -15,6 +15,7 @@ from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps, stopped_clock
 from hami_sdk.scheduling.fairness.fair_shares import FairShares
 from hami_sdk.scheduling.fairness.policy import Fairness
+from hami_sdk.scheduling.fairness.reach import ReachFinder
 from hami_sdk.scheduling.gangs import Gang, Gangs
 from hami_sdk.scheduling.holds import Holds
 from hami_sdk.scheduling.pending import PendingPod
@@ -63,6 +64,7 @@ class SchedulingState:
         self.victim_planner = VictimPlanner(self.running_pods)
         self.preemptions = PreemptionHistory()
         self.holds = Holds(self.fairness, hold_after)
+        self._reach_finder = ReachFinder(self.fairness, self.queue, self.gangs, read_constraints)
         self._running_pods_added = 0
 
     @property
@@ -121,26 +123,28 @@ class SchedulingState:
         members, all_nodes = [], list(self.ledger.nodes)
         for uid, (pod, pod_request) in sorted(gang.pending.items(), key=lambda item: item[0] != first):
             queued = self.queue.by_uid.get(uid)
-            # kube-scheduler has offered no nodes yet for a member that is not queued, so any node may do.
-            members.append(self.pending_pod(uid, pod, pod_request, queued.nodes if queued else all_nodes))
+            # If kube-scheduler has offered no nodes for a member yet, any node may do.
+            nodes = queued.nodes if queued and queued.nodes else all_nodes
+            members.append(self.pending_pod(uid, pod, pod_request, nodes))
             if len(members) % _MEMBERS_PER_STEP == 0:
                 yield
         return members
 
     def fair_shares(self) -> Steps[FairShares]:
         """A pod counts for its queue from its reservation until it is terminating, or is some plan's victim."""
-        waiting, leaving, planned = (
-            self.queue.requests.copy(),
-            set(self.running_pods.terminating),
-            self.reservations.planned,
-        )
-        for queued in filter(None, map(self.queue.by_uid.get, planned)):
+        reach = yield from self._reach_finder.find(self._leaving())
+        waiting = self.queue.requests.copy()
+        for queued in filter(None, map(self.queue.by_uid.get, self.reservations.planned)):
             waiting[queued.pod_request] -= 1
-        for victims in {reservation.victims for reservation in planned.values()}:
-            leaving.update(victims.uids if victims else ())
         shares = FairShares(self.fairness)
-        yield from shares.work_out(waiting, leaving)
+        yield from shares.work_out(waiting, self._leaving(), reach)
         return shares
+
+    def _leaving(self) -> set[str]:
+        leaving = set(self.running_pods.terminating)
+        for victims in {reservation.victims for reservation in self.reservations.planned.values()}:
+            leaving.update(victims.uids if victims else ())
+        return leaving
 
     def discard(self, draft: Draft, slices_before: int) -> Steps[None]:
         """Empties the draft of a search that began at that count of slices. Pods that it kept out are tried again."""

@@ -12,12 +12,13 @@ from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import Steps
 from hami_sdk.scheduling.assemble import reserve_gang
-from hami_sdk.scheduling.holds import Claimant, hold_key
+from hami_sdk.scheduling.offers import offer_may_be_outdated
 from hami_sdk.scheduling.queue import NEVER, QueuedPod, Rank
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.vendors.pod_request import PodRequest
 
 _SECONDS_FOR_A_TURN = 15  # This is more than kube-scheduler's longest back-off.
+_SECONDS_AFTER_A_MISSED_TURN = 300
 _GROUPS_PER_STEP = 200
 
 
@@ -87,8 +88,8 @@ def place_in_line(state: SchedulingState, queued: QueuedPod) -> Steps[int]:
 def first_of_group(state: SchedulingState, group: Hashable) -> QueuedPod | None:
     """A pod that has let its turn pass holds its group back, because kube-scheduler would refuse the others too."""
     for queued in state.queue.groups.get(group, ()):
-        if queued.uid not in state.reservations.by_uid:
-            return None if queued.has_had_turn else queued
+        if not (queued.uid in state.reservations.by_uid or queued.lacks_more_than_room):
+            return queued if state.searches.now >= queued.next_turn_at else None
     return None
 
 
@@ -99,13 +100,15 @@ def _give_turn(state: SchedulingState, queued: QueuedPod, now: float) -> Steps[b
     with suppress(HamiError):
         if gang and state.gangs.needed(gang, queued.pod) > 1:
             return gang.assembly is None and reserve_gang(state, queued.pod, now) is None
-    pod = state.pending_pod(queued.uid, queued.pod, queued.pod_request, queued.nodes)
+    nodes = list(state.ledger.nodes) if offer_may_be_outdated(state, queued, now) else queued.nodes
+    pod = state.pending_pod(queued.uid, queued.pod, queued.pod_request, nodes)
     allowed = feasible(state.ledger, pod.constraints)
     placement = (yield from state.placer.place(pod.pod_request, pod.nodes, pod.constraints, allowed)).placement
     if placement:
         state.reservations.reserve_ahead(pod, placement, now)
         state.reservations.by_uid[pod.uid].deadline = now + _SECONDS_FOR_A_TURN
-        queued.has_had_turn, queued.tried_at = True, NEVER  # The next round of retries wakes it.
+        queued.next_turn_at = now + _SECONDS_AFTER_A_MISSED_TURN
+        queued.tried_at = NEVER  # The next round of retries wakes it.
     return placement is not None
 
 
@@ -118,38 +121,3 @@ def reserve_gang_in_turn(state: SchedulingState, pod: Pod, now: float) -> str | 
         if member and needed > 1 and not state.gangs.why_blocked(gang, needed, now):
             serve_pods_ahead_of(state, pod, member.pod_request, now)
     return reserve_gang(state, pod, now)
-
-
-def review_holds(state: SchedulingState, unix_now: float) -> Steps[None]:
-    """Reviews the holds that exist, and tries one for a few of the first pods in line that have none."""
-    holds, queue, now, slices_before = state.holds, state.queue, state.searches.now, state.searches.slices
-    claimants = []
-    for queued in holds.to_review((yield from in_line(state)), queue):
-        with suppress(HamiError):
-            if claimant := (yield from _claimant(state, queued)):
-                claimants.append(claimant)
-    yield from holds.review(claimants, now, unix_now)
-    if holds.take_opened_nodes():
-        queue.advance_generation()
-    elif any(claimant.needed > 1 for claimant in claimants) and state.searches.slices != slices_before:
-        state.gangs.note_discarded_draft()
-
-
-def _claimant(state: SchedulingState, queued: QueuedPod) -> Steps[Claimant | None]:
-    """Returns None for a pod that lacks more than room."""
-    if state.ledger.quotas.excess(queued.pod_request):
-        return None
-    gang = state.gangs.by_member.get(queued.uid)
-    needed = state.gangs.needed(gang, queued.pod) if gang else 1
-    if state.fairness.limit_in_the_way(queued.pod_request, needed):
-        return None
-    if gang and needed > 1:
-        if gang.assembly or state.gangs.why_blocked(gang, needed, state.searches.now):
-            return None
-        members = yield from state.pending_members(gang, first=queued.uid)
-    else:
-        members = [state.pending_pod(queued.uid, queued.pod, queued.pod_request, queued.nodes)]
-    # The pods that it waits for give back CPU and memory too, so nodes that kube-scheduler has not offered may do.
-    everywhere = list(state.ledger.nodes)
-    members = [member._replace(nodes=everywhere) for member in members]
-    return Claimant(hold_key(queued.uid, queued.pod), members, needed, queued.pod.spec.priority, queued.waiting_since)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from hami_scheduler_filter.control.clock import loop_time
 from hami_scheduler_filter.control.searcher import Searcher
+from hami_sdk.scheduling.hold_review import review_holds
 from hami_sdk.scheduling.state import SchedulingState
-from hami_sdk.scheduling.turns import review_holds
 
 _MIN_SECONDS_BETWEEN_REVIEWS = 0.5
 _REST_PER_SECOND_OF_REVIEW = 9

@@ -5,24 +5,21 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
 from hami_scheduler_filter.control.plan_runner import PlanRunner, nodes_of
 from hami_scheduler_filter.control.searcher import Searcher
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.objects import Pod
-from hami_sdk.model.steps import Steps, only_while
+from hami_sdk.model.steps import only_while
 from hami_sdk.scheduling.queue import NEVER, QueuedPod
 from hami_sdk.scheduling.reclaimers import Alternative, Reclaimer, has_yet_to_try, next_reclaimer
-from hami_sdk.scheduling.reserve import queue_unschedulable
 from hami_sdk.scheduling.state import SchedulingState
 
 _SECONDS_BETWEEN_ROUNDS = 0.25
 _MIN_SECONDS_BETWEEN_ROUNDS = 0.02
 _REST_PER_SECOND_OF_FRUITLESS_ROUND = 4
 _MAX_PLANS_BEING_CARRIED_OUT = 16
-_PODS_PER_STEP = 50
 
 
 class Reclaiming:
@@ -30,20 +27,18 @@ class Reclaiming:
 
     def __init__(
         self,
-        cache: ClusterCache,
         state: SchedulingState,
         *,
         runner: PlanRunner,
         searcher: Searcher,
         events: Events,
         alternatives: Sequence[Alternative],
-        is_ours: Callable[[Pod], bool],
         may_evict: Callable[[], bool],
         is_placing: Callable[[], bool],
         unix_now: Callable[[], float],
     ) -> None:
-        self._cache, self._state, self._runner, self._searcher = cache, state, runner, searcher
-        self._events, self._alternatives, self._is_ours = events, alternatives, is_ours
+        self._state, self._runner, self._searcher = state, runner, searcher
+        self._events, self._alternatives = events, alternatives
         self.may_evict, self._is_placing, self._unix_now = may_evict, is_placing, unix_now
         self._pod_found_no_room = asyncio.Event()
         self._being_carried_out = asyncio.Semaphore(_MAX_PLANS_BEING_CARRIED_OUT)
@@ -57,12 +52,14 @@ class Reclaiming:
         return self.may_evict() and has_yet_to_try(self._state, queued, loop_time())
 
     async def run(self) -> None:
+        state = self._state
         async with asyncio.TaskGroup() as tasks:
             while True:
                 began, reclaimer = loop_time(), None
                 self._pod_found_no_room.clear()
-                if self._is_placing() and self._state.fairness.has_queues and self._cache.unbound:
-                    reclaimer = await self._searcher.run_alone(only_while(self._is_placing, self._round()))
+                if self._is_placing() and self.may_evict() and state.fairness.has_queues and state.queue.groups:
+                    steps = next_reclaimer(state, self._unix_now, self._alternatives)
+                    reclaimer = await self._searcher.run_alone(only_while(self._is_placing, steps))
                 if reclaimer:
                     await self._being_carried_out.acquire()
                     tasks.create_task(self._carry_out(reclaimer))
@@ -73,16 +70,6 @@ class Reclaiming:
         await asyncio.sleep(min(max(_MIN_SECONDS_BETWEEN_ROUNDS, _REST_PER_SECOND_OF_FRUITLESS_ROUND * took), 1))
         with suppress(TimeoutError):
             await asyncio.wait_for(self._pod_found_no_room.wait(), _SECONDS_BETWEEN_ROUNDS)
-
-    def _round(self) -> Steps[Reclaimer | None]:
-        state, unbound = self._state, self._cache.unbound
-        for count, uid in enumerate(list(unbound)):
-            pod = None if uid in state.queue.by_uid else unbound.get(uid)
-            if pod and state.fairness.queue_of(pod.metadata.namespace) and self._is_ours(pod):
-                queue_unschedulable(state, pod, state.searches.now)
-            if count % _PODS_PER_STEP == 0:
-                yield
-        return (yield from next_reclaimer(state, self._unix_now, self._alternatives)) if self.may_evict() else None
 
     async def _carry_out(self, reclaimer: Reclaimer) -> None:
         try:

@@ -98,7 +98,7 @@ class ClaimPods:
                 reservation = self._state.reservations.by_uid.get(uid)
                 if reservation and reservation.prepared_binds:
                     self._call_off_if_freed(pod, reservation)
-                elif self._is_placing() and (_is_unschedulable(pod) or uid in self._state.queue.by_uid):
+                elif self._is_placing() and (pod.is_unschedulable or uid in self._state.queue.by_uid):
                     woken.append(pod)
             if count % _PODS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
@@ -134,7 +134,7 @@ class ClaimPods:
 
     def _note_if_refused(self, pod: Pod) -> None:
         has_builtin_allocator = pod.spec.scheduler_name == self._admission.scheduler_name
-        if pod.spec.resource_claims and has_builtin_allocator and _is_unschedulable(pod):
+        if pod.spec.resource_claims and has_builtin_allocator and pod.is_unschedulable:
             self._refused.setdefault(pod.metadata.uid, _Offers(loop_time() + _FIRST_OFFER_AFTER))
 
     async def _offer_hidden_nodes(self) -> None:
@@ -176,7 +176,3 @@ class ClaimPods:
             self._extender.filter(pod, nodes)
         if reservation := state.reservations.by_uid.get(uid):
             offers.tried.add(reservation.placement.node)
-
-
-def _is_unschedulable(pod: Pod) -> bool:
-    return any(each.type == "PodScheduled" and each.reason == "Unschedulable" for each in pod.status.conditions)

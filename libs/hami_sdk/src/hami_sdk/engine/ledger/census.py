@@ -28,9 +28,13 @@ class Census:
                 card = cards_by_row[row][pool][position]
                 self.samples[CardModel(pool, card.model)] = card.copy_with({})
 
-    def idle(self) -> Counter[CardModel]:
+    def usable_on(self, nodes: Mask) -> Counter[CardModel]:
+        return self._count((pool, mask & nodes) for pool, mask in self._usable.items())
+
+    def idle(self, nodes: Mask | bool = True) -> Counter[CardModel]:
         """Counts the usable cards on which nothing is booked now."""
-        return self._count((pool, mask & (self._tables[pool].used_slots == 0)) for pool, mask in self._usable.items())
+        tables = self._tables
+        return self._count((pool, mask & nodes & (tables[pool].used_slots == 0)) for pool, mask in self._usable.items())
 
     def _count(self, masks: Iterable[tuple[str, Mask]]) -> Counter[CardModel]:
         counts: Counter[CardModel] = Counter()

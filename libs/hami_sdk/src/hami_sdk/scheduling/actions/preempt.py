@@ -28,7 +28,8 @@ def may_preempt(running_pods: RunningPods, pod: Pod) -> bool:
 def is_worth_planning(state: SchedulingState, queued: QueuedPod, now: float) -> bool:
     """True if the pod may preempt now, and a search for victims could find something new."""
     return (
-        queued.preemption_tried_at != state.preemption_generation
+        bool(queued.nodes)  # For a pod that it offers none, kube-scheduler proposes the victims.
+        and queued.preemption_tried_at != state.preemption_generation
         and may_preempt(state.running_pods, queued.pod)
         and queued.preemption_backoff_until <= now
         and may_be_planned_for(state, queued, now)
@@ -36,10 +37,11 @@ def is_worth_planning(state: SchedulingState, queued: QueuedPod, now: float) -> 
 
 
 def may_be_planned_for(state: SchedulingState, queued: QueuedPod, now: float) -> bool:
-    """False while the pod or its gang has room reserved, or backs off after a plan that failed."""
+    """False while the pod or its gang has room reserved or backs off after a plan, or if room would not help."""
     gang = state.gangs.by_member.get(queued.uid)
     return (
-        not state.preemptions.is_backing_off(queued.uid, now)
+        not queued.lacks_more_than_room
+        and not state.preemptions.is_backing_off(queued.uid, now)
         and queued.uid not in state.reservations.by_uid
         and (gang is None or (gang.assembly is None and gang.backoff_until <= now))
     )

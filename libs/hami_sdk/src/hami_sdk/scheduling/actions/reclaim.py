@@ -86,7 +86,7 @@ def plan_reclaim(
         if not rule.has_donors():
             continue
         plan = yield from planner.plan(draft, members, needed, ABOVE_ANY_USERS_PRIORITY, unix_now, rule=rule)
-        if rule.young_pods:
+        if rule.young_pods and not claim.has_guarantee:  # A guarantee goes on to take young pods too.
             delay = ReclaimDelay.MIN_RUNTIME
         if plan and waited < patience.most and _seconds_to_make_up_for(planner, plan, unix_now) > waited:
             yield from draft.discard()

@@ -25,6 +25,14 @@ class Demand(NamedTuple):
     wanted: float
 
 
+class Reach(NamedTuple):
+    """What the waiting pods could get, on the nodes that they may use."""
+
+    never_starting: Counter[PodRequest]  # This counts the pods that would not start even on an empty cluster.
+    idle: Counter[CardModel]  # This counts the idle cards on all those nodes.
+    ceilings: Mapping[Branch, Parts]  # This is the most that a leaf could gain. Without an entry, it may use any node.
+
+
 def divide(total: float, demands: Sequence[Demand]) -> list[float]:
     """Guarantees that add up to more than the total shrink in proportion."""
     shares = [min(each.guarantee, each.wanted) for each in demands]
@@ -68,10 +76,13 @@ class FairShares:
             for usable, parts in self._pending.get(branch, {}).items()
         )
 
-    def work_out(self, waiting: Mapping[PodRequest, int], leaving: Iterable[str]) -> Steps[None]:
+    def work_out(
+        self, waiting: Mapping[PodRequest, int], leaving: Iterable[str], reach: Reach | None = None
+    ) -> Steps[None]:
         """`waiting` counts the pods that lack room. The owners in `leaving` count as gone."""
         ledger, tree = self.fairness.ledger, self.tree
-        idle, waiting = ledger.census.idle(), dict(waiting)
+        never_starting, idle, ceilings = reach or Reach(Counter(), ledger.census.idle(), {})
+        waiting = dict(waiting)
         self.used = {branch: branch.account.parts.copy() for branch in tree.branches}
         self.shares = {branch: {} for branch in tree.branches}
         gone = list(filter(None, map(ledger.charges.get, {*leaving, *ledger.drafted})))
@@ -83,15 +94,15 @@ class FairShares:
             if count % _ITEMS_PER_STEP == 0:
                 yield
         for count, (pod_request, pods) in enumerate(waiting.items()):
-            if pods > 0 and not ledger.quotas.excess(pod_request):
-                self._add_pending(pod_request, pods)
+            if pods > never_starting[pod_request] and not ledger.quotas.excess(pod_request):
+                self._add_pending(pod_request, pods - never_starting[pod_request])
             if count % _ITEMS_PER_STEP == 0:
                 yield
         for group in self.groups:
             # The rest of a card that is partly booked is left out, because the waiting pods evidently cannot use it.
             total = sum(self.used_in(branch, group) for branch in tree.top)
             total += PARTS_OF_A_CARD * sum(idle[model] for model in group)
-            yield from self._divide_group(group, total)
+            yield from self._divide_group(group, total, ceilings)
 
     def _add_pending(self, pod_request: PodRequest, pods: int) -> None:
         leaf, request = self.tree.leaf_of(pod_request.scope.namespace), self.fairness.request_of(pod_request)
@@ -108,13 +119,15 @@ class FairShares:
         self.groups = list(map(tuple, alike.values()))
         self.group_of = {model: group for group in self.groups for model in group}
 
-    def _divide_group(self, group: Group, total: float) -> Steps[None]:
+    def _divide_group(self, group: Group, total: float, ceilings: Mapping[Branch, Parts]) -> Steps[None]:
         tree = self.tree
         demands: dict[Branch, Demand] = {}
         for count, branch in enumerate(reversed(tree.branches)):
             used = self.used_in(branch, group)
             of_children = sum(demands[child].wanted for child in branch.children if child in demands)
             wanted = of_children if branch.children else used + self.pending_on(branch, group)
+            if branch in ceilings:
+                wanted = min(wanted, used + sum(ceilings[branch][model] for model in group))
             if wanted:
                 wanted = min(wanted, used + self._left_under_limits(branch, group))
                 demands[branch] = Demand(self._guarantee_in(branch, group), branch.effective_weight, max(wanted, 0))

@@ -116,6 +116,15 @@ class Fairness:
             for model, guarantee in branch.guarantees.items()
         )
 
+    def stays_within_guarantee(self, pod_request: PodRequest, pods: int) -> bool:
+        """True if a guarantee of the pod's queue, or of one above it, has room for that many such pods."""
+        return any(
+            names_model(words, model) and parts_named(words, branch.account.parts) + pods * parts <= guarantee
+            for branch in self.tree.leaf_of(pod_request.scope.namespace).path
+            for words, guarantee in branch.guarantees.items()
+            for model, parts in self.request_of(pod_request).parts.items()
+        )
+
     def limit_in_the_way(self, pod_request: PodRequest, pods: int = 1) -> QueueLimit | None:
         """Returns a limit that keeps out that many such pods, if every model that they can use has one."""
         if not (limits := self.ledger.holdings.limits(pod_request.scope.namespace)):

@@ -1,17 +1,15 @@
 """Plans moves for a pod or gang of the scheduling queue."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-import numpy as np
-
-from hami_sdk.engine.constraints.rules import RESOURCES, feasible
 from hami_sdk.engine.ledger.draft import Draft
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.steps import Steps
 from hami_sdk.scheduling.actions.move import MovePlan, MovePlanner
 from hami_sdk.scheduling.actions.preempt import plan_with
 from hami_sdk.scheduling.holds import Holds, hold_key
+from hami_sdk.scheduling.offers import with_nodes_short_of_resources
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.queue import QueuedPod
 from hami_sdk.scheduling.state import SchedulingState
@@ -33,17 +31,10 @@ def plan_moves(
     """Plans for the pod and for as much of its gang as must start with it. A plan is left booked in the draft."""
 
     def search(draft: Draft, members: Sequence[PendingPod], needed: int) -> Steps[MovePlan | None]:
-        if state.ledger.quotas.excess(queued.pod_request) or state.fairness.limit_in_the_way(
-            queued.pod_request, needed
-        ):
+        pod_request = queued.pod_request
+        if state.ledger.quotas.excess(pod_request) or state.fairness.limit_in_the_way(pod_request, needed):
             return None
-        widened, nodes_by_shape = [], dict[Hashable, list[str]]()
-        for member in members:
-            shape = id(member.nodes), member.constraints.host, member.constraints.info.other_resources
-            if shape not in nodes_by_shape:
-                nodes_by_shape[shape] = _with_nodes_short_of_resources(state, member)
-                yield
-            widened.append(member._replace(nodes=nodes_by_shape[shape]))
+        widened = yield from with_nodes_short_of_resources(state, members)
         held = held_cards(state.holds, except_for=hold_key(queued.uid, queued.pod))
         return (
             yield from planner.plan(draft, widened, needed, left_alone=left_alone, held_cards=held, unix_now=unix_now)
@@ -52,11 +43,3 @@ def plan_moves(
     with suppress(HamiError):  # The size that the pod states for its gang may be unreadable.
         return (yield from plan_with(search, state, draft, queued, state.searches.now))
     return None
-
-
-def _with_nodes_short_of_resources(state: SchedulingState, pod: PendingPod) -> list[str]:
-    """kube-scheduler has not offered those, but the pods that move take their CPU and memory along."""
-    ledger = state.ledger
-    usable = ~feasible(ledger, pod.constraints, [RESOURCES])
-    usable[ledger.rows(pod.nodes)] = True
-    return [ledger.by_row[row].name for row in np.flatnonzero(usable & ledger.in_service).tolist()]

@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Literal
 
-from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
 from hami_scheduler_filter.control.moves.mover import Mover
 from hami_scheduler_filter.control.plan_runner import nodes_of
@@ -15,7 +14,6 @@ from hami_scheduler_filter.control.searcher import Searcher
 from hami_sdk.engine.ledger.draft import Draft
 from hami_sdk.explain.words import counted
 from hami_sdk.kube.events import Events
-from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import Steps, only_while
 from hami_sdk.scheduling.actions.move import MovePlan, MovePlanner
 from hami_sdk.scheduling.actions.preempt import may_be_planned_for
@@ -26,7 +24,6 @@ from hami_sdk.scheduling.moves.waiting import plan_moves
 from hami_sdk.scheduling.preemptors import call_off
 from hami_sdk.scheduling.queue import QueuedPod
 from hami_sdk.scheduling.reservations import AwaitedPods
-from hami_sdk.scheduling.reserve import queue_unschedulable
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.turns import in_line
 
@@ -68,7 +65,6 @@ class Defragmenter:
 
     def __init__(
         self,
-        cache: ClusterCache,
         state: SchedulingState,
         mover: Mover,
         *,
@@ -76,12 +72,10 @@ class Defragmenter:
         events: Events,
         mode: Mode,
         after: float,
-        is_ours: Callable[[Pod], bool],
         unix_now: Callable[[], float],
     ) -> None:
         self._state, self._mover, self._tracker, self._searcher = state, mover, mover.tracker, searcher
         self._events, self._mode, self._after, self._unix_now = events, mode, after, unix_now
-        self._cache, self._is_ours = cache, is_ours
         self._planner = MovePlanner(state.placer, mover.movable)
         self._findings: dict[Hashable, Finding] = {}  # The key is the group.
         self._under_way: dict[str, _UnderWay] = {}  # The key is the cause.
@@ -120,7 +114,7 @@ class Defragmenter:
         while True:
             await asyncio.sleep(_SECONDS_BETWEEN_ROUNDS)
             self._forget_the_past()
-            if self._mover.why_unavailable() or not (self._cache.unbound and self._mover.movable.may_have_any):
+            if self._mover.why_unavailable() or not (self._state.queue.groups and self._mover.movable.may_have_any):
                 self._findings.clear()
                 continue
             for queued in await self._searcher.run_alone(self._due_in_line()) or ():
@@ -130,14 +124,7 @@ class Defragmenter:
                     await asyncio.sleep(min(_REST_PER_SECOND_OF_SEARCH * (loop_time() - began), _SECONDS_BETWEEN_PLANS))
 
     def _due_in_line(self) -> Steps[list[QueuedPod]]:
-        state, unbound = self._state, self._cache.unbound
-        # A pod in the queue can also be given a hold, and a report must change no placement.
-        not_queued = unbound.keys() - state.queue.by_uid.keys() if self._mode == "move" else ()
-        for uid in sorted(not_queued):
-            if (pod := unbound.get(uid)) and self._is_ours(pod):
-                queue_unschedulable(state, pod, loop_time())
-            yield
-        due = yield from in_line(state, self._is_due)
+        due = yield from in_line(self._state, self._is_due)
         if len(due) > _MAX_SEARCHES_PER_ROUND:  # Those that have gone longest without a search then go first.
             due.sort(key=lambda queued: self._findings.get(queued.group, _NOTHING_YET).retry_at)
         return due[:_MAX_SEARCHES_PER_ROUND]
