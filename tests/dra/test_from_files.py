@@ -113,6 +113,13 @@ def test_what_is_not_supported_is_refused_by_name(wanted, cause):
     assert result.exit_code == 1 and cause in result.stdout
 
 
+def test_a_pod_that_names_no_namespace_finds_its_claim_in_the_default_one(simulate):
+    wanted = claim("c", exactly("11000Mi", 10))
+    pod = pod_with("p", wanted)
+    del pod["metadata"]["namespace"]
+    assert simulate(wanted, pod) == [None]
+
+
 @pytest.mark.parametrize("module", ["hami_scheduler_filter.app", "hami_node_agent.app", "hami_webhook.main"])
 def test_no_service_loads_the_cel_library_unless_it_allocates_claims(module):
     loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)

@@ -185,3 +185,18 @@ async def test_check_judges_a_manifest_with_its_claims_against_the_cluster(it, t
     items = (await it.hami_json("check", "-f", str(file)))["items"]
     assert [(each["state"], each["node"]) for each in items] == [("fits", "a100"), ("waiting", "")]
     assert items[1]["remedies"][0]["edits"][0]["after"] == "40960Mi"
+
+
+async def test_check_names_the_domain_of_the_attributes_and_says_that_a_claim_waits_for_its_quota(it, tmp_path):
+    await create_all(it.cluster, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "small"}})
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q", "namespace": "small"}}
+    await it.cluster.create(quota | {"spec": {"hard": {"limits.nvidia.com/gpumem": "1000"}}})
+    nvidias = claim("nvidias", exactly("1Gi", 1, 'device.attributes["gpu.nvidia.com"].productName == "Tesla T4"'))
+    over = claim("over", exactly("2Gi", 1), namespace="small")
+    documents = [nvidias, over, pod_with("a", nvidias), pod_with("b", over, namespace="small")]
+    (file := tmp_path / "pods.yaml").write_text(yaml.safe_dump_all(documents))
+    first, second = (await it.hami_json("check", "-f", str(file)))["items"]
+    assert (
+        f'reads "productName", which it does not find. A card has its attributes under "{DRIVER}"' in first["notes"][0]
+    )
+    assert second["summary"].startswith("It would wait for room in its quota")

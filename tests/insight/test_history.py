@@ -101,10 +101,13 @@ def two_days():
         ("leaking", 24, lambda hour: 100 * hour, lambda _: 0.2),
         ("rising", 24, lambda _: 1000, lambda hour: 0.05 if hour < 44 else 0.3),
         ("young", 46, lambda _: 1000, lambda _: 0.2),
+        ("sharing", 24, lambda _: 5000, lambda _: 0.1),
         ("fitting", 24, lambda _: 18_000, lambda _: 0.9),
     ]:
         history.book(uid, 1, start, HOURS, **sizing)
         history.container(uid, start, memory, busy, "sizing")
+    labels = {"pod_uid": "sharing", "namespace": "sizing", "container": "main"}
+    history.add(names.SHARE_CONTAINERS, labels, 30, 31, lambda _: 3)
     history.work("young", 0.2, 46, HOURS)
     history.add(names.IDLE, {"pod_uid": "leaking"}, 47, HOURS, lambda _: 4000)
     return history.text()
@@ -196,6 +199,7 @@ async def test_advice_comes_with_its_window_saving_and_risk_or_is_withheld(prome
         "Deployment/fitting": ("", None, None),
         "Deployment/leaking": ("its memory is still growing", None, None),
         "Deployment/rising": ("its work is still growing", None, None),
+        "Deployment/sharing": ("it shares its claim with other containers", None, None),
         "Deployment/young": ("the record is shorter than 6h", None, None),
     }
     text = await ask(prometheus, "advise", notes=True)
@@ -218,7 +222,7 @@ async def test_the_recording_rules_give_the_cards_that_are_booked_used_and_idle(
         found[rule["record"]] = {labels["workload"].partition("/")[2]: round(value, 2) for labels, value in series}
     assert found == {
         "workload:hami_booked_cards:rate5m": {"steady": 0.5, "oversized": 2, "sharing-1": 0.25, "sharing-2": 0.25}
-        | dict.fromkeys(("leaking", "rising", "young", "fitting"), 1),
+        | dict.fromkeys(("leaking", "rising", "young", "fitting", "sharing"), 1),
         "workload:hami_used_cards:rate5m": {"steady": 0.25, "young": 0.2},
         "workload:hami_idle_cards:1h": {"leaking": 1},
     }
@@ -232,6 +236,7 @@ async def test_the_recording_rules_give_the_cards_that_are_booked_used_and_idle(
         (["--month=2020-12"], "does it scrape the scheduler filter"),
         (['--match=cluster=a"} or vector(1) #'], "does it scrape the scheduler filter"),
         (["--price=H100=3,50"], "with a point and no currency"),
+        (["--price==3"], "write it as in H100=3.50"),
         (["--by=user"], "choose from team, namespace, workload, model"),
     ],
 )

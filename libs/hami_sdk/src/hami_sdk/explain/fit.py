@@ -1,5 +1,6 @@
 """Whether a valid pod fits now, and if not, why not and what would help."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -121,9 +122,7 @@ def _explain_refusal(
             found.notes.append(f"No node offers {device_pool} cards. Is their device plugin running?")
     for request in pod_request.requests:
         if (part := request.claim) and part.cards and not part.cards.has_card_with(0):
-            cause = (
-                f"a selector fails with: {part.cards.error[:200]}" if part.cards.error else "no ResourceSlice has one"
-            )
+            cause = _selector_failure(part.cards.error, request.vendor.dra_driver)
             found.notes.append(f"No card matches request {part.request} of claim {part.claim}: {cause}.")
     found.obstacles = _obstacles(what_if.nodes, (yield from what_if.refusals(pod_request)))
     for why in sorted(set(closed.values())):
@@ -178,3 +177,11 @@ def _obstacles(nodes: Sequence[str], refusals: Sequence[Refusal | None]) -> list
             groups[reason, refusal.detail or words.meaning(reason)] += names
     found = [Obstacle(*key, len(names), sorted(names)[:_EXAMPLES]) for key, names in groups.items()]
     return sorted(found, key=lambda each: (each.reason in (Reason.UNREGISTERED, Reason.TOO_FEW_CARDS), -each.nodes))
+
+
+def _selector_failure(error: str, driver: str) -> str:
+    if not error:
+        return "no ResourceSlice has one"
+    if missing := re.search(r'Key not found in map : (".{0,80}")', error):
+        return f'a selector reads {missing[1]}, which it does not find. A card has its attributes under "{driver}"'
+    return f"a selector fails with: {error[:200]}"

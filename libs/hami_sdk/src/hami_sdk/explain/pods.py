@@ -55,7 +55,10 @@ def check(pod: Pod, context: ExplainContext, gang: GangRequest | None = None) ->
     if found.state is State.INVALID:
         return found
     if excess := context.ledger.quotas.excess(pod_request):
-        found.state, found.summary = State.WAITING, f"It would be refused for exceeding its quota: {excess}."
+        # The webhook checks only a pod's limits, since a claim may be shared by the time that the pod is placed.
+        has_limits = any(request.claim is None for request in pod_request.requests)
+        outcome = "be refused for exceeding its quota" if has_limits else "wait for room in its quota"
+        found.state, found.summary = State.WAITING, f"It would {outcome}: {excess}."
     copies = sum(member.pod_request == pod_request for member in gang.members[: gang.needed]) if gang else 1
     if over := room.exceeded(kubernetes_quota_lines(pod, context, copies)):
         _add_refusal_by_kubernetes(found, over, context)

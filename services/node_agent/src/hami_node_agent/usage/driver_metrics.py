@@ -1,5 +1,6 @@
 """The driver's figures as metrics. `hami report` and `hami advise` read these back from Prometheus."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -28,14 +29,16 @@ class DriverCollector(Collector):
         busy = gauge(names.BUSY, "The part of the time in which the card works for the container, from 0 to 1.")
         share_memory = gauge(names.SHARE_MEMORY, "The memory of the container's share of an NVIDIA card.")
         share_cores = gauge(names.SHARE_CORES, "The cores of that share, from 0 to 1.")
+        sharers = gauge(names.SHARE_CONTAINERS, "The containers that share its claim, if there are several.")
         idle = gauge(names.IDLE, "For how long the pod has done no work on the card.", (*_POD, "device_uuid"))
         foreign = gauge(names.FOREIGN, "Memory of processes outside Kubernetes.", ("node", "device_uuid"))
         for sample in self._meter.samples():
             card = sample.use.card
             if card.HasField("processes"):
                 foreign.add_metric((self._node_name, card.id), sum(p.memory_used_bytes for p in sample.use.foreign))
-            idle_pods = {}
-            for use in filter(_may_run, sample.use.containers):
+            idle_pods, uses = {}, list(filter(_may_run, sample.use.containers))
+            users_by_claim = Counter(use.tenant.claim_folder for use in uses if use.tenant and use.tenant.claim_folder)
+            for use in uses:
                 meta = use.pod.metadata
                 labels = (meta.namespace, meta.name, meta.uid, use.container, card.id)
                 if use.memory_bytes is not None:
@@ -45,6 +48,8 @@ class DriverCollector(Collector):
                 if use.tenant and use.tenant.word == "NVIDIA":
                     share_memory.add_metric(labels, use.share(card.id).memory * MIB)
                     share_cores.add_metric(labels, use.share(card.id).cores / 100)
+                if use.tenant and (users := users_by_claim[use.tenant.claim_folder]) > 1:
+                    sharers.add_metric(labels, users)
                 if meta.uid in sample.idle_since:
                     idle_pods[meta.namespace, meta.name, meta.uid, card.id] = sample.idle_since[meta.uid]
             for pod_labels, since in idle_pods.items():
@@ -53,7 +58,7 @@ class DriverCollector(Collector):
         used = CounterMetricFamily(names.USED, about_used, labels=(*_POD, "since"))
         for uid, each in self._meter.used.items():
             used.add_metric((each.namespace, each.name, uid, str(each.since)), each.card_seconds)
-        yield from (memory, busy, share_memory, share_cores, idle, foreign, used)
+        yield from (memory, busy, share_memory, share_cores, sharers, idle, foreign, used)
 
 
 def _may_run(use: ContainerUse) -> bool:

@@ -49,6 +49,8 @@ class DecisionLog:
 
     def why_node(self, pod: Pod, policy: str) -> str:
         if (decision := self._decisions.get(pod.metadata.uid)) is None or decision.node != pod.spec.node_name:
+            if any(entry.resource_claim_name for entry in pod.spec.resource_claims):
+                return "The choice was not recorded. A pod that names an allocated claim goes to that claim's node."
             return "The choice was not recorded: the pod was placed before this filter took the lead."
         if decision.offered == 1:
             return "It was the only node that kube-scheduler left."

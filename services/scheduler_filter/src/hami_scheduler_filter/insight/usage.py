@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -22,7 +22,7 @@ from hami_sdk.model.steps import Steps
 from hami_sdk.proto.insight_pb2 import Usage
 from hami_sdk.proto.node_usage_pb2 import ReadUsageRequest, UsageSample
 from hami_sdk.proto.node_usage_pb2_grpc import NodeUsageStub
-from hami_sdk.proto.usage_report_pb2 import UsageReport
+from hami_sdk.proto.usage_report_pb2 import MeasuredCard, MeasuredPod
 
 log = logging.getLogger(__name__)
 _PORT_NAME = "usage"  # The chart gives this name to the port of the agent's --usage-bind.
@@ -81,7 +81,7 @@ class UsageReader:
 
     async def read(self, nodes: Sequence[str]) -> list[Usage.Reading]:
         """A node whose agent does not answer has no readings."""
-        reports = {node: usage.report for node in nodes if (usage := self._reported.get(node)) and usage.report.cards}
+        reports = {node: usage for node in nodes if (usage := self._reported.get(node)) and usage.report.cards}
         readings = await self._slicer.run(_readings_of(reports.values()))
         if unreported := [node for node in nodes if node not in reports]:
             readings += await self._ask_agents(unreported)
@@ -117,23 +117,35 @@ class UsageReader:
         return await self._slicer.run(_sum_by_pod(node, reply.samples))
 
 
-def _readings_of(reports: Iterable[UsageReport]) -> Steps[list[Usage.Reading]]:
-    def measured(message: Message, name: str) -> Any:
-        return getattr(message, name) if message.HasField(name) else None
+def _measured(message: Message, name: str) -> Any:
+    return getattr(message, name) if message.HasField(name) else None
 
+
+def _readings_of(nodes: Iterable[NodeUsage]) -> Steps[list[Usage.Reading]]:
     readings = []
-    for report in reports:
-        for card in report.cards:
-            reading = partial(Usage.Reading, node=report.node, card_id=card.id)
-            readings.append(reading(memory=measured(card, "memory_used"), cores=measured(card, "busy_percent")))
-            for pod in card.pods:
-                figures = {name: measured(pod, name) for name in ("memory", "idle_seconds")}
-                if not pod.memory and card.unknown_memory >= MIN_UNBOOKED:  # Its processes may be hidden.
-                    figures["memory"] = None
-                cores = measured(pod, "busy_percent")
-                readings.append(reading(namespace=pod.namespace, pod=pod.name, cores=cores, **figures))
+    for usage in nodes:
+        for card in usage.report.cards:
+            reading = partial(Usage.Reading, node=usage.report.node, card_id=card.id)
+            readings.append(reading(memory=_measured(card, "memory_used"), cores=_measured(card, "busy_percent")))
+            readings += (reading(namespace=pod.namespace, pod=pod.name, **_figures(card, [pod])) for pod in card.pods)
+            for claim in usage.shared_claims.get(card.id, ()):
+                if pods := [pod for pod in card.pods if pod.uid in claim.pods]:
+                    readings.append(reading(namespace=claim.namespace, pod=claim.name, **_figures(card, pods)))
             yield
     return readings
+
+
+def _figures(card: MeasuredCard, pods: Sequence[MeasuredPod]) -> dict[str, Any]:
+    """Returns what those pods use together. A figure is None unless it is known for each of them."""
+
+    def together(name: str, combine: Callable[[list[Any]], Any]) -> Any:
+        values = [_measured(pod, name) for pod in pods]
+        return None if None in values else combine(values)
+
+    memory = together("memory", sum)
+    if not memory and card.unknown_memory >= MIN_UNBOOKED:  # Their processes may be hidden.
+        memory = None
+    return {"memory": memory, "cores": together("busy_percent", sum), "idle_seconds": together("idle_seconds", min)}
 
 
 def _sum_by_pod(node: str, samples: Iterable[UsageSample]) -> Steps[list[Usage.Reading]]:

@@ -3,7 +3,7 @@
 Where a figure is not known, every result errs towards closing less memory and evicting nobody.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from typing import NamedTuple
 
 from hami_sdk.proto.usage_report_pb2 import MeasuredCard, MeasuredPod
@@ -27,21 +27,29 @@ class Overrun(NamedTuple):
         return self.used - self.share
 
 
-class SharedClaims(NamedTuple):
-    """The claims on one card that are charged to no single pod."""
+class SharedClaim(NamedTuple):
+    """A claim on one card that is charged to no single pod."""
 
-    memory: int = 0
-    pods: Container[str] = ()  # These are their consumers' UIDs.
+    namespace: str
+    name: str  # This is its charge's name, as in `resourceclaim/shared`.
+    memory: int
+    pods: Collection[str]  # These are its consumers' UIDs.
 
 
 class Assessment:
     """One card at one moment."""
 
     def __init__(
-        self, card: Card, measured: MeasuredCard, bound: Container[str], leaving: Container[str], shared: SharedClaims
+        self,
+        card: Card,
+        measured: MeasuredCard,
+        bound: Container[str],
+        leaving: Container[str],
+        shared: Sequence[SharedClaim],
     ) -> None:
         """`bound` and `leaving` have the UIDs of pods."""
         self._card, self._measured = card, measured
+        self.shared_claims = shared
         self.unbooked: list[UnbookedMemory] = []
         self.overruns: list[Overrun] = []
         self.unused: dict[str, int] = {}  # This is what each pod that stays may still take of its share.
@@ -50,7 +58,7 @@ class Assessment:
             return
         shares = {uid: usage.memory for uid, usage in card.usage_by_owner.items() if uid in bound}
         # The figure of a pod that has a share of its own beside a shared claim does not tell the two apart.
-        claimed = shared.memory + sum(shares.pop(uid) for uid in list(shares) if uid in shared.pods)
+        claimed = sum(claim.memory + sum(shares.pop(uid, 0) for uid in claim.pods) for claim in shared)
         used, without_share = dict.fromkeys([*shares, _SHARED_CLAIMS], 0), 0
         for pod in measured.pods:
             if pod.uid in shares:

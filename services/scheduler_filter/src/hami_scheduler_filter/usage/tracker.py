@@ -1,13 +1,13 @@
 """Keeps each node's last usage report, and the ledger's unbooked memory in step with it."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
-from hami_scheduler_filter.usage.assessment import MIN_UNBOOKED, Assessment, SharedClaims
+from hami_scheduler_filter.usage.assessment import MIN_UNBOOKED, Assessment, SharedClaim
 from hami_scheduler_filter.usage.device_pods import DevicePods
 from hami_sdk.engine.ledger.charge import CLAIM_PREFIX
 from hami_sdk.proto.usage_report_pb2 import MeasuredCard, UsageReport
@@ -46,7 +46,8 @@ class NodeUsage:
     report: UsageReport
     received_at: float = 0
     stale_at: float = 0
-    peaks: dict[str, _Peaks] = field(default_factory=dict)  # The key is a card's id.
+    peaks: dict[str, _Peaks] = field(default_factory=dict)  # The key of this and the next is a card's id.
+    shared_claims: dict[str, Sequence[SharedClaim]] = field(default_factory=dict)
 
 
 class UsageTracker:
@@ -68,6 +69,7 @@ class UsageTracker:
         usage = self.nodes.setdefault(report.node, NodeUsage(report))
         peaks = {each.card.id: _peaks(each, usage.peaks.get(each.card.id, {}), now) for each in cards}
         usage.report, usage.received_at, usage.peaks = report, now, {card: own for card, own in peaks.items() if own}
+        usage.shared_claims = {each.card.id: own for each in cards if (own := each.assessment.shared_claims)}
         unbooked = {card: tuple(peak.unbooked for peak in own.values()) for card, own in usage.peaks.items()}
         self._ledger.set_unbooked(report.node, unbooked)
         is_wanted_soon = [listener(report.node, cards) for listener in self.on_report]
@@ -89,20 +91,18 @@ class UsageTracker:
         for cards in self._ledger.nodes[report.node].cards.values():
             for card in cards:
                 if own := measured.get(card.id):
-                    shared = self._shared_claims(card)
+                    shared = tuple(self._shared_claims(card)) if self._cache.claims else ()
                     yield AssessedCard(card, own, Assessment(card, own, self._cache.bound, self._leaving, shared))
 
-    def _shared_claims(self, card: Card) -> SharedClaims:
-        if (claims := self._cache.claims) is None:
-            return SharedClaims()
-        memory, pods = 0, set[str]()
+    def _shared_claims(self, card: Card) -> Iterator[SharedClaim]:
+        claims = self._cache.claims
         for owner, usage in card.usage_by_owner.items():
             charge = self._ledger.charges[owner]
-            if charge.name.startswith(CLAIM_PREFIX):
-                memory += usage.memory
-                if state := claims.by_key.get(f"{charge.scope.namespace}/{charge.name.removeprefix(CLAIM_PREFIX)}"):
-                    pods.update(consumer.uid for consumer in state.claim.status.reserved_for)
-        return SharedClaims(memory, pods)
+            if claims and charge.name.startswith(CLAIM_PREFIX):
+                namespace = charge.scope.namespace
+                state = claims.by_key.get(f"{namespace}/{charge.name.removeprefix(CLAIM_PREFIX)}")
+                consumers = {consumer.uid for consumer in state.claim.status.reserved_for} if state else ()
+                yield SharedClaim(namespace, charge.name, usage.memory, consumers)
 
     async def drop_stale_forever(self) -> None:
         while True:

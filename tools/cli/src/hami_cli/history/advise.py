@@ -74,14 +74,14 @@ async def _read_items(prometheus: Prometheus, end: int, window: int) -> list[Jso
 
     quantile = f"quantile_over_time({sizes.CORES_QUANTILE}, {prometheus.select(names.BUSY)}[{window}s])"
     shares = f"group by (pod_uid, device_uuid, {with_exported(*_KEYS)}) ({prometheus.select(names.SHARE_MEMORY)})"
-    peaks, busy, memory, cores, usual_busy, running = await asyncio.gather(
+    peaks, busy, memory, cores, sharers = await asyncio.gather(
         in_intervals("max_over_time", names.MEMORY),
         in_intervals("avg_over_time", names.BUSY),
         in_intervals("max_over_time", names.SHARE_MEMORY),
         in_intervals("max_over_time", names.SHARE_CORES),
-        at_the_end("max", quantile, window),
-        at_the_end("count", shares, window),
+        in_intervals("max_over_time", names.SHARE_CONTAINERS),
     )
+    usual_busy, running = await asyncio.gather(at_the_end("max", quantile, window), at_the_end("count", shares, window))
     if not memory:
         raise HamiError(
             f"Prometheus has no container of an NVIDIA card in that window: does it scrape {names.SHARE_MEMORY} from "
@@ -90,7 +90,7 @@ async def _read_items(prometheus: Prometheus, end: int, window: int) -> list[Jso
     items = []
     for key in sorted(memory.keys() & cores.keys()):
         peak_memory, mean_busy = [each / MIB for each in peaks.get(key, ())], [100 * each for each in busy.get(key, ())]
-        record = sizes.Record(interval, peak_memory, mean_busy, 100 * usual_busy.get(key, 0))
+        record = sizes.Record(interval, peak_memory, mean_busy, 100 * usual_busy.get(key, 0), key in sharers)
         share = round(memory[key][-1] / MIB), round(100 * cores[key][-1])
         items.append(dict(zip(_KEYS, key, strict=True)) | _advice(record, *share, int(running.get(key, 0))))
     return items

@@ -14,8 +14,8 @@ class Prices:
         """Each flag is `MODEL=PRICE`, or a bare price for all other models. Raises ConfigError."""
         self._by_words: dict[str, float] = {}
         for flag in flags:
-            words, _, price = (part.strip() for part in flag.rpartition("="))
-            if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?|\.[0-9]+", price):
+            words, equals, price = (part.strip() for part in flag.rpartition("="))
+            if (equals and not words) or not re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?|\.[0-9]+", price):
                 raise ConfigError(f"--price {flag!r}: write it as in H100=3.50 or 1.20, with a point and no currency")
             if self._by_words.setdefault(words.upper(), float(price)) != float(price):
                 raise ConfigError(f"--price: {words or 'the default'} has two prices")

@@ -21,6 +21,7 @@ class Record(NamedTuple):
     peak_memory: Sequence[float]  # Each interval has its highest MiB.
     mean_busy: Sequence[float]  # Each interval has its mean percent. This is empty if work was not measured.
     usual_busy: float  # The percent is at most this in `CORES_QUANTILE` of the samples.
+    has_shared_its_claim: bool = False  # If so, its own use says too little about the claim.
 
     @property
     def seconds(self) -> float:
@@ -49,6 +50,8 @@ def advise_size(record: Record, memory: int, cores: int) -> Size:
 
 
 def _why_withheld(record: Record) -> str:
+    if record.has_shared_its_claim:
+        return "it shares its claim with other containers"
     if not record.peak_memory:
         return "the driver does not give its memory"
     if record.seconds < MIN_RECORD_SECONDS:

@@ -58,7 +58,8 @@ class Checker:
         """Returns the exit status."""
         remarks: list[Remark] = []
         manifests = read_manifests(paths, remarks)
-        found = with_gang_sizes(find_workloads(manifests, self._world.vendors.by_resource, remarks), manifests)
+        workloads = find_workloads(manifests, self._world.vendors.by_resource, remarks, self._namespace or "default")
+        found = with_gang_sizes(workloads, manifests)
         if not found and len(manifests) == 1:
             raise_if_unreadable(remarks)
         remarks += self._read_nodes_and_quotas(manifests)

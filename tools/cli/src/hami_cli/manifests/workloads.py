@@ -77,12 +77,14 @@ class Workload(NamedTuple):
         return pod
 
 
-def find_workloads(manifests: Sequence[Manifest], resources: Collection[str], remarks: list[Remark]) -> list[Workload]:
+def find_workloads(
+    manifests: Sequence[Manifest], resources: Collection[str], remarks: list[Remark], default_namespace: str = "default"
+) -> list[Workload]:
     """`resources` are the names of ours. Adds a remark for each object that could not be read in full."""
     by_name = {(each.kind, each.namespace, each.name): each.content for each in manifests if each.kind != "Pod"}
 
     def lookup(namespace: str, kind: str, name: object) -> Json:
-        return by_name.get((kind, namespace, str(name))) or by_name.get((kind, "", str(name)), {})
+        return by_name.get((kind, namespace or default_namespace, str(name))) or by_name.get((kind, "", str(name)), {})
 
     finder, found = _MentionFinder(resources), list[Workload]()
     for manifest in manifests:
