@@ -113,6 +113,13 @@ def test_what_is_not_supported_is_refused_by_name(wanted, cause):
     assert result.exit_code == 1 and cause in result.stdout
 
 
+def test_a_pod_is_refused_at_the_claim_that_takes_it_past_the_limit_of_requests():
+    claims = [claim(f"c{number}", *[exactly("1Gi", 1)] * 32) for number in range(3)]
+    claims.append(claim("never-read", exactly(adminAccess=True)))
+    result = hami("check", "--offline", "--json", "-f", "-", documents=[*claims, pod_with("p", *claims)])
+    assert result.exit_code == 1 and "more than the limit of 64 requests" in result.stdout
+
+
 def test_a_pod_that_names_no_namespace_finds_its_claim_in_the_default_one(simulate):
     wanted = claim("c", exactly("11000Mi", 10))
     pod = pod_with("p", wanted)

@@ -50,6 +50,7 @@ class DeviceIndex:
         self.vendor = vendor
         self.devices: list[Device | None] = [None]
         self.memory = np.zeros(1, np.int64)
+        self.is_listed = np.zeros(1, bool)
         self._number_of: dict[int, int] = {}  # The key is the card's.
         self._free_numbers: list[int] = []
         self._by_slice: dict[str, list[int]] = {}
@@ -69,6 +70,7 @@ class DeviceIndex:
                 numbers.append(number := self._free_numbers.pop() if self._free_numbers else self._add_numbers())
                 self.devices[number], self.memory[number], self._number_of[device.key] = device, device.memory, number
                 self._by_name[device.pool, device.name], self.drops_capacity = device, not device.is_shareable
+        self.is_listed[numbers] = True
         self._note_change(numbers, _UNKNOWN)
         return nodes | {spec.node_name}
 
@@ -84,6 +86,7 @@ class DeviceIndex:
             if self._by_name.get((device.pool, device.name)) is device:
                 del self._by_name[device.pool, device.name]
         self._free_numbers += numbers
+        self.is_listed[numbers] = False
         self._note_change(numbers, _FAILS)
         return nodes
 
@@ -114,7 +117,7 @@ class DeviceIndex:
         """Returns one of the new numbers. The others are free."""
         first, count = len(self.devices), len(self.devices) // 4 + 16
         self.devices += [None] * count
-        self.memory = np.pad(self.memory, (0, count))
+        self.memory, self.is_listed = np.pad(self.memory, (0, count)), np.pad(self.is_listed, (0, count))
         self._free_numbers += reversed(range(first + 1, first + count))
         for selection in self._selections.values():
             selection.results = np.pad(selection.results, (0, count), constant_values=_FAILS)
@@ -149,7 +152,7 @@ class Selection:
 
     def __init__(self, index: DeviceIndex, expressions: tuple[str, ...]) -> None:
         self._index, self._selectors = index, [compile_selector(expression) for expression in expressions]
-        self.results = np.where(np.fromiter(map(bool, index.devices), bool), _UNKNOWN, _FAILS).astype(np.int8)
+        self.results = np.where(index.is_listed, np.int8(_UNKNOWN), np.int8(_FAILS))
         self._fields_read: dict[tuple[Field, ...], list[int]] = {}
         self._result_of: dict[Hashable, int] = {}  # Devices that agree in all that the selectors read share a result.
         self._evaluations = 0

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hami_sdk.model.claims import ResourceClaim
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
-from hami_sdk.model.limits import at_most
+from hami_sdk.model.limits import MAX_REQUESTS, at_most
 from hami_sdk.model.objects import Pod, PodClaim
 from hami_sdk.model.request import Role
 from hami_sdk.vendors.claim_spec import MAX_ALTERNATIVES, Alternative, ParsedClaim, check_selector_text, parse_claim
@@ -138,6 +138,9 @@ class ClaimSource:
             claim = self.find(pod, entry)
             if claim and (parsed := parse_claim(claim, self.classes, f"claim {entry.name[:63]!r}")):
                 found.append(OwnClaim(number, entry, claim, parsed))
+                # These come after each claim, so that a pod far past a limit is refused before the rest is read.
+                if sum(len(own.parsed.requests) for own in found) > MAX_REQUESTS:
+                    raise ErrInvalidDeviceRequest(f"its claims have more than the limit of {MAX_REQUESTS} requests")
                 check_selector_text(own.claim for own in found)
         return found
 
