@@ -27,14 +27,14 @@ def hami(*arguments, documents=()):
 def simulate(tmp_path):
     """Returns one field of each pod's placement, on nodes with two cards of 10,000 MiB."""
 
-    def run(*documents, nodes=1, field="node", flags=()):
+    def run(*documents, nodes=1, field="node", flags=(), of="placements"):
         fleet = [{"kind": "Node", **nvidia_json(f"n{number + 1}", 2, 10000)} for number in range(nodes)]
         (tmp_path / "nodes.yaml").write_text(yaml.safe_dump_all(json.loads(json.dumps(fleet))))
         (tmp_path / "pods.yaml").write_text(yaml.safe_dump_all(json.loads(json.dumps(documents))))
         files = f"--nodes={tmp_path}/nodes.yaml", f"--workload={tmp_path}/pods.yaml"
         result = hami("simulate", *files, "--policy=spread", "--json", *flags)
         assert result.exit_code == 0, result.output
-        return [placement[field] for placement in json.loads(result.stdout)["placements"]]
+        return [each[field] for each in json.loads(result.stdout)[of]]
 
     return run
 
@@ -59,6 +59,13 @@ def test_a_shared_claim_lasts_until_the_last_of_its_pods_and_is_then_allocated_a
     pods = [pod_with("a", shared, **timed(0, 100)), pod_with("b", shared, **timed(50, 250))]
     pods += [manifests.pod("large", both_cards, **timed(60, 100)), pod_with("c", shared, **timed(350, 10))]
     assert simulate(shared, *pods, field="waited_seconds") == [0, 0, 240, 50]
+
+
+def test_a_teams_card_hours_count_a_shared_claim_once_for_as_long_as_it_is_allocated(simulate):
+    shared = claim("shared", exactly("5000Mi", 10))
+    pods = [pod_with("a", shared, **timed(0, 3600)), pod_with("b", shared, **timed(1800, 3 * 3600))]
+    other_team = manifests.pod("c", manifests.nvidia(1, 10000), namespace="other", **timed(1800, 3600))
+    assert simulate(shared, *pods, other_team, of="teams", field="card_hours") == [0.5 * 3.5, 1]
 
 
 def test_pods_wait_together_for_a_shared_claim_and_then_run_on_its_node(simulate):

@@ -301,7 +301,7 @@ class Cluster:
                 self.moves.put(running, pod.template.pod, pod.pod_request, pod.constraints)
 
     def _vacate(self, uid: str) -> None:
-        self.claims.release(uid)
+        self.claims.release(uid, self.now)
         self._planner.running_pods.drop(uid)
         self.holds.drop_pod(uid)
         if self.moves:

@@ -1,5 +1,6 @@
 """The ResourceClaims that simulated pods name. Each stays allocated until the last of its pods has ended."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from hami_cli.manifests.claims import FileClaims
 from hami_cli.simulate.model import Fleet
 from hami_sdk.engine.ledger.charge import CLAIM_PREFIX, Booking, Charge, DeviceAllocation
+from hami_sdk.engine.ledger.holdings import PARTS_OF_A_CARD
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.model.objects import Pod, PodClaim
 from hami_sdk.vendors.claims import OwnClaim
@@ -19,7 +21,9 @@ from hami_sdk.wire.claims import claim_at
 class _Allocated:
     node: str
     charge: Charge | None  # It is None if a resident has the claim. The resident is charged then, and never leaves.
+    brought_by: str = ""
     users: set[str] = field(default_factory=set)
+    first_pod_ended_at: float | None = None
 
 
 class NamedClaims(FileClaims):
@@ -36,6 +40,8 @@ class NamedClaims(FileClaims):
         }
         # Each running pod that names claims has their keys, and its booking without them.
         self._users: dict[str, tuple[list[str], Booking]] = {}
+        # A claim counts as the work of the pod that brought it. This has each namespace's card-seconds after that.
+        self.later_card_seconds: defaultdict[str, float] = defaultdict(float)
         self._own_entries: dict[int, list[PodClaim]] = {}  # The key is the id of a template's pod.
 
     def needs_cards(self, pod: Pod, own: OwnClaim) -> bool:
@@ -67,7 +73,7 @@ class NamedClaims(FileClaims):
             if key not in self._allocated:
                 assert charge is not None
                 shares = tuple(each for each in charge.allocations if claim_at(pod, each.position) == entry.name)
-                self._allocated[key] = _Allocated(booking.node, replace(charge, name=key, allocations=shares))
+                self._allocated[key] = _Allocated(booking.node, replace(charge, name=key, allocations=shares), uid)
                 others = tuple(each for each in charge.allocations if each not in shares)
                 booking = booking._replace(charge=replace(charge, allocations=others) if others else None)
             self._allocated[key].users.add(uid)
@@ -75,13 +81,21 @@ class NamedClaims(FileClaims):
         self._settle(self.named_by(pod))
         self._book_user(uid)
 
-    def release(self, uid: str) -> None:
+    def release(self, uid: str, now: float) -> None:
         self._ledger.release(uid)
         if uid in self._users:
             keys, _ = self._users.pop(uid)
             for key in keys:
-                self._allocated[key].users.remove(uid)
+                self._leave(self._allocated[key], uid, now)
             self._settle(keys)
+
+    def _leave(self, claim: _Allocated, uid: str, now: float) -> None:
+        claim.users.remove(uid)
+        if claim.first_pod_ended_at is None and uid == claim.brought_by:
+            claim.first_pod_ended_at = now
+        if claim.charge and claim.first_pod_ended_at is not None and not claim.users:
+            cards = self._ledger.parts_charged(claim.charge).total() / PARTS_OF_A_CARD
+            self.later_card_seconds[claim.charge.scope.namespace] += cards * (now - claim.first_pod_ended_at)
 
     def _settle(self, keys: Iterable[str]) -> None:
         for key in keys:

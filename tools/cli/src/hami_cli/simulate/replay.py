@@ -45,6 +45,7 @@ class Outcome:
     evictions: int = 0
     moves: int | None = None  # They count as evictions too. It is None if pods may not be moved.
     cards_held: dict[int, float] = field(default_factory=dict)  # Each pod that is placed has its cards here.
+    claim_card_seconds: dict[str, float] = field(default_factory=dict)  # See `NamedClaims.later_card_seconds`.
     losses: dict[int, list[float]] = field(default_factory=dict)  # An evicted pod has the card-seconds of each loss.
     timed: bool = False  # It is True if the figures are means over time, and not those of the end.
     allocated_percent: float = 0
@@ -136,6 +137,7 @@ class Replay:
 
     def _finish(self, at: float) -> Outcome:
         self._record(at)
+        self._outcome.claim_card_seconds = dict(self._cluster.claims.later_card_seconds)
         self._outcome.peak_allocated_percent = self._percent(self._peak)
         return self._outcome
 

@@ -49,6 +49,8 @@ def teams_of(jobs: Sequence[Job], outcome: Outcome, queue_of: Callable[[str], st
         unplaced, waits = len(own) - len(waits), waits or [0]
         ending = (index for index in own if math.isfinite(jobs[index].duration))
         done = sum(outcome.cards_held.get(index, 0) * jobs[index].duration for index in ending)
+        namespaces = {jobs[index].template.pod.metadata.namespace for index in own}
+        done += sum(outcome.claim_card_seconds.get(namespace, 0) for namespace in sorted(namespaces))
         losses = [loss for index in own for loss in outcome.losses.get(index, ())]
         figures = float(np.mean(waits)), float(np.percentile(waits, 95)), max(waits)
         teams.append(Team(name, is_queue, len(own), unplaced, *figures, len(losses), done / _HOUR, sum(losses) / _HOUR))
