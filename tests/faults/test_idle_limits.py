@@ -7,24 +7,11 @@ import pytest
 from hami_sdk.model.request import MIB
 from hami_sdk.proto.node_agent_pb2 import ProcessUsage
 from hami_sdk.wire.lock import rfc3339
+from tests.faults.idle_limits import LIMIT, NOTICE, serves_namespaces, set_limit  # noqa: F401
 from tests.faults.measured import MeasuredWorld
-from tests.support import api_server, checker
+from tests.support import checker
 from tests.support.builders import gpu, pod_json
 from tests.support.virtual_time import simulated
-
-LIMIT, NOTICE = 600, 300
-
-
-@pytest.fixture(autouse=True)
-def serves_namespaces(monkeypatch):
-    """The seeded histories have none, and another watch would change what each of their seeds does."""
-    monkeypatch.setattr(api_server, "_KINDS", (*api_server._KINDS, "namespaces"))
-    yield
-    api_server._parse.cache_clear()
-
-
-def set_limit(world, limit="10m", namespace="default"):
-    world.server.create("namespaces", {"metadata": {"name": namespace, "labels": {"hami.io/idle-limit": limit}}})
 
 
 def add_queue(world, name, **spec):

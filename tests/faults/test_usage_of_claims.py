@@ -5,8 +5,8 @@ import re
 
 from hami_lab.claims import DRIVER, exactly
 from tests.faults.claims import ClaimWorld
+from tests.faults.idle_limits import LIMIT, NOTICE, serves_namespaces, set_limit  # noqa: F401
 from tests.faults.measured import MeasuredWorld
-from tests.faults.test_idle_limits import LIMIT, NOTICE, serves_namespaces, set_limit  # noqa: F401
 from tests.faults.world import key_of
 from tests.soak.fleet import Share, note_of
 from tests.support.builders import gpu, with_fields
@@ -48,6 +48,19 @@ async def test_what_a_pod_uses_of_a_shared_claim_is_no_overrun_of_its_own_share(
     await asyncio.sleep(120)
     assert (world.evicted, world.events("both", "MemoryOverShare")) == ([], [])
     await world.run_pod("third", 1000)  # No memory is closed either.
+
+
+@simulated
+async def test_what_pods_use_beyond_their_shared_claim_is_closed_under_the_claims_name():
+    world = MeasuredClaimWorld()
+    await world.run_pods_that_share(4000)
+    world.memory = {"both": 4000, "joiner": 4000}
+    await asyncio.sleep(60)
+    waiting = world.add_pod(gpu(1, 3000))
+    await asyncio.sleep(60)
+    assert (world.evicted, world.node_of(waiting)) == ([], None)
+    (event,) = world.events("n1", "UnbookedMemory")
+    assert event.startswith("3,000 MiB of card 0 of n1 are in use without a share, by default/resourceclaim/")
 
 
 @simulated

@@ -30,6 +30,7 @@ class Overrun(NamedTuple):
 class SharedClaim(NamedTuple):
     """A claim on one card that is charged to no single pod."""
 
+    uid: str
     namespace: str
     name: str  # This is its charge's name, as in `resourceclaim/shared`.
     memory: int
@@ -73,7 +74,11 @@ class Assessment:
         unused = {uid: share - used[uid] for uid, share in shares.items() if share > used[uid]}
         # Memory of unknown origin may well be a pod's own, as far as that fits its share.
         unknown = max(measured.unknown_memory - sum(unused.values()), 0)
-        self._add_unbooked(UnbookedMemory(unknown + max(used[_SHARED_CLAIMS] - claimed, 0)))
+        beyond_claims = max(used[_SHARED_CLAIMS] - claimed, 0)
+        if len(shared) == 1:  # Of several claims, it is not known which is too small.
+            self._add_unbooked(UnbookedMemory(beyond_claims, shared[0].uid, shared[0].namespace, shared[0].name))
+            beyond_claims = 0
+        self._add_unbooked(UnbookedMemory(unknown + beyond_claims))
         self._add_unbooked(UnbookedMemory(measured.foreign_memory, process=measured.foreign_processes))
 
         staying = [uid for uid in shares if uid not in leaving]

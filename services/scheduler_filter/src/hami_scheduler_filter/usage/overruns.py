@@ -97,7 +97,8 @@ class OverrunGuard:
         card = _named(node, assessed)
         for overrun in trouble.overruns:
             self._warn(trouble, self._pods.by_uid[overrun.uid].ref, "MemoryOverShare", f"it {_uses(overrun)} {card}")
-        if outside := [each for each in assessed.assessment.unbooked if not each.owner]:
+        claims = {claim.uid for claim in assessed.assessment.shared_claims}
+        if outside := [each for each in assessed.assessment.unbooked if not each.owner or each.owner in claims]:
             names = ", ".join(
                 each.process or f"{each.namespace}/{each.name}".strip("/") or "unknown" for each in outside
             )

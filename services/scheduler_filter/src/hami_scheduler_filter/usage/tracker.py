@@ -102,7 +102,7 @@ class UsageTracker:
                 namespace = charge.scope.namespace
                 state = claims.by_key.get(f"{namespace}/{charge.name.removeprefix(CLAIM_PREFIX)}")
                 consumers = {consumer.uid for consumer in state.claim.status.reserved_for} if state else ()
-                yield SharedClaim(namespace, charge.name, usage.memory, consumers)
+                yield SharedClaim(owner, namespace, charge.name, usage.memory, consumers)
 
     async def drop_stale_forever(self) -> None:
         while True:
