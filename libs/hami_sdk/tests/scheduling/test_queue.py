@@ -3,7 +3,6 @@ from typing import NamedTuple
 import pytest
 
 from hami_sdk.scheduling.reserve import has_room
-from tests.support.backends import VENDORS
 from tests.support.scheduling import PodCase, Scenario
 
 
@@ -59,30 +58,3 @@ def test_pods_that_were_offered_the_same_nodes_share_one_list():
     queued = scenario.state.queue.by_uid
     assert queued["a"].nodes is queued["b"].nodes
     assert queued["c"].nodes == ["n1"]
-
-
-@pytest.mark.parametrize(
-    ("placeable", "tried"),
-    [
-        ([], ["a1", "b1"]),
-        (["a1"], ["a1", "b1", "a2"]),
-        (["b1", "b2"], ["a1", "b1", "b2"]),
-        (["a1", "a2", "b1", "b2"], ["a1", "b1", "a2", "b2"]),
-    ],
-)
-def test_a_group_gets_turns_until_one_of_its_pods_does_not_fit(placeable, tried):
-    scenario = Scenario({}, dict.fromkeys(["a1", "b1", "a2", "b2"], PodCase()))
-    queue = scenario.state.queue
-    for name, pod in scenario.pods.items():
-        queue.add(name, pod, VENDORS.read_pod_request(pod), [], group=name[0])
-    turns = []
-
-    def try_to_place(queued):
-        turns.append(queued.uid)
-        if queued.uid in placeable:
-            queue.remove(queued.uid)
-        return queued.uid in placeable
-
-    queue.retry_groups(try_to_place, lambda queued: queued.uid)
-    assert turns == tried
-    assert queue.by_uid.keys() == scenario.pods.keys() - placeable

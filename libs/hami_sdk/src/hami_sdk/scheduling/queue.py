@@ -1,12 +1,10 @@
 """The pods that wait for room, and the order in which they are tried again."""
 
-import heapq
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -162,24 +160,6 @@ class SchedulingQueue:
     def in_retry_order(self) -> list[QueuedPod]:
         """Of one priority, the pod that has gone longest without a try comes first, so that every pod gets one."""
         return sorted(self.by_uid.values(), key=lambda queued: (-queued.pod.spec.priority, queued.tried_at))
-
-    def retry_groups(self, try_to_place: Callable[[QueuedPod], bool], age: Callable[[QueuedPod], Hashable]) -> None:
-        """Offers the first pod of each group in order. A group gets further turns until one of them fails.
-
-        `try_to_place` removes the pods that it places, and returns whether there were any. `age` breaks ties of rank.
-        """
-
-        def turns_of(groups: Iterable[Hashable]) -> list[tuple[Rank, Any, QueuedPod]]:
-            firsts = (self.groups[group][0] for group in groups if group in self.groups)
-            turns = [(self.rank_of(first), age(first), first) for first in firsts]
-            heapq.heapify(turns)
-            return turns
-
-        turns = turns_of(self.groups)
-        while turns:
-            *_, first = heapq.heappop(turns)
-            if try_to_place(first):  # Its namespace now holds more, which may change the order.
-                turns = turns_of([first.group, *(queued.group for *_, queued in turns)])
 
     def _shared(self, nodes: Sequence[str]) -> Sequence[str]:
         key = hash_of_nodes(nodes)

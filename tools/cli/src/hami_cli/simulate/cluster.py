@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from hami_cli.simulate.model import Fleet, Template
 from hami_cli.simulate.moves import DefragSettings, Moves
 from hami_cli.simulate.named_claims import NamedClaims
+from hami_cli.simulate.room import CardNeed
+from hami_cli.simulate.search_budget import SearchBudget
 from hami_sdk.engine.constraints.preferences import preference_scores
 from hami_sdk.engine.constraints.rules import NODE_RULES, POD_RULES, RESOURCES, feasible
 from hami_sdk.engine.fit.context import FitContext
@@ -17,10 +19,11 @@ from hami_sdk.engine.ledger.charge import Booking
 from hami_sdk.engine.ledger.columns import Mask, Rows
 from hami_sdk.engine.ledger.draft import Draft
 from hami_sdk.engine.placement import Placement, Placer
-from hami_sdk.engine.score.least_waste.distribution import shapes_of
+from hami_sdk.engine.score.least_waste.distribution import RequestShape, shapes_of
 from hami_sdk.engine.steering import steer
 from hami_sdk.model.constraints import Constraints
 from hami_sdk.model.errors import HamiError
+from hami_sdk.model.hosts import NO_HOST, HostResources
 from hami_sdk.model.policy import LEAST_WASTE, DefaultPolicy
 from hami_sdk.model.steps import Steps, finish
 from hami_sdk.scheduling.actions.allocate import plan_gang
@@ -48,7 +51,8 @@ class _Pod:
     pod_request: PodRequest
     constraints: Constraints
     eligible: Mask  # These rows pass the rules that do not depend on other pods.
-    fits: list[FitContext] | None  # It is None if a departure from one node can make room for it on another
+    fits: list[FitContext]
+    spans_nodes: bool  # A departure from one node can make room for it on another.
 
 
 class Cluster:
@@ -75,8 +79,10 @@ class Cluster:
         self.holds = Holds(self.fairness, DEFAULT_HOLD_AFTER)
         self.now = 0.0  # Its owner moves the clock.
         self._pods: dict[Hashable, _Pod] = {}
+        self._fits: dict[RequestShape, FitContext] = {}
+        self.reclaim_budget = SearchBudget()
         self._eligible: dict[Hashable, Mask] = {}
-        self._has_wide_anti_affinity = False  # If so, a departure can open other nodes of its zone to any pod.
+        self.has_wide_anti_affinity = False  # If so, a departure can open other nodes of its zone to any pod.
         self.moves = defrag and Moves(self._placer, defrag)
         if self.moves:
             self._add_residents_to(self.moves)
@@ -123,6 +129,7 @@ class Cluster:
     def reclaim(self, templates: Mapping[str, Template], needed: int, shares: FairShares, waited: float) -> Reclaim:
         """Returns a plan that takes borrowed cards back for `needed` of the pods. `carry_out` books it."""
         pods = {uid: self._prepare(template) for uid, template in templates.items()}
+        self.reclaim_budget.note_steps(1)
         claim = entitlement(shares, [pod.pod_request for pod in pods.values()], needed)
         if not claim.donors_to_try() or self.plan_moves(templates, needed):
             return Reclaim(None)
@@ -143,7 +150,7 @@ class Cluster:
                 shares_now=unchanged,
                 unix_now=self.now,
             )
-            reclaim = finish(steps)
+            reclaim = self.reclaim_budget.search(steps)
         return Reclaim(None) if reclaim.plan and self._frees_their_claim(pods, reclaim.plan) else reclaim
 
     def _frees_their_claim(self, pods: Mapping[str, _Pod], plan: PreemptionPlan) -> bool:
@@ -197,17 +204,37 @@ class Cluster:
         self._vacate(uid)
         self.workload.forget(uid)
 
-    def might_fit(self, template: Template, freed: str) -> bool:
-        """Takes a quick look at one node, which spares the engine most of the waiting pods."""
+    def host_of(self, template: Template) -> HostResources:
+        return self._prepare(template).constraints.host
+
+    def spans_nodes(self, template: Template) -> bool:
+        """True if a departure from one node can make room for the pod on another."""
+        return self._prepare(template).spans_nodes or self.has_wide_anti_affinity
+
+    def card_need_of(self, template: Template) -> CardNeed:
+        return CardNeed.of(self.ledger, self._prepare(template).fits)
+
+    def card_demand_of(self, template: Template) -> Hashable:
+        """`may_have_cards` has one answer for the pods that agree in this, and that the same holds refuse."""
+        pod = self._prepare(template)
+        return replace(pod.pod_request, host=NO_HOST), id(pod.eligible), pod.spans_nodes
+
+    def may_preempt(self, template: Template) -> bool:
+        return self._may_preempt(self._prepare(template))
+
+    def may_have_cards(self, uid: str, template: Template, freed: str) -> bool:
+        """Takes a quick look at the cards, now that the node `freed` has gained room. It ignores CPU and memory."""
         pod, node = self._prepare(template), self.ledger.nodes[freed]
         if self._may_preempt(pod):
             return True
-        if pod.fits is None or self._has_wide_anti_affinity:
-            return not self.fairness.limit_in_the_way(pod.pod_request)
-        if not (pod.eligible[node.row] and self.ledger.hosts.fitting(pod.constraints.host, node.row)):
+        if self.spans_nodes(template):
+            return not (self.fairness.limit_in_the_way(pod.pod_request) or self.ledger.quotas.excess(pod.pod_request))
+        if not pod.eligible[node.row]:
             return False
+        held = self.holds.cards_refused_to(uid, template.pod)
         for fit in pod.fits:
-            passing = [card for card in node.cards.get(fit.vendor.device_pool, ()) if fit.failure_reason(card) is None]
+            cards = node.cards.get(fit.vendor.device_pool, ())
+            passing = [card for card in cards if card.key not in held and fit.failure_reason(card) is None]
             if all(len(passing) < fit.min_cards(card) for card in passing):
                 return False
         return True
@@ -215,7 +242,7 @@ class Cluster:
     def _offered(self, pod: _Pod, freed: str) -> Rows:
         rules = (RESOURCES,) if pod.template.pinned_to else (RESOURCES, *POD_RULES)
         rows = np.flatnonzero(pod.eligible & feasible(self.ledger, pod.constraints, rules))
-        if freed and pod.fits is not None and not self._has_wide_anti_affinity:  # The others have refused it already.
+        if freed and not self.spans_nodes(pod.template):  # The others have refused it already.
             return rows[rows == self.ledger.nodes[freed].row]
         return rows
 
@@ -314,22 +341,23 @@ class Cluster:
         )
         if key not in self._pods:
             pod_request, tables = self._vendors.read_pod_request(template.pod, self._policy), self.ledger.tables
-            fits = [
-                each.fit_context(tables[each.vendor.device_pool])
-                for each in shapes_of(pod_request)
-                if each.vendor.device_pool in tables
-            ]
+            fits = [self._fit_of(shape) for shape in shapes_of(pod_request) if shape.vendor.device_pool in tables]
             namespace = pod_request.scope.namespace
             has_quota = namespace in self.ledger.quotas.specs or self.ledger.holdings.limits(namespace)
             constraints = self._constraints_of(template)
             rules = constraints.info.rules
-            self._has_wide_anti_affinity |= any(term.topology_key != _HOSTNAME for term in rules.anti_affinity)
+            self.has_wide_anti_affinity |= any(term.topology_key != _HOSTNAME for term in rules.anti_affinity)
             is_remote = any(request.vendor.is_remote for request in pod_request.requests)
             names_claims = self.claims.named_by(template.pod)
             spans_nodes = has_quota or is_remote or names_claims or rules.affinity or rules.hard_spread
             eligible = self._eligible_rows(template, constraints)
-            self._pods[key] = _Pod(template, pod_request, constraints, eligible, None if spans_nodes else fits)
+            self._pods[key] = _Pod(template, pod_request, constraints, eligible, fits, bool(spans_nodes))
         return self._pods[key]
+
+    def _fit_of(self, shape: RequestShape) -> FitContext:
+        if shape not in self._fits:
+            self._fits[shape] = shape.fit_context(self.ledger.tables[shape.vendor.device_pool])
+        return self._fits[shape]
 
     def _constraints_of(self, template: Template) -> Constraints:
         """A sheet lists no further resources, and a node that was written by hand seldom lists its disk."""

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hami_cli.simulate.search_budget import SearchBudget
 from hami_sdk.engine.ledger.draft import Draft
 from hami_sdk.engine.placement import Placer
 from hami_sdk.model.constraints import Constraints
 from hami_sdk.model.objects import Pod
-from hami_sdk.model.steps import finish
 from hami_sdk.scheduling.actions.move import MovePlan, MovePlanner
 from hami_sdk.scheduling.moves.limits import DEFAULT_DEFRAG_AFTER, MoveHistory, MoveLimits, PastMove
 from hami_sdk.scheduling.moves.movable import MovablePods, read_controlled_pod
@@ -28,6 +28,7 @@ class Moves:
 
     def __init__(self, placer: Placer, settings: DefragSettings) -> None:
         self._ledger, self.after = placer.ledger, settings.after
+        self.budget = SearchBudget()
         self._movable = MovablePods(RunningPods(self._ledger))
         self._planner, self.history = MovePlanner(placer, self._movable), MoveHistory(self._ledger, settings.limits)
 
@@ -47,6 +48,7 @@ class Moves:
         self, cause: str, members: Sequence[PendingPod], needed: int, held_cards: frozenset[int], now: float
     ) -> MovePlan | None:
         """Returns a plan that is within the limits. It books nothing."""
+        self.budget.note_steps(1)
         if not (allowed := self.history.left_this_hour(now)):
             return None
         left_alone = self.history.cooling_off(cause, now)
@@ -54,7 +56,7 @@ class Moves:
             steps = self._planner.plan(
                 draft, members, needed, left_alone=left_alone, held_cards=held_cards, unix_now=now
             )
-            plan = finish(steps)
+            plan = self.budget.search(steps)
         return plan if plan and len(plan.moves) <= allowed else None
 
     def carry_out(self, cause: str, plan: MovePlan, now: float) -> None:

@@ -1,63 +1,28 @@
-"""Plays arrivals and departures against a cluster, and keeps the figures."""
+"""Plays arrivals and departures against a cluster."""
 
 import heapq
 import math
-from array import array
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Mapping, MutableSequence, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from hami_cli.simulate.cluster import Cluster, Place
-from hami_cli.simulate.inputs import capacity
 from hami_cli.simulate.model import Job, Template
+from hami_cli.simulate.outcome import Outcome, Recorder
+from hami_cli.simulate.waiting import WaitingPods
 from hami_sdk.engine.ledger.holdings import PARTS_OF_A_CARD
-from hami_sdk.engine.score.least_waste.stranded import allocated, in_service
 from hami_sdk.model.steps import finish
 from hami_sdk.scheduling.actions.reclaim import may_reclaim
 from hami_sdk.scheduling.fairness.fair_shares import FairShares
 from hami_sdk.scheduling.gangs import members_needed
 from hami_sdk.scheduling.holds import Claimant, hold_key
-from hami_sdk.scheduling.queue import QueuedPod, SchedulingQueue
+from hami_sdk.scheduling.queue import QueuedPod
 
 _SAMPLES = 50
 # Planning holds is slow, so they are reviewed only after this much time, and after this many pods have ended.
 _SECONDS_BETWEEN_REVIEWS, _DEPARTURES_BETWEEN_REVIEWS = 30, 20
 _SECONDS_BETWEEN_DEFRAGS = 60  # A group for which no moves were found waits this long for its next search.
 _SECONDS_BETWEEN_RECLAIMS = 10  # A group whose search has failed waits this long for its next.
-
-
-class Sample(NamedTuple):
-    """What is stranded at one moment. That is slow to work out, so it is not part of the timeline."""
-
-    at: float  # These are the seconds since the first arrival or, without departures, the pods offered so far.
-    stranded_percent: float
-
-
-@dataclass
-class Outcome:
-    """The figures of one replay."""
-
-    cards: int
-    places: list[Place | None]  # There is one for each pod.
-    waits: list[float | None]  # These are seconds, for each pod that was placed.
-    evictions: int = 0
-    moves: int | None = None  # They count as evictions too. It is None if pods may not be moved.
-    cards_held: dict[int, float] = field(default_factory=dict)  # Each pod that is placed has its cards here.
-    claim_card_seconds: dict[str, float] = field(default_factory=dict)  # See `NamedClaims.later_card_seconds`.
-    losses: dict[int, list[float]] = field(default_factory=dict)  # An evicted pod has the card-seconds of each loss.
-    timed: bool = False  # It is True if the figures are means over time, and not those of the end.
-    allocated_percent: float = 0
-    peak_allocated_percent: float = 0
-    stranded_percent: float = 0
-    samples: list[Sample] = field(default_factory=list)
-    # Each change adds three numbers: the moment, the percentage that is allocated, and the pods that wait.
-    timeline: MutableSequence[float] = field(default_factory=lambda: array("d"))
-    last_arrival: float = 0  # This and the next are moments, as in a sample.
-    last_start: float = 0
-    # Each model has its number of cards, and how many of them are allocated at the end.
-    models: dict[str, tuple[int, float]] = field(default_factory=dict)
 
 
 class Replay:
@@ -68,40 +33,38 @@ class Replay:
     ) -> None:
         self._with_holds = holds
         self._cluster, self._jobs, self._advance = cluster, jobs, advance
-        self._outcome = Outcome(capacity(cluster.ledger), [None] * len(jobs), [None] * len(jobs))
-        self._queue = SchedulingQueue(cluster.ledger, cluster.fairness)
+        self._recorder = Recorder(cluster, len(jobs))
+        self._outcome = self._recorder.outcome
+        self._waiting = WaitingPods(cluster, jobs)
+        self._queue = self._waiting.queue
         self._departures: list[tuple[float, int]] = []
         self._starts: dict[int, float] = {}  # This and the next have an entry for each running pod.
         self._ends: dict[int, float] = {}
         self._running = Counter[str]()  # The key is the gang.
         self._freed: deque[str] = deque()  # These nodes have gained room since the waiting pods were last tried.
-        self._start = self._now = self._card_seconds = 0.0
+        self._start = self._now = 0.0
         self._next_review, self._departures_since_review = -math.inf, 0
         self._next_reclaim = self._next_defrag = math.inf
-        self._defrag_tries: dict[
-            Hashable, tuple[float, Hashable]
-        ] = {}  # Each group has its last try's time and inputs.
-        self._outcome.moves = 0 if cluster.moves else None
-        self._on_node = {name: self._allocated_on(name) for name in cluster.ledger.nodes}
-        self._allocated = self._peak = sum(self._on_node.values())
+        # Each group has the time and the inputs of its last try.
+        self._defrag_tries: dict[Hashable, tuple[float, Hashable]] = {}
 
     def without_departures(self) -> Outcome:
         """Offers each pod once, in order."""
         every = math.ceil(len(self._jobs) / _SAMPLES)
         for index in range(len(self._jobs)):
             if not index % every:
-                self._sample(index)
-            self._record(index)
+                self._recorder.sample(index)
+            self._recorder.record(index, len(self._queue.by_uid))
             self._arrive(index)
             if self._cluster.moves and (queued := self._queue.by_uid.get(str(index))):
                 self._move_for(queued)
                 self._cluster.moves.history.past.clear()  # No time passes here, so the limits have no meaning.
-        self._after_last_arrival(len(self._jobs))
-        return self._finish(len(self._jobs))
+        self._recorder.note_last_arrival(len(self._jobs), timed=False)
+        return self._recorder.finish(len(self._jobs), len(self._queue.by_uid))
 
     def with_departures(self) -> Outcome:
         """A pod waits until it fits. The figures are means over the time in which pods arrive."""
-        jobs, outcome = self._jobs, self._outcome
+        jobs = self._jobs
         order = sorted(range(len(jobs)), key=lambda index: jobs[index].arrival)
         start, end = jobs[order[0]].arrival, jobs[order[-1]].arrival
         self._start = self._now = self._cluster.now = start
@@ -109,23 +72,14 @@ class Replay:
         for index in order:
             while moments and moments[0] < jobs[index].arrival:
                 self._run_until(moments.popleft())
-                self._sample(self._now - start)
+                self._recorder.sample(self._now - start)
             self._run_until(jobs[index].arrival)
             self._arrive(index)
+            self._earn_searches()
             self._retry()
-        self._after_last_arrival(end - start)
-        if end > start:
-            outcome.timed, outcome.allocated_percent = True, self._percent(self._card_seconds / (end - start))
-            outcome.stranded_percent = sum(sample.stranded_percent for sample in outcome.samples[:-1]) / _SAMPLES
+        self._recorder.note_last_arrival(end - start, timed=end > start)
         self._drain()
-        return self._finish(self._now - start)
-
-    def _after_last_arrival(self, at: float) -> None:
-        outcome = self._outcome
-        self._sample(at)
-        self._note_models()
-        outcome.last_arrival, outcome.allocated_percent = at, self._percent(self._allocated)
-        outcome.stranded_percent = outcome.samples[-1].stranded_percent
+        return self._recorder.finish(self._now - start, len(self._queue.by_uid))
 
     def _drain(self) -> None:
         """Runs until every pod that can end has ended, so that each waiting pod has had its chance."""
@@ -133,33 +87,17 @@ class Replay:
         while (moment := self._next_event()) < math.inf:
             self._run_until(moment)
             if not ((steps := steps + 1) % every and self._departures):
-                self._sample(self._now - self._start)
-
-    def _finish(self, at: float) -> Outcome:
-        self._record(at)
-        self._outcome.claim_card_seconds = dict(self._cluster.claims.later_card_seconds)
-        self._outcome.peak_allocated_percent = self._percent(self._peak)
-        return self._outcome
+                self._recorder.sample(self._now - self._start)
 
     def _arrive(self, index: int) -> None:
         template = self._jobs[index].template
         if template.gang_size > 1:
-            self._enqueue(index)
+            self._waiting.add(index)
             while template.gang in self._queue.groups and self._try_gang(template.gang):
                 pass
         elif not (template.refusal or self._try([index], 1)):
-            self._enqueue(index)
+            self._waiting.add(index)
         self._advance()
-
-    def _enqueue(self, index: int) -> None:
-        template = self._jobs[index].template
-        group = template.gang if template.gang_size > 1 else template
-        # The queue is given no nodes, because the cluster works them out anew for each try.
-        self._queue.add(str(index), template.pod, self._cluster.pod_request_of(template), (), group)
-
-    def _arrival_of(self, queued: QueuedPod) -> tuple[float, int]:
-        index = int(queued.uid)
-        return self._jobs[index].arrival, index
 
     def _try_queued(self, freed: str, queued: QueuedPod) -> bool:
         """Tries a waiting pod or its gang, now that the node `freed` has gained room."""
@@ -167,7 +105,7 @@ class Replay:
         template = self._jobs[index].template
         if template.gang_size > 1:
             return self._try_gang(template.gang)
-        return self._cluster.might_fit(template, freed) and self._try([index], 1, freed)
+        return self._try([index], 1, freed)
 
     def _try_gang(self, gang: str) -> bool:
         members, needed = self._waiting_members(gang)
@@ -201,9 +139,9 @@ class Replay:
         for index in map(int, victims):  # A victim's controller makes it again, and it starts over.
             self._evict(index)
             self._outcome.places[index] = self._outcome.waits[index] = None
-            self._enqueue(index)
+            self._waiting.add(index)
         for uid, place in places.items():
-            self._queue.remove(uid)
+            self._waiting.remove(uid)
             index = int(uid)
             job = self._jobs[index]
             self._outcome.places[index], self._outcome.waits[index] = place, max(self._now - job.arrival, 0)
@@ -215,7 +153,7 @@ class Replay:
             if math.isfinite(job.duration):
                 self._cluster.holds.put_ending_pod(uid, place[0])
                 heapq.heappush(self._departures, (self._ends[index], index))
-            self._recount(place[0])
+            self._recorder.recount(place[0])
             if self._cluster.claims.named_by(job.template.pod):  # Pods that wait for its claim can join it now.
                 self._freed.append(place[0])
         return bool(places)
@@ -230,7 +168,7 @@ class Replay:
         del self._starts[index], self._ends[index]
         self._running[self._jobs[index].template.gang] -= 1
         if place := self._outcome.places[index]:
-            self._recount(place[0])
+            self._recorder.recount(place[0])
             self._freed.append(place[0])
 
     def _next_event(self) -> float:
@@ -248,8 +186,15 @@ class Replay:
                 self._cluster.release(str(index))
                 self._stop(index)
                 self._review_holds()
+                self._earn_searches()
                 self._retry()
         self._pass_time(time)
+
+    def _earn_searches(self) -> None:
+        waiting, ending = len(self._queue.by_uid), len(self._departures)
+        self._cluster.reclaim_budget.earn(waiting=waiting, ending=ending)
+        if self._cluster.moves:
+            self._cluster.moves.budget.earn(waiting=waiting, ending=ending)
 
     def _review_holds(self) -> None:
         self._departures_since_review += 1
@@ -259,12 +204,8 @@ class Replay:
         if not (self._with_holds and queue.groups and (is_due or (holds.by_key and not holds.has_pods_to_wait_for))):
             return
         self._next_review, self._departures_since_review = self._now + _SECONDS_BETWEEN_REVIEWS, 0
-        claimants = filter(None, map(self._claimant, holds.to_review(self._in_line(), queue)))
+        claimants = filter(None, map(self._claimant, holds.to_review(list(self._waiting.front()), queue)))
         finish(holds.review(list(claimants), self._now, unix_now=0))
-
-    def _in_line(self) -> list[QueuedPod]:
-        firsts = (members[0] for members in self._queue.groups.values())
-        return sorted(firsts, key=lambda queued: (self._queue.rank_of(queued), self._arrival_of(queued)))
 
     def _with_its_gang(self, queued: QueuedPod) -> tuple[dict[str, Template], int]:
         """Returns the pods that wait together with this one, and how many of them must start at once."""
@@ -283,7 +224,8 @@ class Replay:
         while True:
             self._freed += self._cluster.holds.take_opened_nodes()
             if self._freed:
-                self._queue.retry_groups(partial(self._try_queued, self._freed.popleft()), self._arrival_of)
+                freed = self._freed.popleft()
+                self._waiting.retry(freed, partial(self._try_queued, freed))
             elif not (self._defragment() or self._reclaim()):
                 return
 
@@ -291,13 +233,16 @@ class Replay:
         """Moves pods for the first that has waited long enough and would then fit. Returns whether there was one."""
         moves, now, tries = self._cluster.moves, self._now, self._defrag_tries
         self._next_defrag = math.inf
-        if moves is None or not self._queue.groups:
+        if moves is None or not self._queue.groups or moves.budget.is_spent:
             return False
         limits_change_at = moves.history.next_change(now)
         inputs = self._queue.generation, limits_change_at
-        for queued in self._in_line():
+        for queued in self._waiting.front():
+            if moves.budget.is_spent and self._departures:
+                break
+            moves.budget.note_looks(1)
             tried_at, its_inputs = tries.get(queued.group, (-math.inf, None))
-            due = max(self._arrival_of(queued)[0] + moves.after, tried_at + _SECONDS_BETWEEN_DEFRAGS)
+            due = max(self._jobs[int(queued.uid)].arrival + moves.after, tried_at + _SECONDS_BETWEEN_DEFRAGS)
             if its_inputs == inputs:
                 due = max(due, limits_change_at)
             elif due <= now:
@@ -323,70 +268,42 @@ class Replay:
                 outcome.waits[int(uid)] = waited
             else:  # The fleet has started with it, and how much work it has done is not known.
                 outcome.evictions += 1
-                self._recount(source)
-                self._recount(place[0])
+                self._recorder.recount(source)
+                self._recorder.recount(place[0])
                 self._freed.append(source)
         return self._start_pods(places, ())
 
     def _reclaim(self) -> bool:
         """Lets the first pod or gang that can take cards back do so. Returns whether there was one."""
-        fairness, generation = self._cluster.fairness, self._queue.generation
+        fairness, budget, generation = self._cluster.fairness, self._cluster.reclaim_budget, self._queue.generation
         self._next_reclaim = math.inf
-        if not (fairness.has_queues and self._queue.groups):
+        if not (fairness.has_queues and self._queue.groups) or budget.is_spent:
             return False
         shares = None
-        for queued in self._in_line():
+        for queued in self._waiting.front():
+            budget.note_looks(1)
             templates, needed = self._with_its_gang(queued)
             if len(templates) < needed or not (queued.pod_request.requests and may_reclaim(fairness, queued.pod)):
                 continue
             if self._now >= queued.reclaim_backoff_until:
                 if shares is None:
                     finish((shares := FairShares(fairness)).work_out(self._queue.requests, ()))
+                    budget.note_looks(len(self._queue.requests))
                 plan, _, queued.reclaim_delay = self._cluster.reclaim(
                     templates, needed, shares, self._now - self._jobs[int(queued.uid)].arrival
                 )
                 if plan:
                     return self._start_pods(*self._cluster.carry_out(templates, plan))
-                queued.reclaim_tried_at, queued.reclaim_backoff_until = (
-                    generation,
-                    self._now + _SECONDS_BETWEEN_RECLAIMS,
-                )
+                queued.reclaim_tried_at = generation
+                queued.reclaim_backoff_until = self._now + _SECONDS_BETWEEN_RECLAIMS
             if queued.reclaim_delay or queued.reclaim_tried_at != generation:
                 self._next_reclaim = min(self._next_reclaim, queued.reclaim_backoff_until)
         return False
 
     def _pass_time(self, time: float) -> None:
         if time > self._now:
-            self._record(self._now - self._start)
-        self._card_seconds += self._allocated * (time - self._now)
+            self._recorder.record(self._now - self._start, len(self._queue.by_uid))
+        self._recorder.pass_time(time - self._now)
         self._now = self._cluster.now = time
         if self._cluster.fairness.has_queues:
             self._cluster.fairness.advance_recent_use(time)
-
-    def _allocated_on(self, name: str) -> float:
-        pools = self._cluster.ledger.nodes[name].cards.values()
-        return sum(allocated(card) for cards in pools for card in cards if card.usage_by_owner)
-
-    def _recount(self, node: str) -> None:
-        before, self._on_node[node] = self._on_node[node], self._allocated_on(node)
-        self._allocated += self._on_node[node] - before
-        self._peak = max(self._peak, self._allocated)
-
-    def _percent(self, cards: float) -> float:
-        return 100 * cards / self._outcome.cards
-
-    def _sample(self, at: float) -> None:
-        stranded = sum(self._cluster.workload.stranded().values())
-        self._outcome.samples.append(Sample(at, self._percent(stranded)))
-
-    def _record(self, at: float) -> None:
-        self._outcome.timeline.extend((at, self._percent(self._allocated), len(self._queue.by_uid)))
-
-    def _note_models(self) -> None:
-        cards, used = Counter[str](), dict[str, float]()
-        for node in self._cluster.ledger.nodes.values():
-            for card in (card for pool in node.cards.values() for card in pool if in_service(card)):
-                model = card.model.strip("[]") or "unnamed"
-                cards[model] += 1
-                used[model] = used.get(model, 0) + allocated(card)
-        self._outcome.models = {model: (count, used[model]) for model, count in cards.most_common()}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hami_cli.simulate.causes import Cause
 from hami_cli.simulate.model import Fleet, Job
-from hami_cli.simulate.replay import Outcome
+from hami_cli.simulate.outcome import Outcome
 from hami_cli.simulate.teams import Team
 from hami_sdk.explain.words import counted, listed
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hami_cli.simulate.model import Job
-from hami_cli.simulate.replay import Outcome
+from hami_cli.simulate.outcome import Outcome
 
 _HOUR = 3600
 
