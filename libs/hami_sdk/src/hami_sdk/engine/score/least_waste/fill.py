@@ -87,12 +87,22 @@ def fill_table(weights: Mapping[tuple[int, int], float], slots: int) -> NDArray[
         first[memory:, cores:] += weight * scale * max(memory, cores, 1) / FULL
     table = np.zeros((MAX_FREE_SLOTS + 1, _SIDE, _SIDE), np.float32)
     depth = min(max(slots, 1), MAX_FREE_SLOTS)
+    distinct_cores = {cores for (_, cores), _ in sizes}
     for free in range(1, depth + 1):
         filled = first.copy()
-        for (memory, cores), weight in sizes:
-            filled[memory:, cores:] += weight * scale * table[free - 1, : _SIDE - memory, : _SIDE - cores]
+        # Whole rows lie together in memory, and are added up several times as fast as parts of rows.
+        after = {cores: _after_taking(table[free - 1], cores) for cores in distinct_cores}
+        for (memory, cores), weight in sizes if free > 1 else ():
+            filled[memory:] += weight * scale * after[cores][: _SIDE - memory]
         table[free] = filled / fitting
         table[free, :, 0] = 0  # Even a request for no cores needs some to be left.
     percent = np.arange(_SIDE, dtype=np.float32)
     table *= (1 - BEST_FIT * (1 - np.minimum.outer(percent, percent) / FULL)) / (table[depth, FULL, FULL] or 1)
     return table.ravel()
+
+
+def _after_taking(values: NDArray[np.float32], cores: int) -> NDArray[np.float32]:
+    """Returns, for each cell, the value of the one with that many fewer cores, or 0 if there is none."""
+    shifted = np.zeros((_SIDE, _SIDE), np.float32)
+    shifted[:, cores:] = values[:, : _SIDE - cores]
+    return shifted

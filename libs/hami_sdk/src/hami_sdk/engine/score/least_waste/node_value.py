@@ -7,6 +7,7 @@ average card.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,15 @@ _MAX_NODES_READ = 1500  # Further changed nodes are left to the next pod. Until 
 _MAX_DRIFT = 0.04  # The fill tables are made anew once the weights of the sizes have moved by this much.
 
 
+class _Capacity(NamedTuple):
+    """The kinds of card that agree in this share a fill table."""
+
+    chunk: int
+    memory: int
+    cores: int
+    slots: int
+
+
 class NodeValueModel:
     """The value of each node's cards in one device pool. It follows the ledger by the nodes' generations."""
 
@@ -41,7 +51,8 @@ class NodeValueModel:
         self._kind_of: dict[Hashable, int] = {}
         self._samples: list[Card] = []  # This has one card of each kind.
         self._footprints: dict[RequestShape, Footprint] = {}
-        self._tables: dict[Hashable, tuple[SizeWeights, NDArray[np.float32]]] = {}  # The key is a card's capacity.
+        self._tables: dict[_Capacity, tuple[SizeWeights, NDArray[np.float32]]] = {}
+        self._due_tables: dict[_Capacity, SizeWeights] = {}  # These are to be made anew, with those weights.
         self._kind: NDArray[np.intp] = np.zeros((0, 0), np.intp)
         self._priced_at = self._priced_cards = 0
 
@@ -60,6 +71,10 @@ class NodeValueModel:
             self._priced_at, self._priced_cards = self._distribution.changes, cards
             self._priced_kinds = len(self._samples) if priced else 0
             return priced
+        if self._due_tables:
+            self._remake_table()
+            self._join_tables()
+            self._revalue(slice(None))
         for row in changed:
             self._revalue(row)
         return True
@@ -171,15 +186,33 @@ class NodeValueModel:
         return True
 
     def _refill(self, demand_model: DemandModel) -> None:
-        capacities = [(card.chunk, card.memory, card.cores, card.slots) for card in self._samples]
+        """A table takes about a millisecond to make, so a pod remakes only one, and leaves the others to later pods."""
+        capacities, due = list(map(_capacity_of, self._samples)), self._due_tables
         remade = False
         for capacity in dict.fromkeys(capacities):
             weights = demand_model.size_weights(capacities.index(capacity))
-            known = self._tables[capacity][0] if capacity in self._tables else {}
-            drift = sum(abs(weights.get(size, 0) - known.get(size, 0)) for size in weights | known)
-            if drift > _MAX_DRIFT:
-                *_, slots = capacity
-                self._tables[capacity] = weights, fill.fill_table(weights, slots)
-                remade = True
+            if capacity not in self._tables:
+                self._tables[capacity], remade = (weights, fill.fill_table(weights, capacity.slots)), True
+            known = self._tables[capacity][0]
+            if sum(abs(weights.get(size, 0) - known.get(size, 0)) for size in weights | known) > _MAX_DRIFT:
+                due[capacity] = weights
+            else:
+                due.pop(capacity, None)
+        if due:
+            self._remake_table()
+            remade = True
         if remade or self._priced_kinds != len(capacities):
-            self._fill = np.concatenate([self._tables[capacity][1] for capacity in capacities])
+            self._join_tables()
+
+    def _remake_table(self) -> None:
+        """Takes the table that has been due for longest."""
+        capacity = next(iter(self._due_tables))
+        weights = self._due_tables.pop(capacity)
+        self._tables[capacity] = weights, fill.fill_table(weights, capacity.slots)
+
+    def _join_tables(self) -> None:
+        self._fill = np.concatenate([self._tables[_capacity_of(card)][1] for card in self._samples])
+
+
+def _capacity_of(card: Card) -> _Capacity:
+    return _Capacity(card.chunk, card.memory, card.cores, card.slots)
