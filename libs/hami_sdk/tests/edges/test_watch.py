@@ -52,6 +52,15 @@ async def test_every_page_is_listed_and_then_changes_follow():
 
 
 @simulated
+async def test_the_next_page_is_asked_for_while_one_is_read(monkeypatch):
+    monkeypatch.setattr("hami_sdk.kube.watch._OBJECTS_BETWEEN_YIELDS", 1)
+    watched, calls_made = Watched(*"abcdefghij"), []
+    watched.watch._put = lambda _: calls_made.append(len(watched.link.calls))
+    await watched.news()
+    assert calls_made[:2] == [1, 2]
+
+
+@simulated
 async def test_a_watch_that_the_server_ends_is_resumed_where_it_was():
     watched = Watched("a")
     follow = watched.server.watch

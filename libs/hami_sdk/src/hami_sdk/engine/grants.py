@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from hami_sdk.engine.ledger.charge import Booking, Charge, DeviceAllocation
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.placement import Placement
-from hami_sdk.model.constraints import read_pod_info
+from hami_sdk.model.constraints import read_pod_info, whole_amount
 from hami_sdk.model.errors import ErrInvalidDeviceRequest, WireError
 from hami_sdk.model.hosts import host_or_nothing, host_request
 from hami_sdk.model.objects import Container, Pod
@@ -85,7 +85,9 @@ def claim_allocations(vendor: Vendor, grant: ClaimGrant) -> Iterator[DeviceAlloc
 def _charge_of_grant(pod: Pod, vendors: Vendors) -> Charge | None:
     """Returns a pod's grant as written, if the pod is bound, has not finished and asks for devices."""
     keys_written = sorted(vendors.by_allocated_key.keys() & pod.metadata.annotations.keys())
-    if not (keys_written and pod.spec.node_name and not pod.finished and _may_have_grant(pod, vendors)):
+    if not (keys_written and pod.spec.node_name and not pod.finished):
+        return None
+    if not (_counts_cards(pod, vendors.by_allocated_key[keys_written[0]], vendors) or _may_have_grant(pod, vendors)):
         return None
     allocations: list[DeviceAllocation] = []
     unreadable = []
@@ -132,6 +134,13 @@ def read_slots(pod: Pod, vendor: Vendor) -> dict[int, list[Share]]:
 
 def may_hold_devices(pod: Pod, vendors: Vendors) -> bool:
     return bool(pod.spec.resource_claims and vendors.claims) or _may_have_grant(pod, vendors)
+
+
+def _counts_cards(pod: Pod, vendor: Vendor, vendors: Vendors) -> bool:
+    """A quick way to tell that most pods ask for devices: whatever else it says, a count of 1 or more is a request."""
+    if vendor.count.name not in vendors.by_resource:
+        return False
+    return any(whole_amount(container.amount(vendor.count.name) or 0) for container in pod.containers)
 
 
 def _may_have_grant(pod: Pod, vendors: Vendors) -> bool:

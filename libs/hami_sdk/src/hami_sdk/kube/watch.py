@@ -24,7 +24,8 @@ from hami_sdk.model.objects import Metadata, Model, Object
 T = TypeVar("T", bound=Object)
 log = logging.getLogger(__name__)
 
-_PAGE_SIZE = 500
+_PAGE_SIZE, _MAX_PAGE_SIZE = 500, 2000
+_BYTES_IN_A_PAGE = 4 * 2**20
 _OBJECTS_BETWEEN_YIELDS = 8  # A long list or a flood of changes must not hold up requests on the event loop.
 _WATCH_SECONDS = 120
 _GRACE_SECONDS = 15  # If the server has not ended a watch this long after it was due to, the connection is dead.
@@ -65,6 +66,13 @@ class _PageMetadata(Model):
 class _Page(Model):
     metadata: _PageMetadata
     items: list[msgspec.Raw] | None = None
+
+    @property
+    def next_limit(self) -> int:
+        """Each page costs the API server time for all the objects that remain, so small objects get longer pages."""
+        items = self.items or ()
+        fitting = _BYTES_IN_A_PAGE * len(items) // max(sum(map(len, items)), 1)
+        return min(max(fitting, _PAGE_SIZE), _MAX_PAGE_SIZE)
 
 
 class _Event(Model):
@@ -182,18 +190,24 @@ class Watch(Generic[T]):
         if not_older_than and len(self._known) < _PAGE_SIZE:
             # Every release answers this form from its cache, so thousands of node agents can ask at once.
             url = self._url(resourceVersion=not_older_than, resourceVersionMatch="NotOlderThan")
-        while True:
-            try:
-                page = msgspec.json.decode(await self._api.call("GET", url), type=_Page)
-            except msgspec.DecodeError as error:
-                raise ApiError(0, f"the answer is not a list: {error}") from error
+
+        async def see_all(page: _Page) -> None:
             self.failing_since = math.inf
             for content in page.items or ():
                 missing.discard(self._see(content).key)
                 await self._yield_sometimes()
-            if not page.metadata.next_page:
-                break
-            url = self._url(limit=_PAGE_SIZE, **{"continue": page.metadata.next_page})
+
+        page = await self._fetch(url)
+        while page.metadata.next_page:
+            # The API server writes the next page while this one is read.
+            url = self._url(limit=page.next_limit, **{"continue": page.metadata.next_page})
+            fetching = asyncio.create_task(self._fetch(url))
+            try:
+                await see_all(page)
+                page = await fetching
+            finally:
+                fetching.cancel()
+        await see_all(page)
         for key in sorted(missing):
             self._forget(key)
             await self._yield_sometimes()
@@ -204,6 +218,12 @@ class Watch(Generic[T]):
         for listener in self.on_listed:
             listener()
         self.progress.notify()
+
+    async def _fetch(self, url: str) -> _Page:
+        try:
+            return msgspec.json.decode(await self._api.call("GET", url), type=_Page)
+        except msgspec.DecodeError as error:
+            raise ApiError(0, f"the answer is not a list: {error}") from error
 
     async def _watch(self) -> None:
         url = self._url(

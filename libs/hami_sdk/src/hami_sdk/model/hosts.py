@@ -39,7 +39,10 @@ _ONE_POD = HostResources(pods=1)
 
 
 def total(hosts: Iterable[HostResources]) -> HostResources:
-    return HostResources(*map(sum, zip(*hosts, strict=True)))
+    cpu = memory = pods = 0
+    for host in hosts:
+        cpu, memory, pods = cpu + host.cpu, memory + host.memory, pods + host.pods
+    return HostResources(cpu, memory, pods)
 
 
 def _asked(resources: Resources) -> HostResources:
@@ -54,7 +57,7 @@ def host_request(pod: Pod) -> HostResources:
             sidecars = total([sidecars, _asked(init.resources)])
         else:
             moments.append(total([sidecars, _asked(init.resources)]))
-    peak = total([sidecars, *(_asked(container.resources) for container in pod.spec.containers)])
+    peak = total([sidecars, *[_asked(container.resources) for container in pod.spec.containers]])
     if moments:
         peak = HostResources(*map(max, peak, *moments))
     if pod.spec.resources:

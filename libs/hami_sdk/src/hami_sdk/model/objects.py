@@ -157,7 +157,8 @@ class Container(Model):
 
     def amount(self, resource: str) -> Quantity | None:
         """What it asks of a resource: its limit, else its request."""
-        return self.resources.limits.get(resource, self.resources.requests.get(resource))
+        limit = self.resources.limits.get(resource)
+        return self.resources.requests.get(resource) if limit is None else limit
 
     @property
     def resource_names(self) -> set[str]:
@@ -252,7 +253,7 @@ class Pod(Object):
     @property
     def containers(self) -> tuple[Container, ...]:
         """Init containers, then app containers. An index in this is the container's *position*."""
-        return (*self.spec.init_containers, *self.spec.containers)
+        return self.spec.init_containers + self.spec.containers
 
     @property
     def may_rerun_inits(self) -> bool:

@@ -9,6 +9,7 @@ from hami_sdk.model.errors import WireError
 
 Quantity = str | int | float  # The API server sends text, but manifests also hold bare numbers.
 INT32_MAX = 2**31 - 1
+_DIGITS_OF_INT64 = 19
 
 _SUFFIXES = {
     **{suffix: Fraction(1000) ** power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], start=-3)},
@@ -29,7 +30,10 @@ class NotAQuantity(WireError, ValueError):
 @lru_cache(maxsize=4096, typed=True)
 def parse_quantity(quantity: Quantity) -> int | Fraction:
     """Its exact value, as an `int` whenever it is whole. Raises NotAQuantity."""
-    match = _GRAMMAR.fullmatch(str(quantity).strip())
+    text = str(quantity).strip()
+    if text.isascii() and text.isdigit() and len(text) <= _DIGITS_OF_INT64:  # This is the commonest form by far.
+        return int(text)
+    match = _GRAMMAR.fullmatch(text)
     if match is None:
         raise NotAQuantity(f"{repr(quantity)[:40]} is not a Kubernetes quantity")
     number = _ARITHMETIC.create_decimal(match["number"] + (match["exponent"] or ""))

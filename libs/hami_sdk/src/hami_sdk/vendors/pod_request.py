@@ -12,6 +12,8 @@ from hami_sdk.model.request import DeviceQuantities, Role
 from hami_sdk.model.steps import Steps
 from hami_sdk.vendors.contract.vendor import Vendor
 
+Options = tuple[tuple[str, str], ...]  # These are the annotations of a pod that its vendors read.
+
 
 class QuotaScope(Struct, frozen=True, gc=False):
     """The facts that decide which ResourceQuotas cover a pod."""
@@ -109,7 +111,7 @@ class PodRequest(Struct, frozen=True):
     containers: int  # This counts all of the pod's containers, with or without devices.
     scope: QuotaScope
     policy: Policy
-    options: tuple[tuple[str, str], ...]  # These are the pod's annotations that its vendors read.
+    options: Options
     host: HostResources = NO_HOST  # It is read only under least-waste.
     held_cards: frozenset[int] = frozenset()  # The cards with these keys are held for other pods.
     # With prioritized lists in its claims, these are tried in order before `requests`, which are its last resort.

@@ -25,7 +25,7 @@ from hami_sdk.vendors.amd import Amd
 from hami_sdk.vendors.ascend import Ascend
 from hami_sdk.vendors.biren import Biren
 from hami_sdk.vendors.cambricon import Cambricon
-from hami_sdk.vendors.claims import NO_CLAIMS, ClaimSource
+from hami_sdk.vendors.claims import NO_CLAIMS, ClaimRequests, ClaimSource
 from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.enflame import Drs, Gcu
 from hami_sdk.vendors.hygon import Hygon, HygonHcu
@@ -37,7 +37,7 @@ from hami_sdk.vendors.mthreads import Mthreads
 from hami_sdk.vendors.neuron import Neuron
 from hami_sdk.vendors.nvidia.remote import Remote
 from hami_sdk.vendors.nvidia.vendor import Nvidia
-from hami_sdk.vendors.pod_request import ContainerRequest, PodRequest, QuotaScope
+from hami_sdk.vendors.pod_request import ContainerRequest, Options, PodRequest, QuotaScope
 from hami_sdk.vendors.vastai import Vastai
 from hami_sdk.wire import keys
 
@@ -118,8 +118,8 @@ class Vendors:
 
     def named_by(self, container: Container) -> list[Vendor]:
         """The vendors that own one of its resources."""
-        names = sorted(self.by_resource.keys() & container.resource_names)
-        return list(dict.fromkeys(map(self.by_resource.__getitem__, names)))
+        names = (*container.resources.limits, *container.resources.requests)
+        return list(dict.fromkeys([self.by_resource[name] for name in sorted(names) if name in self.by_resource]))
 
     def concern(self, pod: Pod) -> bool:
         """True if the pod names one of our resources, or has a claim that may be for our cards."""
@@ -133,28 +133,43 @@ class Vendors:
 
     def read_pod_request(self, pod: Pod, default: DefaultPolicy = DefaultPolicy()) -> PodRequest:  # noqa: B008
         """Raises ErrInvalidDeviceRequest."""
-        annotations, containers = pod.metadata.annotations, pod.containers
+        annotations, (requests, options, claimed) = pod.metadata.annotations, self._read_requests(pod)
+        if requests:
+            stated_size(pod)  # This is called only because it raises on a bad gang size.
+            check_constraints(pod)
+            policy = default.for_pod(annotations)
+        else:  # A pod without devices is not refused for a bad card policy or bad weights.
+            policy = default.for_pod({pod_keys.NODE_POLICY: annotations.get(pod_keys.NODE_POLICY, "")})
+        host = host_request(pod) if policy.least_waste else NO_HOST
+        pod_request = PodRequest(requests, len(pod.containers), QuotaScope.of(pod), policy, options, host)
+        return pod_request if claimed is NO_CLAIMS else claimed.added_to(pod_request)
+
+    def read_demand(self, pod: Pod) -> tuple[tuple[ContainerRequest, ...], Options]:
+        """Reads only what a pod asks of its cards, for one that is placed already. Raises ErrInvalidDeviceRequest."""
+        if pod.spec.resource_claims:
+            pod_request = self.read_pod_request(pod)
+            return pod_request.requests, pod_request.options
+        return self._read_requests(pod)[:2]
+
+    def _read_requests(self, pod: Pod) -> tuple[tuple[ContainerRequest, ...], Options, ClaimRequests]:
         requests = [
             ContainerRequest(vendor, position, container.name, Role.at(pod, position), quantities)
-            for position, container in enumerate(containers)
+            for position, container in enumerate(pod.containers)
             for vendor in self.named_by(container)
-            if (quantities := vendor.read_request(container, annotations)) is not None
+            if (quantities := vendor.read_request(container, pod.metadata.annotations)) is not None
         ]
         claimed = self.claims.read(pod, tuple(requests)) if pod.spec.resource_claims and self.claims else NO_CLAIMS
         requests += claimed.requests
         if requests:
             _check_size(pod, requests)
-            stated_size(pod)  # This is called only because it raises on a bad gang size.
-            check_constraints(pod)
+        if options := self._options_of(pod):
+            _check_selectors(options, requests)
         requests.sort(key=lambda request: request.role.value)
-        options = tuple((key, annotations[key]) for key in sorted(self.option_keys.intersection(annotations)))
-        if requests:
-            policy = default.for_pod(annotations)
-        else:  # A pod without devices is not refused for a bad card policy or bad weights.
-            policy = default.for_pod({pod_keys.NODE_POLICY: annotations.get(pod_keys.NODE_POLICY, "")})
-        host = host_request(pod) if policy.least_waste else NO_HOST
-        pod_request = PodRequest(tuple(requests), len(containers), QuotaScope.of(pod), policy, options, host)
-        return pod_request if claimed is NO_CLAIMS else claimed.added_to(pod_request)
+        return tuple(requests), options, claimed
+
+    def _options_of(self, pod: Pod) -> Options:
+        annotations = pod.metadata.annotations
+        return tuple([(key, annotations[key]) for key in sorted(self.option_keys.intersection(annotations))])
 
 
 def _check_consistent(vendors: list[Vendor]) -> None:
@@ -173,7 +188,11 @@ def _check_size(pod: Pod, requests: Sequence[ContainerRequest]) -> None:
         raise ErrInvalidDeviceRequest(f"{len(requests)} containers ask for devices; the limit is {MAX_REQUESTS}")
     if len(requests) > 1:  # Several containers can share cards, whereas one gets no more than a node has.
         at_most(MAX_CARDS_ASKED, sum(request.quantities.count for request in requests), "cards in its requests")
-    annotations = pod.metadata.annotations
+
+
+def _check_selectors(options: Options, requests: Sequence[ContainerRequest]) -> None:
+    """Raises ErrInvalidDeviceRequest."""
+    annotations = dict(options)
     for vendor in dict.fromkeys(request.vendor for request in requests):
         for limit, pairs in (MAX_IDS_SELECTED, vendor.id_selectors), (MAX_MODELS_SELECTED, vendor.model_selectors):
             for key in (key for pair in pairs for key in pair if key in annotations):

@@ -1,7 +1,7 @@
 """What a pod takes from cards and from its namespace's quota."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -53,8 +53,11 @@ def peak_usage(usages: Iterable[tuple[Role, DeviceUsage]]) -> DeviceUsage:
     return sidecars + (inits | apps)
 
 
-def usage_by_card(allocations: Iterable[DeviceAllocation]) -> dict[DeviceKey, DeviceUsage]:
+def usage_by_card(allocations: Sequence[DeviceAllocation]) -> dict[DeviceKey, DeviceUsage]:
     """Returns one pod's peak usage of each of its cards."""
+    if len(allocations) == 1:  # Most pods have one share, and this runs for every booking.
+        (only,) = allocations
+        return {DeviceKey(only.vendor, only.node, only.card_id): only.usage}
     # A container may have several shares of one card (MIG instances), which it uses at once.
     containers: dict[DeviceKey, dict[int, tuple[Role, DeviceUsage]]] = {}
     for allocation in allocations:
@@ -82,7 +85,7 @@ class Charge(Struct, frozen=True, gc=False):
 
     @property
     def nodes(self) -> set[str]:
-        return {self.node, *(allocation.node for allocation in self.allocations)}
+        return {self.node, *[allocation.node for allocation in self.allocations]}
 
 
 class Booking(NamedTuple):

@@ -66,7 +66,8 @@ class HostTable:
         if used != NO_HOST:
             self._used_by_node[node] = used
         if (row := self._row_of.get(node)) is not None:
-            self.free[:, row] = self.allocatable[:, row] - used
+            for resource, amount in enumerate(used):  # For three numbers, this is faster than a slice.
+                self.free[resource, row] = self.allocatable.item(resource, row) - amount
 
 
 def _covers(available: Floats, host: HostResources) -> NDArray[np.bool_]:

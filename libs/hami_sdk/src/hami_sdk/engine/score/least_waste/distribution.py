@@ -16,7 +16,7 @@ from hami_sdk.model.hosts import HostResources
 from hami_sdk.model.policy import DefaultPolicy
 from hami_sdk.model.request import DeviceQuantities, Role
 from hami_sdk.vendors.contract.vendor import Vendor
-from hami_sdk.vendors.pod_request import ContainerRequest, PodRequest, QuotaScope
+from hami_sdk.vendors.pod_request import ContainerRequest, Options, PodRequest, QuotaScope
 
 T = TypeVar("T")
 _MAX_SHAPES = 128  # Rarer shapes are left out, so that no workload can make a filter call slow.
@@ -30,28 +30,34 @@ class RequestShape(Struct, frozen=True, gc=False):
 
     vendor: Vendor
     quantities: DeviceQuantities
-    options: tuple[tuple[str, str], ...]
+    options: Options
 
     def fit_context(self, table: CardTable) -> FitContext:
         request = ContainerRequest(self.vendor, 0, "", Role.APP, self.quantities)
         return new_fit_context(request, PodRequest((request,), 1, QuotaScope(""), _ANY_POLICY, self.options), table)
 
 
-def lasting_requests(pod_request: PodRequest) -> list[ContainerRequest]:
+def lasting_requests(requests: Sequence[ContainerRequest]) -> list[ContainerRequest]:
     """Returns the requests that hold local cards while the pod runs. An init container counts only if no other does."""
-    local = [request for request in pod_request.requests if not request.vendor.is_remote]
+    local = [request for request in requests if not request.vendor.is_remote]
     return [request for request in local if request.role is not Role.INIT] or local[:1]
 
 
 def shapes_of(pod_request: PodRequest) -> list[RequestShape]:
-    shapes = []
-    for request in lasting_requests(pod_request):
-        # A list of card ids says nothing about later pods.
-        by_id = {key for pair in request.vendor.id_selectors for key in pair}
-        shapes.append(
-            RequestShape(request.vendor, request.quantities, tuple(o for o in pod_request.options if o[0] not in by_id))
-        )
-    return shapes
+    return shapes_in(pod_request.requests, pod_request.options)
+
+
+def shapes_in(requests: Sequence[ContainerRequest], options: Options) -> list[RequestShape]:
+    return [
+        RequestShape(request.vendor, request.quantities, options and _without_ids(options, request.vendor))
+        for request in lasting_requests(requests)
+    ]
+
+
+def _without_ids(options: Options, vendor: Vendor) -> Options:
+    """A list of card ids says nothing about later pods."""
+    by_id = {key for pair in vendor.id_selectors for key in pair}
+    return tuple(option for option in options if option[0] not in by_id)
 
 
 class _HostPart(Struct, frozen=True, gc=False):
@@ -80,7 +86,11 @@ class RequestDistribution:
 
     def add(self, uid: str, pod_request: PodRequest, host: HostResources) -> None:
         """A pod counts once, however often it is added."""
-        if uid in self._of_pod or not (shapes := shapes_of(pod_request)):
+        if uid not in self._of_pod:
+            self.add_shapes(uid, shapes_of(pod_request), host)
+
+    def add_shapes(self, uid: str, shapes: Sequence[RequestShape], host: HostResources) -> None:
+        if uid in self._of_pod or not shapes:
             return
         part = _HostPart(host.cpu // len(shapes), host.memory // len(shapes), host.pods)
         self._of_pod[uid] = (part, *shapes)

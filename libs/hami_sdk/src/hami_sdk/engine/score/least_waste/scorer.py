@@ -33,7 +33,7 @@ class LeastWaste(Scorer):
         ledger, pod_request, prefilters, workload = self.context
         if workload is None:
             return super().node_scores()
-        lasting = lasting_requests(pod_request)
+        lasting = lasting_requests(pod_request.requests)
         waste = np.zeros(len(ledger.by_row))
         for device_pool, model in self._models.items():
             own = [p for p in prefilters if p.fit.vendor.device_pool == device_pool and p.fit.request in lasting]

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from hami_sdk.engine.ledger.ledger import Ledger
-from hami_sdk.engine.score.least_waste.distribution import RequestDistribution
+from hami_sdk.engine.score.least_waste.distribution import RequestDistribution, shapes_in
 from hami_sdk.engine.score.least_waste.node_value import NodeValueModel
 from hami_sdk.engine.score.least_waste.stranded import stranded
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
@@ -26,8 +26,9 @@ class WorkloadStats:
         """Counts a bound pod of any scheduler. The ledger must have its charge already."""
         uid = pod.metadata.uid
         if uid in self._ledger.charges and uid not in self.distribution:
+            _, host = self._ledger.hosts.held_by(uid)
             with suppress(ErrInvalidDeviceRequest):
-                self.distribution.add(uid, self._vendors.read_pod_request(pod), host_or_nothing(host_request, pod))
+                self.distribution.add_shapes(uid, shapes_in(*self._vendors.read_demand(pod)), host)
 
     def expect(self, uid: str, pod_request: PodRequest) -> None:
         """Counts a least-waste pod before it is placed. Other pods count once they are bound or unschedulable."""
