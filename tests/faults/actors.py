@@ -14,7 +14,7 @@ from hami_scheduler_filter.api.extender import Result
 from hami_scheduler_filter.api.filter_verb import decode_filter_call
 from hami_scheduler_filter.api.leader_proxy import decode_preempt_call
 from hami_scheduler_filter.api.preempt_verb import decode_proposal
-from hami_scheduler_filter.app import Replica
+from hami_scheduler_filter.replica import Replica
 from hami_scheduler_filter.settings import FilterSettings
 from hami_sdk.config.sections import DeviceConfig, NvidiaSection
 from hami_sdk.kube.events import Events

@@ -15,7 +15,7 @@ import msgspec
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.nomination import withdraw_a_nomination
 from hami_scheduler_filter.control.searcher import Searcher
-from hami_scheduler_filter.ha.fences import is_fenced_at_takeover
+from hami_scheduler_filter.ha.fences import is_ours_to_place
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.engine.constraints.rules import feasible
 from hami_sdk.kube.api import Api, ApiError
@@ -93,7 +93,7 @@ class NewNodes:
         waiting = [pod for pod in cache.unbound.values() if pod.is_unschedulable]
         for pod in sorted(waiting, key=lambda pod: -pod.spec.priority):
             yield
-            if is_fenced_at_takeover(pod, self._admission) and any(map(cache.vendors.named_by, pod.containers)):
+            if is_ours_to_place(pod, self._admission) and any(map(cache.vendors.named_by, pod.containers)):
                 passing = feasible(cache.ledger, cache.vendors.read_constraints(pod))[cache.ledger.rows(nodes)]
                 if passing.any():
                     offers.append((pod, nodes[int(passing.argmax())]))

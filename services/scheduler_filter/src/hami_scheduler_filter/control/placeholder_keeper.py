@@ -10,7 +10,7 @@ import msgspec
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
 from hami_scheduler_filter.control.searcher import Searcher
-from hami_scheduler_filter.ha.fences import is_fenced_at_takeover
+from hami_scheduler_filter.ha.fences import is_ours_to_place
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.kube.api import Api, ApiError, path_of
 from hami_sdk.kube.events import Events
@@ -100,7 +100,7 @@ class PlaceholderKeeper:
         waiting = [
             pod
             for pod in self._cache.unbound.values()
-            if pod.is_unschedulable and is_fenced_at_takeover(pod, self._admission)
+            if pod.is_unschedulable and is_ours_to_place(pod, self._admission)
             if pod.metadata.namespace != self._namespace
         ]
         # Of equal pods, those that have a placeholder keep it.

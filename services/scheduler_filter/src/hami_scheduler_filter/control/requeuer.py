@@ -12,7 +12,7 @@ from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
 from hami_scheduler_filter.control.preemption import Preemption
 from hami_scheduler_filter.control.waker import Waker
-from hami_scheduler_filter.ha.fences import is_fenced_at_takeover
+from hami_scheduler_filter.ha.fences import is_ours_to_place
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.engine.grants import may_hold_devices
 from hami_sdk.kube.api import Api
@@ -50,7 +50,7 @@ class Requeuer:
 
     def requeue(self, pods: Iterable[Pod]) -> None:
         """Wakes these pods over the next rounds, if they are ours and are still unplaced then."""
-        ours = [pod for pod in pods if is_fenced_at_takeover(pod, self._admission)]
+        ours = [pod for pod in pods if is_ours_to_place(pod, self._admission)]
         in_order = sorted([*self._requeued.values(), *ours], key=lambda pod: pod.spec.priority, reverse=True)
         self._requeued = {pod.metadata.uid: pod for pod in in_order}
 

@@ -8,7 +8,7 @@ from hami_scheduler_filter.control.executor import Executor
 from hami_scheduler_filter.control.gang_permit import GangPermit
 from hami_scheduler_filter.control.nominees import Nominees
 from hami_scheduler_filter.control.pod_requests import PodRequestReader
-from hami_scheduler_filter.ha.fences import is_fenced_at_takeover
+from hami_scheduler_filter.ha.fences import is_ours_to_place
 from hami_sdk.admission.admit import Forbidden
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.engine.grants import write_grant
@@ -87,7 +87,7 @@ class Scheduler:
 
     async def _prepare_bind(self, pod: Pod, request: ClaimRequest) -> ClaimReply:
         ref, pod_request = Ref.of(pod), self._pod_requests.read(pod)
-        if pod_request.requests and not pod.spec.node_name and not is_fenced_at_takeover(pod, self._admission):
+        if pod_request.requests and not pod.spec.node_name and not is_ours_to_place(pod, self._admission):
             pod = await self._executor.mark_for_fencing(ref)
         if pod_request.requests and not pod.spec.node_name and not await self._gang_permit.acquire(pod):
             return ClaimReply(assembling=True)

@@ -1,4 +1,4 @@
-"""The parts that serve claims, put together for `app.py`."""
+"""The parts that serve claims, put together for `replica.py`."""
 
 import asyncio
 from collections.abc import Callable, Iterable

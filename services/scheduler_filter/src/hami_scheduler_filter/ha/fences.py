@@ -16,8 +16,8 @@ _decode = msgspec.json.Decoder(Pod).decode
 _ANNOTATE_TIMEOUT = 2  # The API server may wait up to 30 s for a webhook that does not answer.
 
 
-def is_fenced_at_takeover(pod: Pod, admission: AdmissionConfig) -> bool:
-    """A new leader leaves other schedulers' pods alone, unless one of our leaders has prepared a bind for them."""
+def is_ours_to_place(pod: Pod, admission: AdmissionConfig) -> bool:
+    """Other schedulers' pods are left alone, unless one of our leaders has prepared a bind for them."""
     return admission.scheduler_name in ("", scheduler_of(pod)) or keys.FENCE in pod.metadata.annotations
 
 

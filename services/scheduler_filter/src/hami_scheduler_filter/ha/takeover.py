@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.executor import Executor
-from hami_scheduler_filter.ha.fences import is_fenced_at_takeover
+from hami_scheduler_filter.ha.fences import is_ours_to_place
 from hami_scheduler_filter.ha.takeover_fences import TakeoverFences
 from hami_sdk.admission.config import AdmissionConfig
 from hami_sdk.engine.grants import may_hold_devices
@@ -102,7 +102,7 @@ class Takeover:
         pods = [
             pod
             for pod in cache.unbound.values()
-            if is_fenced_at_takeover(pod, self._admission) and may_hold_devices(pod, cache.vendors)
+            if is_ours_to_place(pod, self._admission) and may_hold_devices(pod, cache.vendors)
         ]
         log.info("fencing %d pods that a predecessor may be binding", len(pods))
         self._requeue(await TakeoverFences(self._api, cache, self._fits_somewhere, pods).run())
