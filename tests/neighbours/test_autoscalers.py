@@ -22,6 +22,7 @@ TYPE, PLACEHOLDERS, CARD = "node.kubernetes.io/instance-type", "hami-placeholder
 CARDS_OF_TYPE = {"single": 1, "pair": 2}
 SECONDS_TO_BOOT = 3
 SECONDS_OF_CALM = 12  # In this time, either autoscaler looks at the waiting pods several times.
+SECONDS_A_GPU_POD_IS_NEW = 30  # The Cluster Autoscaler adds no node for it until then.
 
 
 def totals(instance_type):
@@ -153,7 +154,7 @@ async def test_a_slice_that_fits_a_nodes_sum_but_no_card_brings_one_node_and_onl
     process.command.append("--placeholder-namespace=")
     await cluster.hami.filter.restart()
     await cluster.create(pod("slice", nvidia(1, 16000)))
-    await asyncio.sleep(SECONDS_OF_CALM)
+    await asyncio.sleep(SECONDS_A_GPU_POD_IS_NEW + SECONDS_OF_CALM)
     assert len(await nodes(cluster)) == 2
 
     process.command.pop()
