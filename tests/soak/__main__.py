@@ -47,12 +47,13 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=PROGRAMS, default=PROGRAMS, help="upset only these programs")
     parser.add_argument("--claims", action="store_true", help="many NVIDIA pods ask through a ResourceClaim")
+    parser.add_argument("--moves", action="store_true", help="Deployments run too, and their replicas may be moved")
     arguments = parser.parse_args()
     if arguments.pods < 1 or arguments.upsets < 0:
         parser.error("--pods must be 1 or more, and --upsets 0 or more")
     logging.getLogger("hami_sdk.kube.watch").setLevel(logging.ERROR)  # the kubelets', whenever the API server is away
     plan = arguments.pods, arguments.upsets, arguments.seed, _show_progress, arguments.only
-    soak = uvloop.run(run(*plan, with_claims=arguments.claims))
+    soak = uvloop.run(run(*plan, with_claims=arguments.claims, with_moves=arguments.moves))
     _report(soak)
     sys.exit(bool(soak.judge.violations))
 

@@ -21,11 +21,13 @@ LEASE_SECONDS = 4
 PRIORITIES = {"high": 1000, "middle": 100}
 ROLES = ("survivor", "mortal")
 _LOCK_SECONDS = 30  # for which a killed binder can stall a node; by default, 300
+_MOVES = ["--defrag=move", "--defrag-after=1s", "--move-cooling-off=0", "--max-moves-per-hour=2000"]
 
 
 @dataclass
 class Deployment:
     dra: bool = False
+    moves: bool = False
     hosts: dict = field(default_factory=played_hosts)
     services: dict = field(default_factory=dict)  # by names like `binder-mortal`
     relays: dict = field(default_factory=dict)  # for each service, those in front of its replicas
@@ -39,9 +41,11 @@ def claim_template(request, namespace):
     return claims.as_template(claims.claim(f"t-{count}-{memory}-{cores}", wanted, namespace=namespace))
 
 
-async def deploy(cluster, *, dra=False):
-    deployment = Deployment(dra)
+async def deploy(cluster, *, dra=False, moves=False):
+    deployment = Deployment(dra, moves)
     await _add_objects(cluster, deployment.hosts)
+    if dra or moves:
+        await cluster.start_controller_manager()
     if dra:
         await _add_what_claims_need(cluster, deployment.hosts)
     real_nodes = (_add_real_node(cluster, deployment, role) for role in ROLES)
@@ -69,7 +73,6 @@ async def _add_objects(cluster, hosts):
 
 
 async def _add_what_claims_need(cluster, hosts):
-    await cluster.start_controller_manager()
     await cluster.create(claims.device_class())
     for name in (name for name, host in hosts.items() if host.can_serve_claims):
         [resource_slice] = slices_of(msgspec.convert(await cluster.node(name), Node), [BACKENDS["NVIDIA"].vendor])
@@ -97,7 +100,8 @@ async def _start_scheduling(cluster, deployment):
 
     def filter_flags(name):
         election = ["--leader-elect", f"--leader-elect-lease-duration={LEASE_SECONDS}s", f"--pod-name={name}"]
-        return [*election, f"--grpc-bind={deployment.filters[name]}", "--preemption=evict", "--hold-after=2s"]
+        features = ["--preemption=evict", "--hold-after=2s", "--nominate-from-nodes=1", *_MOVES * deployment.moves]
+        return [*election, f"--grpc-bind={deployment.filters[name]}", *features]
 
     deployment.filters = {f"filter-{role}": cluster.address() for role in ROLES}
     filter_http = await start_pair("filter", "scheduler-filter", filter_flags)

@@ -54,9 +54,13 @@ class Soak:
         steps = [((i + 0.5) * pods / upsets, self.upsets.begin_next) for i in range(upsets)]
         steps += [(due, self._audit) for due in [*range(_PODS_BETWEEN_AUDITS, pods, _PODS_BETWEEN_AUDITS), pods]]
         steps += [(tenth * pods / 10, partial(self._measure, progress)) for tenth in range(1, 11)]
+        if self._deployment.moves:
+            await self.tenants.add_deployments()
         for due, step in sorted(steps, key=lambda entry: entry[0]):
             await self.tenants.submit_until(due, stored=step == self._audit)
             await step()
+        moved = await self._cluster.read("/api/v1/events?fieldSelector=reason=Moved")
+        self.judge.counts["pods moved"] = len(moved["items"])
         await self.tenants.leave()
         await self._cluster.until("the last pod to go", lambda: not self._record.pods)
         await self._audit()
@@ -109,14 +113,16 @@ class Soak:
             self._note(f"{name} {state or 'gone'}")
 
 
-async def run(pods, upsets, seed, progress=lambda soak: None, programs=PROGRAMS, *, with_claims=False):
+async def run(
+    pods, upsets, seed, progress=lambda soak: None, programs=PROGRAMS, *, with_claims=False, with_moves=False
+):
     """Returns the finished Soak. Unless that is clean, all logs are kept."""
     flags = [API_SERVER_FLAG, "--shutdown-watch-termination-grace-period=1s", *[WITH_CAPACITY] * with_claims]
     async with open_cluster(*flags) as cluster:
         record, soak, clean = Record(), None, False
         try:
             cluster.spawn(record.follow(cluster.etcd_url))
-            deployment = await deploy(cluster, dra=with_claims)
+            deployment = await deploy(cluster, dra=with_claims, moves=with_moves)
             async with asyncio.TaskGroup() as tasks:
                 soak = Soak(cluster, deployment, record, tasks, seed, upsets, programs)
                 await soak.play(pods, progress)

@@ -16,6 +16,7 @@ from tests.support.checker import GANG, GANG_SIZE
 
 _MOST_IN_FLIGHT = 24  # pods on their way to the scheduler, or with it
 _SECONDS_OF_STALL = 200
+_REPLICAS = 3
 _POLICIES = {
     "hami.io/node-scheduler-policy": ["binpack", "spread", "least-waste"],
     "hami.io/gpu-scheduler-policy": ["binpack", "spread"],
@@ -33,7 +34,7 @@ class Tenants:
         record.observers.append(self._see)
 
     def _see(self, kind, old, new):
-        if kind != "pods":
+        if kind != "pods" or "ownerReferences" in (new or old)["metadata"]:
             return
         if old is None:
             self._crowds[asked_by(new)[0]].add(key_of(new))
@@ -42,6 +43,21 @@ class Tenants:
             self._free_names = [key_of(old)[1]]
         elif new["status"]["phase"] != old["status"]["phase"] and new["status"]["phase"] in ("Succeeded", "Failed"):
             self._tasks.create_task(self._delete(new, after=0.5))
+
+    async def add_deployments(self):
+        """Their replicas are the pods that may be moved."""
+        for number, request in enumerate(list(KINDS["NVIDIA"].menu)[:3]):
+            labels = {"app": f"web{number}"}
+            pod = self._pod("", "NVIDIA", [request], priorityClassName="high")
+            template = {
+                "metadata": {"labels": labels, "annotations": pod["metadata"]["annotations"]},
+                "spec": pod["spec"],
+            }
+            spec = {"replicas": _REPLICAS, "selector": {"matchLabels": labels}, "template": template}
+            metadata = {"name": labels["app"], "namespace": "default"}
+            await self._cluster.create(
+                {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
+            )
 
     async def submit_until(self, count, *, stored=False):
         """With `stored`, it also waits for the API server's answers, and makes up for the pods that it refused."""
@@ -160,12 +176,15 @@ class Tenants:
 
     async def leave(self):
         """Those that wait go first, or they would be placed."""
+        await keep_trying(self._cluster.api, "DELETE", path_of("deployments", "default", group="/apis/apps/v1"), {})
         for bound in (False, True):
             await asyncio.gather(*(self._delete(p) for p in self._record.pods.values() if bool(node_of(p)) == bound))
 
 
 async def write_phase(api, pod, phase):
     body = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": {"phase": phase}}
+    if "ownerReferences" in pod["metadata"]:  # A move waits for its replacement to be Ready.
+        body["status"]["conditions"] = [{"type": "Ready", "status": str(phase == "Running")}]
     await keep_trying(api, "PATCH", f"{path_of('pods', *key_of(pod))}/status", body)
 
 
