@@ -24,8 +24,7 @@ from hami_sdk.model.objects import Metadata, Model, Object
 T = TypeVar("T", bound=Object)
 log = logging.getLogger(__name__)
 
-_PAGE_SIZE, _MAX_PAGE_SIZE = 500, 2000
-_BYTES_IN_A_PAGE = 4 * 2**20
+_PAGE_SIZE = 500
 _OBJECTS_BETWEEN_YIELDS = 8  # A long list or a flood of changes must not hold up requests on the event loop.
 _WATCH_SECONDS = 120
 _GRACE_SECONDS = 15  # If the server has not ended a watch this long after it was due to, the connection is dead.
@@ -66,13 +65,6 @@ class _PageMetadata(Model):
 class _Page(Model):
     metadata: _PageMetadata
     items: list[msgspec.Raw] | None = None
-
-    @property
-    def next_limit(self) -> int:
-        """Each page costs the API server time for all the objects that remain, so small objects get longer pages."""
-        items = self.items or ()
-        fitting = _BYTES_IN_A_PAGE * len(items) // max(sum(map(len, items)), 1)
-        return min(max(fitting, _PAGE_SIZE), _MAX_PAGE_SIZE)
 
 
 class _Event(Model):
@@ -200,7 +192,7 @@ class Watch(Generic[T]):
         page = await self._fetch(url)
         while page.metadata.next_page:
             # The API server writes the next page while this one is read.
-            url = self._url(limit=page.next_limit, **{"continue": page.metadata.next_page})
+            url = self._url(limit=_PAGE_SIZE, **{"continue": page.metadata.next_page})
             fetching = asyncio.create_task(self._fetch(url))
             try:
                 await see_all(page)
