@@ -8,6 +8,7 @@ import random
 import sys
 from time import thread_time
 
+from hami_sdk.engine.ledger.holdings import PARTS_OF_A_CARD, Account
 from hami_sdk.explain.gang_request import Template, gang_in_manifest
 from hami_sdk.explain.pods import check
 from hami_sdk.explain.what_if import ExplainContext
@@ -33,6 +34,11 @@ def cases():
         "over quota": (pod(gpu(1, percent=10), namespace="limited"), 1),
         "4,096 card ids": (pod(gpu(1, 9000), annotations=many_ids), 1),
         "8 containers": (pod(*(gpu(1, 6000 + number, 10) for number in range(8))), 1),
+        "over its queue's limit": (pod(gpu(1, 3000), namespace="team-0"), 1),
+        "8 containers, near the limit": (
+            pod(*(gpu(1, 6000 + number, 10) for number in range(8)), namespace="team-1"),
+            1,
+        ),
         "64 equal containers": (pod(*[gpu(1, 3000, 5)] * 64), 1),
         "64 different containers": (pod(*(gpu(1, 2000 + 50 * number, 1 + number % 9) for number in range(64))), 1),
         "64 containers of 8 cards": (pod(*[gpu(8, 500)] * 64), 1),
@@ -55,6 +61,8 @@ def nearly_full_cluster():
         )
         for index in range(8):
             cluster.hold(f"{name}-{index}", memory - rng.randrange(7801), rng.randrange(20, 90))
+    limits = {"team-0": 0, "team-1": PARTS_OF_A_CARD // 2}
+    cluster.ledger.holdings.set_accounts({name: [Account(name, [("", parts)])] for name, parts in limits.items()}, ())
     return cluster
 
 
