@@ -211,13 +211,10 @@ class Holds:
         # The room of a single pod comes free all at once, and then goes to whoever's turn it is.
         if len(plan.victims) < 2 and claimant.key not in self.by_key:
             return False
-        all_cards = self._all_cards()
+        all_cards = self._ledger.card_count
         if held:
             return len(held) + len(wanted) <= _MAX_PART_FOR_ALL * all_cards
         return len(_nodes(plan)) == 1 or len(wanted) <= _MAX_PART_FOR_THE_FIRST * all_cards
-
-    def _all_cards(self) -> int:
-        return sum(int(table.listed.sum()) for table in self._ledger.tables.values())
 
     def _update(
         self, claimant: Claimant, plan: PreemptionPlan, cards: frozenset[int], now: float, unix_now: float
@@ -236,7 +233,7 @@ class Holds:
         # Until equals are refused, they may refill the cards, so progress is measured afresh from then on.
         if gpu_left < hold.least_gpu_left or refuses_equals != hold.refuses_equals:
             hold.least_gpu_left, hold.progress_at, hold.refuses_equals = gpu_left, now, refuses_equals
-        patience = min(_MIN_PATIENCE * self._all_cards() / len(cards), _MAX_PATIENCE)
+        patience = min(_MIN_PATIENCE * self._ledger.card_count / len(cards), _MAX_PATIENCE)
         if now - hold.progress_at < patience:
             return True
         for uid in plan.awaited & self._ending.by_uid.keys():

@@ -107,6 +107,10 @@ class Ledger:
         return self._generation + self.quotas.generation
 
     @property
+    def card_count(self) -> int:
+        return sum(int(table.listed.sum()) for table in self.tables.values())
+
+    @property
     def census(self) -> Census:
         if self._census is None:
             self._census = Census(self.tables, [info.cards for info in self.by_row], self.in_service)

@@ -1,7 +1,7 @@
 """The move action: which pods would have to move for a waiting pod or gang to fit.
 
 The victims' planner proposes the set that holds the least GPU. If that set has no destinations, it is ruled out, and
-the planner is asked again. So the first set that has them is the cheapest.
+the planner is asked again. So for one pod, the first set that has them is the cheapest.
 """
 
 import math
@@ -47,6 +47,8 @@ class MovePlan(NamedTuple):
 
 
 class _Outcome(NamedTuple):
+    """The result of one search."""
+
     plan: MovePlan | None
     cost: tuple[float, int]  # These are the GPU that moves, and the number of pods.
     first_choice: Sequence[str]  # These are the UIDs of the first set that was proposed.
@@ -103,6 +105,7 @@ class MovePlanner:
         held_cards: frozenset[int],
         unix_now: float,
     ) -> Steps[_Outcome]:
+        """Asks for sets of pods until one has destinations."""
         destinations = Destinations(self._placer, self._movable, draft)
         nodes = destinations.nodes_in_service()
         size = len(nodes) + _NODES_AS_DEAR_AS_A_MEMBER * needed

@@ -53,12 +53,12 @@ class MoveHistory:
 
     @property
     def at_once(self) -> int:
-        by_size = max(self._cards() // _CARDS_FOR_A_MOVE_AT_ONCE, _MIN_MOVES_AT_ONCE)
+        by_size = max(self._ledger.card_count // _CARDS_FOR_A_MOVE_AT_ONCE, _MIN_MOVES_AT_ONCE)
         return self.limits.at_once or min(by_size, MAX_MOVES_AT_ONCE)
 
     @property
     def per_hour(self) -> int:
-        by_size = max(self._cards() // _CARDS_FOR_A_MOVE_PER_HOUR, _MIN_MOVES_PER_HOUR)
+        by_size = max(self._ledger.card_count // _CARDS_FOR_A_MOVE_PER_HOUR, _MIN_MOVES_PER_HOUR)
         return self.limits.per_hour or min(by_size, MAX_MOVES_PER_HOUR)
 
     def left_this_hour(self, now: float) -> int:
@@ -84,6 +84,3 @@ class MoveHistory:
         """Returns when the next cooling-off time ends, or the next move stops counting against the hour."""
         ends = (move.ended + seconds for move in self.past for seconds in (self.limits.cooling_off, HOUR))
         return min((end for end in ends if end > now), default=math.inf)
-
-    def _cards(self) -> int:
-        return sum(int(table.listed.sum()) for table in self._ledger.tables.values())

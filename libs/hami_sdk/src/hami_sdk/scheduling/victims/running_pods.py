@@ -88,9 +88,8 @@ class RunningPod(Struct, gc=False):
     labels: dict[str, str] = {}
     started: float = math.inf  # This is in Unix seconds too.
     gpu: float | None = None  # It is worked out when it is first needed, since the pod may be known before its node.
-    parts: tuple[
-        tuple[CardModel, int], ...
-    ] = ()  # This is what it counts against its queue. It is worked out late too.
+    # This is what it counts against its queue. It is worked out late too.
+    parts: tuple[tuple[CardModel, int], ...] = ()
     first_seen: float = math.inf  # This is when we first saw it bound, in Unix seconds.
     grace_period: int | None = None  # It is set once the API server has shown the pod as terminating.
 
