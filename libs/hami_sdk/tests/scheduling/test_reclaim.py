@@ -196,7 +196,8 @@ def test_under_a_parents_limit_a_pod_starts_while_the_victim_of_the_next_still_r
     teams = Teams({"n": 8}, {"org": limit(2), "a": {"parent": "org"}, "b": {"parent": "org"} | guarantee(2)})
     teams.submit("a", 2)
     first, second = teams.submit("b", 2)
-    [victim], _ = teams.reclaim(), teams.reclaim()
+    [victim], [next_victim] = teams.reclaim(), teams.reclaim()
+    assert victim != next_victim
     teams.evict(victim)
     assert teams.filter(first) == "n"
     teams.prepare_bind(first, "n")

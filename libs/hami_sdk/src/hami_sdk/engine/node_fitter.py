@@ -23,7 +23,15 @@ _MAX_TRIES_ON_A_CHANGING_NODE = 3
 class NodeFitter:
     """Fits some of a pod's requests to nodes. Each answer holds for the ledger as it is when the last step ends."""
 
-    def __init__(self, ledger: Ledger, pod_request: PodRequest, requests: Sequence[ContainerRequest]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        pod_request: PodRequest,
+        requests: Sequence[ContainerRequest],
+        uncounted: Collection[str] = (),
+    ) -> None:
+        """The owners in `uncounted` keep their cards, but count against no quota or limit."""
+        self._uncounted = uncounted
         self._ledger, self._pod_request, self._requests = ledger, pod_request, requests
         self._vendors = list(dict.fromkeys(request.vendor for request in requests))
         self._card_key = plain_card_key(ledger, pod_request)
@@ -78,6 +86,7 @@ class NodeFitter:
         fits = fit_contexts(self._ledger, self._pod_request, self._requests)
         if all(fit.headroom is None for fit in fits):
             return fits
+        without = {*without, *self._uncounted}
         with Transaction(self._ledger) as transaction:
             transaction.remove_from_quotas(self._pod_request.scope.namespace, without)
             if any(fit.headroom and fit.headroom.queue_limits for fit in fits):

@@ -22,8 +22,9 @@ _PREBIND_TIMEOUT = 600
 class AwaitedPods:
     """The pods that must end before the preemptors of one plan can be bound."""
 
-    def __init__(self, ledger: Ledger, uids: Iterable[str]) -> None:
+    def __init__(self, ledger: Ledger, uids: Iterable[str], *, are_moved: bool = False) -> None:
         self._ledger, self.uids = ledger, sorted(uids)
+        self.are_moved = are_moved  # Their replacements will take the quota that they give back.
 
     def any_left(self) -> bool:
         # Every member of a gang asks, so the pods that have ended are looked at only once.
@@ -125,6 +126,11 @@ class Reservations:
     def awaits_victims(self, uid: str) -> bool:
         reservation = self.by_uid.get(uid)
         return reservation is not None and reservation.victims is not None and reservation.victims.any_left()
+
+    def victims_for(self, namespace: str) -> set[str]:
+        """Returns the pods that are giving their quota up to that namespace's preemptors, which count already."""
+        plans = {each.victims for each in self.planned.values() if each.victims and each.namespace == namespace}
+        return {uid for victims in plans if not victims.are_moved for uid in victims.uids}
 
     def still_stands(self, reservation: Reservation) -> bool:
         """Like `Placement.still_stands`, for a pod whose victims, if any, have ended.

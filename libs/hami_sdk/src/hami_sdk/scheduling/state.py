@@ -62,6 +62,7 @@ class SchedulingState:
         self.gangs = Gangs(ledger, self.queue, self.reservations, self.searches, read_pod_request, random_between)
         self.running_pods = RunningPods(ledger)
         self.victim_planner = VictimPlanner(self.running_pods)
+        self.victim_planner.victims_of_other_plans = self.reservations.victims_for
         self.preemptions = PreemptionHistory()
         self.holds = Holds(self.fairness, hold_after)
         self._reach_finder = ReachFinder(self.fairness, self.queue, self.gangs, read_constraints)

@@ -36,6 +36,8 @@ class DecisionLog:
         if (node_info := self._ledger.nodes.get(node)) is None:
             return
         is_chosen, ranks = cycle.candidates == node_info.row, cycle.ranks
+        if not is_chosen.any():  # A plan chose the node, and other plans now fill the pod's quota or limit.
+            return
         own, runner_up = is_chosen.argmax(), np.where(is_chosen, -np.inf, ranks).argmax()
         other = self._ledger.by_row[cycle.candidates[runner_up]].name, float(cycle.scores[runner_up])
         if len(self._decisions) >= _MAX_DECISIONS:
@@ -51,7 +53,7 @@ class DecisionLog:
         if (decision := self._decisions.get(pod.metadata.uid)) is None or decision.node != pod.spec.node_name:
             if any(entry.resource_claim_name for entry in pod.spec.resource_claims):
                 return "The choice was not recorded. A pod that names an allocated claim goes to that claim's node."
-            return "The choice was not recorded: the pod was placed before this filter took the lead."
+            return "The choice was not recorded: the pod was placed before this filter took the lead, or by a plan."
         if decision.offered == 1:
             return "It was the only node that kube-scheduler left."
         if decision.with_room == 1:

@@ -5,7 +5,7 @@ Victims cost, in this order: their highest priority, the GPU that they hold, the
 
 import bisect
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from itertools import compress, islice
 from typing import NamedTuple
 
@@ -62,6 +62,8 @@ class VictimPlanner:
         self.max_trials = max_trials
         self.ledger, self.running_pods = running_pods.ledger, running_pods
         self.index = OwnerUsageIndex(self.ledger)
+        # It takes a namespace. Those pods count against no quota or limit, or a second plan would evict for both.
+        self.victims_of_other_plans: Callable[[str], Collection[str]] = lambda _: ()
 
     def plan(
         self,
@@ -153,6 +155,7 @@ class _Attempt:
             unix_now=self._unix_now,
             assumed_evicted=self._assumed_evicted,
             awaited=self._awaited,
+            uncounted=self._planner.victims_of_other_plans(member.pod_request.scope.namespace),
             rule=self._rule,
             within_budgets=lambda victims: running_pods.within_budgets(victims, self._disruptions),
         )

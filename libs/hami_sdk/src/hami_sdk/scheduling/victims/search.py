@@ -73,6 +73,7 @@ class VictimSearch:
         unix_now: float,
         assumed_evicted: Collection[str],
         awaited: Collection[str],
+        uncounted: Collection[str],
         rule: VictimRule | None,
         within_budgets: Callable[[list[RunningPod]], bool],
     ) -> None:
@@ -81,7 +82,7 @@ class VictimSearch:
         self._ledger, self._running_pods, self._index = running_pods.ledger, running_pods, index
         self._pod, self._unix_now = pod, unix_now
         self._assumed_evicted, self._within_budgets = assumed_evicted, within_budgets
-        self._fitter = NodeFitter(self._ledger, pod.pod_request, pod.pod_request.requests)
+        self._fitter = NodeFitter(self._ledger, pod.pod_request, pod.pod_request.requests, uncounted)
         self._trials = 0  # This counts the sets of victims that have been tried.
 
     def candidates(self, nodes: Sequence[str], level: float) -> list[Candidate]:

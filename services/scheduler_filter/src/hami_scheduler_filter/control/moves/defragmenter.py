@@ -214,7 +214,7 @@ class Defragmenter:
     ) -> Steps[bool]:
         """Reserves the room for the waiting pods, and holds the destinations. Returns whether the moves have begun."""
         state, cause, term = self._state, hold_key(queued.uid, queued.pod), self._mover.term
-        awaited = AwaitedPods(state.ledger, plan.awaited)
+        awaited = AwaitedPods(state.ledger, plan.awaited, are_moved=True)
 
         def why_unwanted() -> str:
             reservation = state.reservations.planned.get(plan.members[0].uid)
