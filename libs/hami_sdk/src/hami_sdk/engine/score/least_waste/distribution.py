@@ -76,6 +76,8 @@ class RequestDistribution:
         self._leaving = 0.0  # This fraction of the recent changes were departures.
         self._counts: defaultdict[str, dict[RequestShape, int]] = defaultdict(dict)  # The key is the device pool.
         self._hosts: dict[RequestShape, dict[_HostPart, int]] = {}
+        # For each device pool, this has the entries of the last answer of `shapes` that have not changed since.
+        self._host_counts: dict[str, dict[RequestShape, Counter[HostResources]]] = {}
         self._of_pod: dict[str, tuple[_HostPart, *tuple[RequestShape, ...]]] = {}  # The key is the pod's UID.
 
     def __len__(self) -> int:
@@ -111,6 +113,8 @@ class RequestDistribution:
             _add_count(hosts := self._hosts.setdefault(shape, {}), part, step)
             if not hosts:
                 del self._hosts[shape]
+            if known := self._host_counts.get(shape.vendor.device_pool):
+                known.pop(shape, None)
         self.changes += 1
         is_departure = 1 if step < 0 else 0
         self._leaving += (is_departure - self._leaving) / _RECENT_CHANGES
@@ -118,9 +122,12 @@ class RequestDistribution:
     def shapes(self, device_pool: str) -> list[tuple[RequestShape, Counter[HostResources]]]:
         """Returns the commonest shapes first, each with a count of the CPU and memory sizes that come with it."""
         commonest = heapq.nlargest(_MAX_SHAPES, self._counts[device_pool].items(), key=itemgetter(1))
-        return [
-            (s, Counter({HostResources(*astuple(part)): n for part, n in self._hosts[s].items()})) for s, _ in commonest
-        ]
+        known = self._host_counts.get(device_pool, {})
+        counts = self._host_counts[device_pool] = {s: known.get(s) or self._count_hosts(s) for s, _ in commonest}
+        return list(counts.items())
+
+    def _count_hosts(self, shape: RequestShape) -> Counter[HostResources]:
+        return Counter({HostResources(*astuple(part)): n for part, n in self._hosts[shape].items()})
 
 
 def _add_count(counts: dict[T, int], key: T, step: int) -> None:

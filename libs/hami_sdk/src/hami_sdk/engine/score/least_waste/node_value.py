@@ -64,7 +64,7 @@ class NodeValueModel:
         changed = np.flatnonzero(self._node_generations != self._ledger.node_generations)[:_MAX_NODES_READ].tolist()
         for row in changed:
             self._read_node(row)
-        due = self._distribution.changes - self._priced_at > min(len(self._distribution) // 16, _MAX_CHANGES)
+        due = self._distribution.changes - self._priced_at > self._changes_between_prices
         cards = int(np.count_nonzero(self._table.listed))
         if due or not cards or (cards, len(self._samples)) != (self._priced_cards, self._priced_kinds):
             priced = cards > 0 and self._reprice()
@@ -78,6 +78,10 @@ class NodeValueModel:
         for row in changed:
             self._revalue(row)
         return True
+
+    @property
+    def _changes_between_prices(self) -> int:
+        return min(len(self._distribution) // 16, _MAX_CHANGES)
 
     def waste_on_card(self, fit: FitContext) -> Callable[[Card], float]:
         """Returns a function that gives the value which one share takes from a card as it is at that moment."""
@@ -186,7 +190,7 @@ class NodeValueModel:
         return True
 
     def _refill(self, demand_model: DemandModel) -> None:
-        """A table takes about a millisecond to make, so a pod remakes only one, and leaves the others to later pods."""
+        """A table takes about a millisecond to make, so each of the next pods remakes one of those that are due."""
         capacities, due = list(map(_capacity_of, self._samples)), self._due_tables
         remade = False
         for capacity in dict.fromkeys(capacities):
@@ -198,7 +202,7 @@ class NodeValueModel:
                 due[capacity] = weights
             else:
                 due.pop(capacity, None)
-        if due:
+        if due and self._changes_between_prices < _MAX_CHANGES:  # There may be no later pod before the next prices.
             self._remake_table()
             remade = True
         if remade or self._priced_kinds != len(capacities):
