@@ -4,6 +4,7 @@ import asyncio
 import random
 import re
 import shutil
+import signal
 import tempfile
 import time
 from collections import defaultdict
@@ -22,6 +23,7 @@ from tests.soak.upsets import PROGRAMS, Upsets
 
 MOST_GROWTH_MIB, TENTHS_OF_WARM_UP = 12, 3
 _PODS_BETWEEN_AUDITS = 1000
+_SECONDS_BETWEEN_COMPARISONS = 80  # This is longer than kube-scheduler waits before it renews a broken watch.
 _SECONDS_TO_SETTLE = 200  # less than the five minutes after which kube-scheduler would retry a forgotten pod by itself
 
 
@@ -76,11 +78,15 @@ class Soak:
     async def _audit(self):
         await self._cluster.until("the upsets to end", lambda: self.upsets.are_over, _SECONDS_TO_SETTLE)
         began = self.seconds
+        compare_at = began + _SECONDS_BETWEEN_COMPARISONS
         while found := await discrepancies(self._cluster, self._deployment, self._record, self.judge):
             self._note(f"not settled: {found}")
             self._cluster.check_alive()
             if await self._has_holds():
                 await self.tenants.finish_jobs()
+            if self.seconds > compare_at:
+                compare_at = self.seconds + _SECONDS_BETWEEN_COMPARISONS
+                await self._restart_kube_scheduler_if_it_counts_deleted_pods()
             if self.seconds - began > _SECONDS_TO_SETTLE:
                 self.judge.violations += [
                     f"still so after {_SECONDS_TO_SETTLE} quiet seconds: {each}" for each in found
@@ -88,6 +94,16 @@ class Soak:
                 break
             await asyncio.sleep(0.5)
         self.seconds_to_settle.append(self.seconds - began)
+
+    async def _restart_kube_scheduler_if_it_counts_deleted_pods(self):
+        """It keeps a pod for good that was bound and deleted while its watch was broken. SIGUSR2 makes it say so."""
+        scheduler = self._cluster.processes["kube-scheduler"]
+        logged = len(scheduler.log())
+        scheduler.send(signal.SIGUSR2)
+        await asyncio.sleep(1)
+        if 'redundantPods=["' in scheduler.log()[logged:]:
+            self.judge.counts["restarts of a kube-scheduler that counted deleted pods"] += 1
+            await scheduler.restart()
 
     async def _has_holds(self):
         filters = (self._deployment.services[name] for name in self._deployment.filters)
