@@ -21,7 +21,6 @@ QuotaSpecs = dict[str, QuotaSpec]  # The key is the quota's name.
 _SECONDS_FOR_A_CYCLE = 0.003  # Filter calls wait for the step that is running.
 _MAX_CYCLES_FOR_WORDING = 20
 _SECONDS_FOR_A_QUESTION = 0.05  # To prove that dozens of containers fit nowhere can take all of an explanation's time.
-_SECONDS_PER_CONTAINER_AFTER_GIVING_UP = 0.001
 
 
 class ExplainContext(NamedTuple):
@@ -51,8 +50,6 @@ class WhatIf:
 
         `quotas` stand in for those of the pod's namespace. The search is given up after that much processor time.
         """
-        if self.gave_up:  # The explanation is partial already, and most questions that take long end in no.
-            seconds = min(seconds, _SECONDS_PER_CONTAINER_AFTER_GIVING_UP * len(pod_request.requests))
         # The emptiest node is the likeliest to fit.
         spreading = replace(self.off_held_cards(pod_request), policy=replace(pod_request.policy, node_scorer=SPREAD))
         steps = self._placer.place(spreading, self.nodes)
