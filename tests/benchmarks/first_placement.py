@@ -17,8 +17,8 @@ import msgspec
 import uvloop
 from prometheus_client import CollectorRegistry
 
-from hami_scheduler_filter.replica import Replica
 from hami_scheduler_filter.gc_tuning import collect_forever
+from hami_scheduler_filter.replica import Replica
 from hami_scheduler_filter.settings import FilterSettings
 from hami_sdk.kube.api import Api, ApiError
 from hami_sdk.kube.events import Events
