@@ -11,7 +11,6 @@ all of it, and the reader divides it between them.
 import asyncio
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Iterator
-from itertools import chain, repeat
 from typing import NamedTuple
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
@@ -40,6 +39,14 @@ class _Account(NamedTuple):
     cards: dict[tuple[str, str], float]
 
 
+class _EndedPod(NamedTuple):
+    """Only its last lines are kept, because there may be many such pods."""
+
+    ended_at: float
+    uid: str
+    lines: str
+
+
 class Accounting:
     """Every replica keeps the books, and the leader exports them."""
 
@@ -54,7 +61,7 @@ class Accounting:
         """`team_of` takes a namespace."""
         self._cache, self._team_of, self._is_leading, self._unix_now = cache, team_of, is_leading, unix_now
         self._running: dict[str, _Account] = {}
-        self._ended: deque[tuple[_Account, float]] = deque(maxlen=_MAX_ENDED_PODS)
+        self._ended: deque[_EndedPod] = deque(maxlen=_MAX_ENDED_PODS)
         cache.on_bound.append(self._put)
         cache.on_gone.append(self._end)
 
@@ -68,11 +75,11 @@ class Accounting:
     def _end(self, pod: Ref) -> None:
         if account := self._running.pop(pod.uid, None):
             now = self._unix_now()
-            self._ended.append((account, now))
+            self._ended.append(_EndedPod(now, pod.uid, "".join(self._lines(account, now))))
             self._forget_ended_before(now - _SECONDS_KEPT_AFTER_THE_END)
 
     def _forget_ended_before(self, unix_time: float) -> None:
-        while self._ended and self._ended[0][1] < unix_time:
+        while self._ended and self._ended[0].ended_at < unix_time:
             self._ended.popleft()
 
     async def render(self) -> AsyncIterator[bytes]:
@@ -81,22 +88,30 @@ class Accounting:
         if not self._is_leading():
             return
         yield f"{_ABOUT_THE_PODS}{names.ACCOUNTED_PODS} {len(self._running)}\n{_HEADER}".encode()
-        accounts = chain(zip(list(self._running.values()), repeat(now)), reversed(list(self._ended)))
-        rendered: set[str] = set()  # A restore can bring back a pod that had ended, and no series may appear twice.
-        lines, shares = list[str](), 0
-        for account, end in accounts:
-            booking = account.booking
-            if booking.uid not in rendered:
-                rendered.add(booking.uid)
-                lines += self._lines(account, end)
-            shares += max(len(booking.by_limits) + sum(len(each) for _, each in booking.by_claim), 1)
-            if shares >= _SHARES_PER_CHUNK:
-                if lines:
-                    yield "".join(lines).encode()
-                lines, shares = [], 0
+        chunk, size = list[str](), 0
+        for lines, shares in self._lines_of_each_pod(now):
+            chunk.append(lines)
+            size += shares
+            if size >= _SHARES_PER_CHUNK:
+                if text := "".join(chunk):
+                    yield text.encode()
+                chunk, size = [], 0
                 await asyncio.sleep(0)
-        if lines:
-            yield "".join(lines).encode()
+        if text := "".join(chunk):
+            yield text.encode()
+
+    def _lines_of_each_pod(self, now: float) -> Iterator[tuple[str, int]]:
+        """Each comes with the number of shares that were read for it, and at least 1."""
+        running, ended = list(self._running.values()), list(self._ended)
+        rendered: set[str] = set()  # A restore can bring back a pod that had ended, and no series may appear twice.
+        for account in running:
+            booking = account.booking
+            rendered.add(booking.uid)
+            shares = len(booking.by_limits) + sum(len(each) for _, each in booking.by_claim)
+            yield "".join(self._lines(account, now)), max(shares, 1)
+        for pod in reversed(ended):
+            yield "" if pod.uid in rendered else pod.lines, 1
+            rendered.add(pod.uid)
 
     def _lines(self, account: _Account, end: float) -> Iterator[str]:
         pod = account.booking
