@@ -203,3 +203,27 @@ async def test_a_claims_room_stays_taken_after_dra_is_turned_off():
     await asyncio.sleep(30)
     assert world.filters[-1].replica.cache.claims is None
     assert [world.node_of(pod) for pod in (user, large, small)] == ["n0", None, "n0"]
+
+
+@simulated
+async def test_a_claim_is_freed_though_the_controller_missed_that_its_pod_was_replaced():
+    world = await started(ClaimWorld())
+    old = world.add_pod_with(world.add_claim(exactly("6000Mi", 10)))
+    await asyncio.sleep(5)
+    world.controller.schedule = lambda: None
+    world.server.delete("pods", key_of(old))
+    new = world.add_pod(gpu(1, 6000, 10), name=old["metadata"]["name"])
+    await asyncio.sleep(25)
+    assert world.node_of(new) is None
+    await asyncio.sleep(45)
+    assert world.node_of(new) == "n0" and world.violations_once_quiet() == []
+
+
+@simulated
+async def test_a_claim_is_not_freed_because_the_filter_has_not_heard_of_its_pod():
+    world = await started(ClaimWorld())
+    pod = world.add_pod_with(world.add_claim(exactly("6000Mi", 10)))
+    await asyncio.sleep(5)
+    world.filters[0].replica.cache.claims.drop_pod(pod["metadata"]["uid"])
+    await asyncio.sleep(100)
+    assert world.claim_of(pod)["status"]["allocation"] and world.violations == []

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from hami_scheduler_filter.api.extender import Extender
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.scheduler import Scheduler
+from hami_scheduler_filter.dra.abandoned import AbandonedClaims
 from hami_scheduler_filter.dra.pods import ClaimPods
 from hami_scheduler_filter.dra.scheduler import ClaimScheduler
 from hami_scheduler_filter.dra.strays import Strays
@@ -37,6 +38,7 @@ class ClaimController:
         assert claims is not None and watch is not None and isinstance(scheduler, ClaimScheduler)
         scheduler.serve_claims(claims, ClaimWriter(api, claims, watch.progress))
         self._strays = Strays(api, claims, watch, is_placing)
+        self._abandoned = AbandonedClaims(api, claims, is_placing)
         takeover.before_placing.insert(0, self._strays.fence_at_takeover)
         watch.on_listed.append(takeover.call_off_prepared_binds)
         self._pods = ClaimPods(
@@ -52,4 +54,4 @@ class ClaimController:
         )
 
     async def run(self) -> None:
-        await asyncio.gather(self._strays.run(), self._pods.run())
+        await asyncio.gather(self._strays.run(), self._abandoned.run(), self._pods.run())
