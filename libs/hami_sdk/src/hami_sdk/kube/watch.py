@@ -106,6 +106,7 @@ class Watch(Generic[T]):
         self._query = {key: value for key, value in query.items() if value}
         self._decode = msgspec.json.Decoder(shape).decode
         self._known: dict[str, _KnownObject] = {}
+        self._has_listed = False
         self._handled = itertools.count(1)
         self.version = ""  # This is the last resourceVersion seen. It is empty while a list is due.
         self.failing_since = math.inf  # This is the event loop's time of the first failure since a list's last page.
@@ -203,8 +204,9 @@ class Watch(Generic[T]):
         for key in sorted(missing):
             self._forget(key)
             await self._yield_sometimes()
-        if self.synced.is_set():
+        if self._has_listed:
             log.info("listed %s again", self._path)
+        self._has_listed = True
         self.version = page.metadata.resource_version
         self.synced.set()
         for listener in self.on_listed:
