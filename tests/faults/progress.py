@@ -43,7 +43,8 @@ class Progress:
             return
         self._evictions += 1
         on_node = sum(pod["spec"]["nodeName"] == node for pod in checker.holding(world.server.pods))
-        self._pods_on_node[node] = max(self._pods_on_node[node], on_node)
+        # The victim was one of them when it was chosen, though it may have finished since.
+        self._pods_on_node[node] = max(self._pods_on_node[node], on_node, 1)
 
     def _note_attempt(self, member):
         """Unless we may evict, nothing holds the room of a whole gang. Its members can only be made to back off."""

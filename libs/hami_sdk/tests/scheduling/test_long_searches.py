@@ -64,3 +64,10 @@ def test_one_namespaces_searches_do_not_hold_up_anothers():
     while "other" not in scenario.state.reservations.by_uid:
         scenario.state.searches.resume(0)
     assert len(scenario.reserved()) <= 3
+
+
+def test_a_pod_that_fits_by_now_is_placed_though_a_search_for_it_waits_in_its_lane():
+    scenario = Scenario({"a": 1}, {})
+    scenario.create("preemptor", PodCase())
+    scenario.state.searches.add("preemptor", "default", (None for _ in range(3)))
+    assert scenario.filter("preemptor") == "a"

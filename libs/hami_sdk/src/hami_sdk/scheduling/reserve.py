@@ -82,7 +82,9 @@ def _reserve_best_node(state: SchedulingState, written: Pod, pod: PendingPod, no
     planned, awaits_victims = reservations.planned.get(pod.uid), reservations.awaits_victims(pod.uid)
     if planned and not awaits_victims and planned.placement.node in pod.nodes and _is_still_good(state, planned, pod):
         return _confirm(state, planned, pod, now)
-    if pod.uid in state.searches:
+    # A pod that is being searched for may fit by now. A refusal would cost it its nomination, and so its room.
+    is_searched_for = pod.uid in state.searches
+    if is_searched_for and pod.uid in reservations.by_uid:
         return ScheduleResult([], [_STILL_SEARCHING] * len(pod.nodes))
     with Transaction(state.ledger) as transaction:
         transaction.release(pod.uid)
@@ -100,8 +102,9 @@ def _reserve_best_node(state: SchedulingState, written: Pod, pod: PendingPod, no
         reservations.extend(reservations.by_uid[pod.uid], now)
     else:
         reservations.release(pod.uid)
-    if plan is None:
+    if plan is None and not is_searched_for:
         _search_later(state, pod)
+    if plan is None or is_searched_for:
         return ScheduleResult([], [_STILL_SEARCHING] * len(pod.nodes))
     return ScheduleResult([], plan.refusals, plan.cycle)
 
