@@ -25,11 +25,28 @@ async def test_frozen_cycles_are_collected_once_the_frozen_objects_have_doubled(
         await asyncio.sleep(1)
         del connection
         frozen.count = 1999
-        await asyncio.sleep(600)
+        await asyncio.sleep(610)
         assert reference() is not None
         frozen.count = 2000
-        await asyncio.sleep(600)
+        await asyncio.sleep(610)
         assert reference() is None
+    finally:
+        collecting.cancel()
+        gc.unfreeze()
+
+
+@simulated
+async def test_a_burst_of_new_objects_is_collected_before_it_grows_larger(monkeypatch):
+    collections, cache = [], SimpleNamespace(synced=asyncio.Event())
+    monkeypatch.setattr(gc_tuning, "collect", lambda: collections.append(len(kept)))
+    cache.synced.set()
+    kept, collecting = [], asyncio.create_task(gc_tuning.collect_forever(cache))
+    try:
+        await asyncio.sleep(1)
+        assert collections == []
+        kept += ([] for _ in range(50_000))
+        await asyncio.sleep(0.2)
+        assert collections == [50_000]
     finally:
         collecting.cancel()
         gc.unfreeze()

@@ -11,10 +11,13 @@ import gc
 from time import thread_time
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
+from hami_scheduler_filter.control.clock import loop_time
 
 SECONDS_BETWEEN_COLLECTIONS = 5
+_SECONDS_BETWEEN_LOOKS = 0.1
+_MAX_NEW_OBJECTS = 20_000
 _SLOW_COLLECTION_SECONDS = 0.01
-_COLLECTIONS_BETWEEN_COUNTS = 120  # Counting the frozen objects walks through all of them.
+_SECONDS_BETWEEN_COUNTS = 600  # Counting the frozen objects walks through all of them.
 
 
 def collect() -> float:
@@ -34,13 +37,28 @@ def collect_frozen() -> float:
     return took
 
 
+async def _wait_until_due() -> None:
+    """A collection is due early if many objects have been made, because it must scan them all in one pause."""
+    most = _young_collections() + _MAX_NEW_OBJECTS // gc.get_threshold()[0]
+    for _ in range(round(SECONDS_BETWEEN_COLLECTIONS / _SECONDS_BETWEEN_LOOKS)):
+        await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+        if _young_collections() >= most:
+            return
+
+
+def _young_collections() -> int:
+    """Python starts one whenever the number of objects has grown by its threshold."""
+    return int(gc.get_stats()[0]["collections"])
+
+
 async def collect_forever(cache: ClusterCache) -> None:
     await cache.synced.wait()
     gc.freeze()
     survivors = gc.get_freeze_count()
     while True:
-        for _ in range(_COLLECTIONS_BETWEEN_COUNTS):
-            await asyncio.sleep(SECONDS_BETWEEN_COLLECTIONS)
+        count_at = loop_time() + _SECONDS_BETWEEN_COUNTS
+        while loop_time() < count_at:
+            await _wait_until_due()
             collect()
         if gc.get_freeze_count() >= 2 * survivors:
             collect_frozen()
