@@ -29,7 +29,7 @@ def make_driver(folder, *flags, nvidia=DEFAULT_CONFIG.nvidia, **entry):
 
 
 def tenant(uid, *cards, memory=1000, cores=0, annotations=None, **container):
-    pod = Pod(Metadata(uid, uid=uid, annotations=annotations or {}), PodSpec([Container("main", **container)]))
+    pod = Pod(Metadata(uid, uid=uid, annotations=annotations or {}), PodSpec((Container("main", **container),)))
     return Tenant(pod, "NVIDIA", 0, [Share(card, "NVIDIA", memory, cores) for card in cards])
 
 

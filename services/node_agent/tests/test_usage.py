@@ -90,7 +90,7 @@ def regions_in(folder):
 def monitor_of(folder):
     """It watches one container, whose folders are called `u_c`."""
     monitor = RegionMonitor(None, regions_in(folder), 5)
-    pod = Pod(Metadata("p", namespace="ns", uid="u"), PodSpec([Container("c")]))
+    pod = Pod(Metadata("p", namespace="ns", uid="u"), PodSpec((Container("c"),)))
     monitor.tenants = [Tenant(pod, "NVIDIA", 0, [Share("GPU-a", "NVIDIA", 3000, 30)])]
     return monitor
 
@@ -151,7 +151,7 @@ def tenant_on_two_cards(folder):
     """Returns the tenant, and the file of its region."""
     (folder / "containers/u_c").mkdir(parents=True)
     write_region(file := folder / "containers/u_c/a.cache")
-    pod = Pod(Metadata("p", namespace="ns", uid="u"), PodSpec([Container("c")]))
+    pod = Pod(Metadata("p", namespace="ns", uid="u"), PodSpec((Container("c"),)))
     return Tenant(pod, "NVIDIA", 0, [Share(card, "NVIDIA", 1, 0) for card in ("GPU-a", "GPU-b")]), file
 
 
@@ -186,7 +186,7 @@ def test_metrics_have_hamis_names_and_name_only_granted_cards(tmp_path):
         '"profile":"1g.5gb","placement":{"start":0,"size":1},"migUUID":"MIG-x","gpuInstanceID":7,"computeInstanceID":0'
     )
     annotations = {MIG_ALLOCATIONS: f'[{{"containerIndex":0,"deviceIndex":0,"gpuUUID":"GPU-a",{instance}}}]'}
-    pod = Pod(Metadata("p", namespace="ns", uid="u", annotations=annotations), PodSpec([Container("c")]))
+    pod = Pod(Metadata("p", namespace="ns", uid="u", annotations=annotations), PodSpec((Container("c"),)))
     (tmp_path / "containers/u_c").mkdir(parents=True)
     write_region(tmp_path / "containers/u_c" / "a.cache", uuid=b'GPU-"theirs\n')
     tenant = Tenant(pod, "NVIDIA", 0, [Share(card, "NVIDIA", 1, 0) for card in ("GPU-a", "GPU-b")])

@@ -29,7 +29,7 @@ class Agent:
         self.uids, self.settled = list(uids), []
 
     async def Grant(self, request, **_):
-        pod = Pod(Metadata("p", uid=self.uids.pop(0)), PodSpec([Container("main")]))
+        pod = Pod(Metadata("p", uid=self.uids.pop(0)), PodSpec((Container("main"),)))
         tenant = Tenant(pod, "WORD", 0, [Share("card", "WORD", 1, 0)])
         return GrantReply(tenant=pack_tenant(tenant), view=pack_view(NodeView("n1", pods=[pod], tenants=[tenant])))
 
