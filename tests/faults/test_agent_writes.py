@@ -46,12 +46,15 @@ async def test_an_inventory_whose_write_failed_is_written_again_and_the_order_of
 
 
 @simulated
-async def test_on_a_node_whose_name_is_too_long_for_a_label_pods_are_found_and_served_without_one():
+async def test_on_a_node_whose_name_is_too_long_for_a_label_pods_are_found_and_served():
     agent = Agent(node := "n" * 64)
     grant = dict.fromkeys([NVIDIA.allocated_key, NVIDIA.pending_key], "GPU-0,NVIDIA,1000,0:;")
     uid = agent.world.add_pod(gpu(1, 1000), name="p", annotations=grant, nodeName=node)["metadata"]["uid"]
     await asyncio.sleep(1)
     await agent.app.allocations.record(uid, "NVIDIA", 0, {}, "")
     served = agent.world.server.pod("p")["metadata"]
-    assert (served["annotations"]["hami.io/bind-phase"], served["labels"]) == ("success", {})
+    assert (served["annotations"]["hami.io/bind-phase"], *served["labels"]) == (
+        "success",
+        "hami.io/vgpu-node-shortened",
+    )
     assert not any("labelSelector" in path for _, path in agent.link.calls)

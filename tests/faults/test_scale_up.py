@@ -22,10 +22,10 @@ class Scene(World):
     def __init__(self, **flags):
         super().__init__(placeholder_namespace=NAMESPACE, **flags)
 
-    async def start(self):
+    async def start(self, node="n1"):
         self.start_filter()
         self.start_binder()
-        self.add_described_node("n1", "pair", cards=2)
+        self.add_described_node(node, "pair", cards=2)
         await asyncio.sleep(15)
         for _ in range(2):
             await self.run(self.add_pod(gpu(1, 6000), namespace="running"))
@@ -84,6 +84,20 @@ async def test_a_pod_that_autoscalers_overlook_gets_a_placeholder_with_its_total
     assert limits(placeholder) == asked
     assert UNSCHEDULABLE.items() <= placeholder["status"]["conditions"][0].items()
     assert "NodeRequested" in [event["reason"] for event in scene.server.objects["events"].values()]
+
+
+@pytest.mark.parametrize("length", [63, 64, 253])
+@simulated
+async def test_a_placeholder_avoids_a_used_node_however_long_its_name_is(length):
+    scene = await Scene().start("n" * length)
+    await scene.wait(gpu(1, 7000), name="waits")
+
+    terms = (await scene.placeholders())["waits"]["spec"]["affinity"]["podAntiAffinity"][REQUIRED]
+
+    avoided = {term["labelSelector"]["matchExpressions"][0]["key"] for term in terms}
+    labels = [pod["metadata"]["labels"] for pod in scene.server.pods if pod["metadata"]["namespace"] == "running"]
+    assert [len(avoided & own.keys()) for own in labels] == [1, 1]
+    assert all(len(value) <= 63 for own in labels for value in own.values())
 
 
 @simulated

@@ -16,6 +16,7 @@ from hami_sdk.model.errors import HamiError
 from hami_sdk.proto.scheduler_pb2 import AbandonReply, ClaimReply
 from hami_sdk.service.settings import parse_settings
 from hami_sdk.wire.lock import NodeLock
+from hami_sdk.wire.names import as_label_value
 from tests.support.api_server import ApiServer, Link
 from tests.support.builders import node_json, pod_json
 from tests.support.virtual_time import EPOCH, outside, simulated, wall_clock
@@ -73,11 +74,11 @@ async def test_a_bind_is_one_write_and_the_label_and_event_follow_later():
 
 
 @simulated
-async def test_a_node_name_too_long_for_a_label_gets_none():
+async def test_a_node_name_too_long_for_a_label_is_shortened_under_another_key():
     scene = Scene(node="n" * 64)
     await scene.bind("a")
     await scene.outbox.flush()
-    assert scene.server.pod("a")["metadata"]["labels"] == {}
+    assert scene.server.pod("a")["metadata"]["labels"] == {"hami.io/vgpu-node-shortened": as_label_value("n" * 64)}
 
 
 @simulated

@@ -24,12 +24,12 @@ from hami_sdk.proto.scheduler_pb2 import AbandonReply, AbandonRequest, ClaimRepl
 from hami_sdk.service import tracing
 from hami_sdk.service.scheduler_client import BINDING_LIFETIME, Refused, Unanswered
 from hami_sdk.wire import keys
+from hami_sdk.wire.names import device_pod_labels
 
 log = logging.getLogger(__name__)
 
 _MAX_ATTEMPTS = 8  # Each change to the pod between preparing the bind and sending the Binding costs one attempt.
 _MAX_GANG_WAITS = 12  # The filter holds each call for 2 s.
-_MAX_LABEL_LENGTH = 63
 _MAX_SECONDS_TO_ASK_AGAIN = 1
 _MAX_PREPARED_SECONDS = 5  # An older bind is prepared again. The rest of its lifetime is for the API server.
 
@@ -173,8 +173,8 @@ class Binder:
         return Ref.of(current) if current and current.metadata.uid != pod.uid else None
 
     def _record_success(self, pod: Ref, node: str) -> None:
-        if len(node) <= _MAX_LABEL_LENGTH:  # HAMi's monitor finds pods by this label, and a Binding cannot set one.
-            label = {"metadata": {"uid": pod.uid, "labels": {keys.ASSIGNED_NODE: node}}}
-            write = partial(self._api.call, "PATCH", path_of("pods", pod.namespace, pod.name), label)
-            self._outbox.post((pod, keys.ASSIGNED_NODE), write, Lane.AFTER_BURST)
+        # HAMi's monitor and our placeholders find pods by this label, and a Binding cannot set one.
+        label = {"metadata": {"uid": pod.uid, "labels": device_pod_labels(node)}}
+        write = partial(self._api.call, "PATCH", path_of("pods", pod.namespace, pod.name), label)
+        self._outbox.post((pod, keys.ASSIGNED_NODE), write, Lane.AFTER_BURST)
         self._events.placed(pod, "BindingSucceed", f"Successfully binding node [{node}] to {pod.namespace}/{pod.name}")

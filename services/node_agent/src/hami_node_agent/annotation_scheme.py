@@ -17,7 +17,7 @@ class AnnotationScheme(NamedTuple):
     node_key: str  # This pod annotation names the node that the scheduler chose.
     phase_key: str  # This pod annotation says `allocating`, `success` or `failed`.
     success_annotations: Mapping[str, str]  # These are written on a pod together with the phase `success`.
-    node_label: str | None  # If there is one, a served pod gets this label, with the node's name as its value.
+    labels_pods: bool  # If True, a served pod gets a label with the node's name as its value.
     encode_inventory: Callable[[Vendor, Sequence[CardRecord]], str]
     kubelet_counts_memory: bool  # If True, memory and cores are devices, so the kubelet publishes their totals.
 
@@ -36,7 +36,7 @@ HAMI = AnnotationScheme(
     node_key=keys.ASSIGNED_NODE,
     phase_key=keys.BIND_PHASE,
     success_annotations={},
-    node_label=keys.ASSIGNED_NODE,
+    labels_pods=True,
     encode_inventory=_encode_hami_inventory,
     kubelet_counts_memory=False,
 )

@@ -26,6 +26,7 @@ from hami_sdk.vendors.registry import Vendors
 from hami_sdk.vendors.simulated_slices import slices_of
 from hami_sdk.wire.inventory import CardRecord, decode_json_inventory, encode_json
 from hami_sdk.wire.keys import NODE_LOCK
+from hami_sdk.wire.names import as_label_value
 
 MAX_NODES = 5000
 _MAX_NODES_WITH_AGENTS = 8  # Each takes two processes.
@@ -101,7 +102,7 @@ def _as_new(node: Json) -> Json:
     metadata, status = section(node, "metadata"), section(node, "status")
     allocatable = {name: str(amount) for name, amount in section(status, "allocatable").items()}
     annotations = {key: text for key, text in section(metadata, "annotations").items() if key != NODE_LOCK}
-    labels = {"kubernetes.io/hostname": metadata["name"][:63]} | section(metadata, "labels")
+    labels = {"kubernetes.io/hostname": as_label_value(metadata["name"])} | section(metadata, "labels")
     return {
         "apiVersion": "v1",
         "kind": "Node",

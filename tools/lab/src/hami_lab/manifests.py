@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hami_sdk.wire.names import as_label_value
+
 Json = dict[str, Any]
 Limits = Mapping[str, int | str]
 IMAGE = "localhost/busybox:lab"
@@ -64,7 +66,7 @@ def node(
         "kind": "Node",
         "metadata": {
             "name": name,
-            "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", **(labels or {})},
+            "labels": {"kubernetes.io/hostname": as_label_value(name), "kubernetes.io/os": "linux", **(labels or {})},
             "annotations": annotations or {},
         },
         "status": {

@@ -2,6 +2,7 @@
 
 # Written on pods by the scheduler and the node.
 ASSIGNED_NODE = "hami.io/vgpu-node"  # This is both an annotation and a label.
+ASSIGNED_NODE_SHORTENED = "hami.io/vgpu-node-shortened"  # This label replaces it if the name is too long.
 ASSIGNED_TIME = "hami.io/vgpu-time"
 BIND_TIME = "hami.io/bind-time"
 BIND_PHASE = "hami.io/bind-phase"  # It is `allocating`, and then `success` or `failed`.

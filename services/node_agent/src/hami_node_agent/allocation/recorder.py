@@ -16,10 +16,10 @@ from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Pod
 from hami_sdk.vendors.contract.vendor import Vendor
 from hami_sdk.vendors.registry import Vendors
+from hami_sdk.wire.names import device_pod_labels
 from hami_sdk.wire.slots import decode_slots, encode_slots
 
 log = logging.getLogger(__name__)
-_MAX_LABEL_LENGTH = 63
 _RETRY_INTERVAL = 0.2
 _FAILURE_WRITE_TIMEOUT = 2
 
@@ -65,9 +65,7 @@ class AllocationRecorder:
         is_fully_served = self._is_fully_served(pod.metadata.annotations | annotations, vendor)
         if is_fully_served:
             annotations = {**annotations, scheme.phase_key: "success", **scheme.success_annotations}
-        labels = {}
-        if scheme.node_label and len(node_name) <= _MAX_LABEL_LENGTH:
-            labels[scheme.node_label] = node_name
+        labels = device_pod_labels(node_name) if scheme.labels_pods else {}
         written = await self._annotate_with_retries(pod, annotations, labels)
         if is_fully_served:
             self._locks.note_pod_done(vendor.lock)

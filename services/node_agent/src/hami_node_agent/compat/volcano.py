@@ -19,7 +19,7 @@ VOLCANO = AnnotationScheme(
     node_key="volcano.sh/vgpu-node",
     phase_key="volcano.sh/bind-phase",
     success_annotations={"volcano.sh/vgpu-time": str(2**64 - 1)},
-    node_label=None,
+    labels_pods=False,
     encode_inventory=_encode_inventory,
     kubelet_counts_memory=True,
 )

@@ -19,18 +19,20 @@ PLACEHOLDER_FOR = "hami.io/placeholder-for"  # The label has the waiting pod's U
 INSTANCE_TYPE, HOSTNAME = "node.kubernetes.io/instance-type", "kubernetes.io/hostname"
 _MAX_TERMS = 32
 
-# Every pod that was granted cards has the first label. A DaemonSet's pods have the second, and are on new nodes too.
 # The used nodes cannot be named instead, because Karpenter ignores a pod whose node affinity has host names.
-_AWAY_FROM_DEVICE_PODS = {
-    "topologyKey": HOSTNAME,
-    "namespaceSelector": {},
-    "labelSelector": {
-        "matchExpressions": [
-            {"key": keys.ASSIGNED_NODE, "operator": "Exists"},
-            {"key": "pod-template-generation", "operator": "DoesNotExist"},
-        ]
-    },
-}
+_AWAY_FROM_DEVICE_PODS = [
+    {
+        "topologyKey": HOSTNAME,
+        "namespaceSelector": {},
+        "labelSelector": {
+            "matchExpressions": [
+                {"key": label_of_device_pods, "operator": "Exists"},
+                {"key": "pod-template-generation", "operator": "DoesNotExist"},  # A new node has DaemonSets' pods too.
+            ]
+        },
+    }
+    for label_of_device_pods in (keys.ASSIGNED_NODE, keys.ASSIGNED_NODE_SHORTENED)
+]
 
 
 class Placeholder(NamedTuple):
@@ -81,7 +83,7 @@ class Placeholder(NamedTuple):
 
     def _affinity(self) -> dict[str, Any]:
         required = "requiredDuringSchedulingIgnoredDuringExecution"
-        affinity: dict[str, Any] = {"podAntiAffinity": {required: [_AWAY_FROM_DEVICE_PODS]}}
+        affinity: dict[str, Any] = {"podAntiAffinity": {required: _AWAY_FROM_DEVICE_PODS}}
         other_types = (
             (Requirement(INSTANCE_TYPE, "NotIn", tuple(sorted(self.unfit_types))),) if self.unfit_types else ()
         )
