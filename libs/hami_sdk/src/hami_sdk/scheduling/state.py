@@ -53,7 +53,7 @@ class SchedulingState:
         """`unix_now` is the clock that plans are given, if it is not the API server's."""
         self._unix_now = unix_now
         self.ledger, self.workload = ledger, workload
-        self.read_pod_request, self.read_constraints, self._exemptions = read_pod_request, read_constraints, exemptions
+        self.read_pod_request, self.read_constraints, self.exemptions = read_pod_request, read_constraints, exemptions
         self.placer = Placer(ledger, workload, cpu_time)
         self.searches = Searches(cpu_time)
         self.fairness = Fairness(ledger)
@@ -84,7 +84,7 @@ class SchedulingState:
         self.holds.put_bound_pod(pod)
         self.gangs.put_pod(pod, now)
         if uid in self.ledger.charges or gang_of(pod):
-            running = RunningPod.of(pod, self._exemptions)
+            running = RunningPod.of(pod, self.exemptions)
             earlier = self.running_pods.by_uid.get(uid)
             if earlier is None:
                 self._running_pods_added += 1

@@ -6,39 +6,32 @@ Where a figure is not known, every result errs towards closing less memory and e
 from collections.abc import Collection, Container, Sequence
 from typing import NamedTuple
 
+from hami_scheduler_filter.usage.claim_groups import ClaimGroup, SharedClaim, Use, group_by_claim
 from hami_sdk.proto.usage_report_pb2 import MeasuredCard, MeasuredPod
 from hami_sdk.vendors.cards import Card, UnbookedMemory
 
 MIN_UNBOOKED = 256  # Less than this, in MiB, is noise: a display server, or a context that the limiter does not count.
 _MIN_OVERRUN, _MIN_OVERRUN_PART = 512, 0.1
-_SHARED_CLAIMS = ""  # Under this UID, the claims that pods share count together, like one pod that is never evicted.
 
 
 class Overrun(NamedTuple):
-    """A pod that is well over its share. Amounts are in MiB."""
+    """A pod that is well over its share, or pods that are together over a claim that they share. Amounts are in MiB."""
 
-    uid: str
+    owner: str  # This is the UID of the pod or of the claim.
+    uid: str  # This is the pod that would be evicted.
     share: int
     used: int
+    freed: int  # The neighbours would gain this much from the eviction.
     started_by_us: bool
+    claim: str = ""  # This is the name of the claim's charge.
 
     @property
     def excess(self) -> int:
         return self.used - self.share
 
 
-class SharedClaim(NamedTuple):
-    """A claim on one card that is charged to no single pod."""
-
-    uid: str
-    namespace: str
-    name: str  # This is its charge's name, as in `resourceclaim/shared`.
-    memory: int
-    pods: Collection[str]  # These are its consumers' UIDs.
-
-
 class Assessment:
-    """One card at one moment."""
+    """One card at one moment. Its figures are by *owner*: a pod, or a group of pods that share claims."""
 
     def __init__(
         self,
@@ -53,45 +46,71 @@ class Assessment:
         self.shared_claims = shared
         self.unbooked: list[UnbookedMemory] = []
         self.overruns: list[Overrun] = []
-        self.unused: dict[str, int] = {}  # This is what each pod that stays may still take of its share.
+        self.unused: dict[str, int] = {}  # This is what each owner that stays may still take of its share.
+        self._groups: dict[str, ClaimGroup] = {}  # The key is the owner.
         self._promised = self._taken_or_promised = 0  # These count the pods that stay.
         if measured.is_partitioned or card.mode == "mig":
             return
         shares = {uid: usage.memory for uid, usage in card.usage_by_owner.items() if uid in bound}
-        # The figure of a pod that has a share of its own beside a shared claim does not tell the two apart.
-        claimed = sum(claim.memory + sum(shares.pop(uid, 0) for uid in claim.pods) for claim in shared)
-        used, without_share = dict.fromkeys([*shares, _SHARED_CLAIMS], 0), 0
-        for pod in measured.pods:
-            if pod.uid in shares:
-                used[pod.uid] = pod.memory
-                self._compare(pod, shares[pod.uid])
-            elif pod.uid in bound and pod.has_share:
-                used[_SHARED_CLAIMS] += pod.memory
-            elif pod.uid in bound:  # Otherwise it has ended since the scan.
+        pods = {pod.uid: pod for pod in measured.pods if pod.uid in bound}  # The others have ended since the scan.
+        groups = group_by_claim(shared, shares, pods)
+        self._groups = {group.owner: group for group in groups}
+        in_groups = {uid for group in groups for uid in group.pods}
+        everyone = {uid: Use(share, 0) for uid, share in shares.items() if uid not in in_groups}
+        without_share = 0
+        for uid, pod in pods.items():
+            if uid in everyone:
+                everyone[uid] = Use(shares[uid], pod.memory)
+                self._compare(pod, shares[uid])
+            elif uid not in in_groups:
                 self._add_unbooked(UnbookedMemory(pod.memory, "", pod.namespace, pod.name))
-                without_share += pod.memory * (pod.uid not in leaving)
-        shares[_SHARED_CLAIMS] = claimed
-        unused = {uid: share - used[uid] for uid, share in shares.items() if share > used[uid]}
+                without_share += pod.memory * (uid not in leaving)
+        staying = {uid: use for uid, use in everyone.items() if uid not in leaving}
+        beyond_unknown_claims = 0
+        for group in groups:
+            everyone[group.owner] = use = group.use()
+            if len(group.claims) == 1:  # Of several claims, it is not known which is too small.
+                claim = group.claims[0]
+                self._add_unbooked(UnbookedMemory(use.excess, claim.uid, claim.namespace, claim.name))
+            else:
+                beyond_unknown_claims += use.excess
+            if not (group.pods and all(uid in leaving for uid in group.pods)):
+                those_staying = group.without(leaving)
+                staying[group.owner] = those_staying.use()
+                self._compare_group(those_staying)
         # Memory of unknown origin may well be a pod's own, as far as that fits its share.
-        unknown = max(measured.unknown_memory - sum(unused.values()), 0)
-        beyond_claims = max(used[_SHARED_CLAIMS] - claimed, 0)
-        if len(shared) == 1:  # Of several claims, it is not known which is too small.
-            self._add_unbooked(UnbookedMemory(beyond_claims, shared[0].uid, shared[0].namespace, shared[0].name))
-            beyond_claims = 0
-        self._add_unbooked(UnbookedMemory(unknown + beyond_claims))
+        unknown = max(measured.unknown_memory - sum(use.unused for use in everyone.values()), 0)
+        self._add_unbooked(UnbookedMemory(unknown + beyond_unknown_claims))
         self._add_unbooked(UnbookedMemory(measured.foreign_memory, process=measured.foreign_processes))
 
-        staying = [uid for uid in shares if uid not in leaving]
-        self.unused = {uid: unused[uid] for uid in staying if uid in unused}
-        self._promised = sum(shares[uid] for uid in staying)
+        self.unused = {owner: use.unused for owner, use in staying.items() if use.unused}
+        self._promised = sum(use.share for use in staying.values())
         outside = without_share + unknown + measured.foreign_memory
-        self._taken_or_promised = sum(max(shares[uid], used[uid]) for uid in staying) + outside
+        self._taken_or_promised = self._promised + sum(use.excess for use in staying.values()) + outside
+
+    def pods_of(self, owner: str) -> Collection[str]:
+        return self._groups[owner].pods if owner in self._groups else [owner]
+
+    def _has_a_limit(self, share: int) -> bool:
+        return 0 < share < self._card.memory  # A whole card has no share to exceed.
 
     def _compare(self, pod: MeasuredPod, share: int) -> None:
-        if 0 < share < self._card.memory and pod.memory > share:  # A whole card has no share to exceed.
+        if self._has_a_limit(share) and pod.memory > share:
             self._add_unbooked(UnbookedMemory(pod.memory - share, pod.uid, pod.namespace, pod.name))
-            if pod.memory - share >= max(_MIN_OVERRUN, share * _MIN_OVERRUN_PART):
-                self.overruns.append(Overrun(pod.uid, share, pod.memory, pod.started_by_us))
+            if _is_well_over(Use(share, pod.memory)):
+                self.overruns.append(Overrun(pod.uid, pod.uid, share, pod.memory, pod.memory, pod.started_by_us))
+
+    def _compare_group(self, group: ClaimGroup) -> None:
+        """Only the pod that takes the most of the claims may be evicted. If it is spared, no other goes instead."""
+        use = group.use()
+        have_limits = all(map(self._has_a_limit, [use.share, *group.own_shares.values()]))
+        if group.is_certain and have_limits and _is_well_over(use):
+            largest = group.largest_user()
+            rest = group.without([largest]).use()
+            freed = use.used - max(rest.share, rest.used)  # The claims stay booked for the others.
+            started_by_us = all(pod.started_by_us for pod in group.measured.values())
+            claims = " and ".join(claim.name for claim in group.claims)
+            self.overruns.append(Overrun(group.owner, largest, use.share, use.used, freed, started_by_us, claims))
 
     def _add_unbooked(self, unbooked: UnbookedMemory) -> None:
         if unbooked.memory >= MIN_UNBOOKED:
@@ -114,7 +133,11 @@ class Assessment:
         # Other causes may be so large that these pods are not to blame, and that their end would not be enough.
         never_promised = self._measured.memory - self._promised
         are_to_blame = sum(each.excess for each in candidates) > never_promised
-        if not (are_to_blame or sum(each.used for each in candidates) >= lacking):
+        if not (are_to_blame or sum(each.freed for each in candidates) >= lacking):
             return None
-        enough = (each for each in candidates if each.used >= lacking)
+        enough = (each for each in candidates if each.freed >= lacking)
         return next(enough, None) or max(candidates, key=lambda each: each.excess)
+
+
+def _is_well_over(use: Use) -> bool:
+    return use.excess >= max(_MIN_OVERRUN, use.share * _MIN_OVERRUN_PART)

@@ -36,7 +36,7 @@ class UsageComponents:
         budgets_are_synced: Callable[[], bool],
         unix_now: Callable[[], float],
     ) -> None:
-        pods = DevicePods(cache, state.running_pods)
+        pods = DevicePods(cache, state.running_pods, state.exemptions)
         self.tracker = tracker = UsageTracker(cache, pods)
         self._guard = guard = OverrunGuard(
             tracker,

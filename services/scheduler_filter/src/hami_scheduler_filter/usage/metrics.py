@@ -59,5 +59,5 @@ class UsageMetrics:
             if trouble.shortfall:
                 yield _SHORTFALL, card, trouble.shortfall
             for overrun in trouble.overruns:
-                if pod := self._pods.by_uid.get(overrun.uid):
+                if pod := self._pods.find(overrun.uid):
                     yield _OVER_SHARE, f'{card},namespace="{pod.ref.namespace}",pod="{pod.ref.name}"', overrun.excess

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -27,7 +27,7 @@ _SECONDS_OF_A_SHORTFALL = MIN_SECONDS_BETWEEN_REPORTS - 1  # So no single report
 class CardTrouble:
     """What has been wrong on one card, in each report since the given times."""
 
-    over_since: dict[str, float] = field(default_factory=dict)  # The key is a pod's UID.
+    over_since: dict[str, float] = field(default_factory=dict)  # The key is an overrun's owner.
     overruns: list[Overrun] = field(default_factory=list)  # These have lasted.
     shortfall: int = 0
     short_since: float = 0
@@ -79,9 +79,9 @@ class OverrunGuard:
 
     def _update(self, trouble: CardTrouble, assessed: AssessedCard) -> None:
         now, assessment = loop_time(), assessed.assessment
-        overruns = [each for each in assessment.overruns if each.uid in self._pods.by_uid]
-        trouble.over_since = {each.uid: trouble.over_since.get(each.uid, now) for each in overruns}
-        trouble.overruns = [each for each in overruns if now - trouble.over_since[each.uid] >= self._overrun_after]
+        overruns = [each for each in assessment.overruns if self._pods.find(each.uid)]
+        trouble.over_since = {each.owner: trouble.over_since.get(each.owner, now) for each in overruns}
+        trouble.overruns = [each for each in overruns if now - trouble.over_since[each.owner] >= self._overrun_after]
         trouble.short_since = trouble.short_since if trouble.shortfall else now
         trouble.shortfall = assessment.shortfall
         trouble.told_at = {key: at for key, at in trouble.told_at.items() if now - at < _SECONDS_BETWEEN_REPEATS}
@@ -96,7 +96,8 @@ class OverrunGuard:
         """A pod's events name no other pod, because its owner reads them."""
         card = _named(node, assessed)
         for overrun in trouble.overruns:
-            self._warn(trouble, self._pods.by_uid[overrun.uid].ref, "MemoryOverShare", f"it {_uses(overrun)} {card}")
+            for pod in self._pods_of(overrun.owner, assessed):
+                self._warn(trouble, pod.ref, "MemoryOverShare", f"{_uses(overrun)} {card}")
         claims = {claim.uid for claim in assessed.assessment.shared_claims}
         if outside := [each for each in assessed.assessment.unbooked if not each.owner or each.owner in claims]:
             names = ", ".join(
@@ -106,17 +107,22 @@ class OverrunGuard:
             self._warn(trouble, Ref("", node, node), "UnbookedMemory", f"{message}. That memory is not handed out.")
         if trouble.shortfall and loop_time() - trouble.short_since >= self._overrun_after:
             message = f"others use more of {card} than they have booked, so this pod may not get all of its share"
-            for pod in filter(None, map(self._pods.by_uid.get, assessed.assessment.unused)):
-                self._warn(trouble, pod.ref, "ShareAtRisk", message)
+            for owner in assessed.assessment.unused:
+                for pod in self._pods_of(owner, assessed):
+                    self._warn(trouble, pod.ref, "ShareAtRisk", message)
+
+    def _pods_of(self, owner: str, assessed: AssessedCard) -> Iterator[DevicePod]:
+        return filter(None, map(self._pods.find, sorted(assessed.assessment.pods_of(owner))))
 
     def _choose_victim(self, node: str, trouble: CardTrouble, assessed: AssessedCard) -> None:
         if not trouble.shortfall or loop_time() - trouble.short_since < _SECONDS_OF_A_SHORTFALL:
             return
-        pods, candidates = self._pods.by_uid, []
+        pods = {each.uid: pod for each in trouble.overruns if (pod := self._pods.find(each.uid))}
+        candidates = []
         for overrun in trouble.overruns:
             if overrun.uid in self._pods.terminating or overrun.uid in trouble.refused_at:
                 continue
-            if why := self._why_spared(overrun):
+            if why := self._why_spared(overrun, pods[overrun.uid]):
                 message = f"{_harm(overrun, node, assessed)}. It is not evicted, because {why}."
                 self._warn(trouble, pods[overrun.uid].ref, "NeighbourHarmed", message)
             else:
@@ -126,12 +132,12 @@ class OverrunGuard:
             self._pods.terminating.add(victim.uid)
             self._due.put_nowait((pods[victim.uid], trouble, _harm(victim, node, assessed)))
 
-    def _why_spared(self, overrun: Overrun) -> str:
+    def _why_spared(self, overrun: Overrun, pod: DevicePod) -> str:
         if self._mode == "report":
             return "the filter only reports overruns (--overrun=report)"
         if not overrun.started_by_us:
-            return "an earlier device plugin started it"
-        return "it is exempt from evictions" if self._pods.by_uid[overrun.uid].running.is_exempt else ""
+            return f"an earlier device plugin started {'one of them' if overrun.claim else 'it'}"
+        return "it is exempt from evictions" if pod.running.is_exempt else ""
 
     async def _evict(self, pod: DevicePod, trouble: CardTrouble, harm: str) -> None:
         try:
@@ -153,9 +159,11 @@ def _named(node: str, assessed: AssessedCard) -> str:
 
 
 def _uses(overrun: Overrun) -> str:
-    return f"uses {overrun.used:,} MiB, with a share of {overrun.share:,} MiB, on"
+    who = f"the pods that share {overrun.claim} use" if overrun.claim else "it uses"
+    return f"{who} {overrun.used:,} MiB, with a share of {overrun.share:,} MiB, on"
 
 
 def _harm(overrun: Overrun, node: str, assessed: AssessedCard) -> str:
     lacking = f"{assessed.assessment.shortfall:,} MiB"
-    return f"it {_uses(overrun)} {_named(node, assessed)}, where other pods now lack {lacking} of their shares"
+    harm = f"{_uses(overrun)} {_named(node, assessed)}, where other pods now lack {lacking} of their shares"
+    return f"{harm}, and it takes the most of the claim" if overrun.claim else harm

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
-from hami_scheduler_filter.usage.assessment import MIN_UNBOOKED, Assessment, SharedClaim
+from hami_scheduler_filter.usage.assessment import MIN_UNBOOKED, Assessment
+from hami_scheduler_filter.usage.claim_groups import SharedClaim
 from hami_scheduler_filter.usage.device_pods import DevicePods
 from hami_sdk.engine.ledger.charge import CLAIM_PREFIX
 from hami_sdk.proto.usage_report_pb2 import MeasuredCard, UsageReport
