@@ -58,7 +58,9 @@ async def upgrade(release):
     say(f"it is upgraded, and all {len(served)} pods created meanwhile ran with their shares")
 
     assert served and await released_pods(release) == []
-    assert await certifiers_secrets(cluster) == secrets, "a Secret was replaced"
+    secrets_now = await certifiers_secrets(cluster)
+    assert [name for name in secrets if secrets_now.get(name) != secrets[name]] == [], "a Secret was replaced"
+    assert secrets_now.keys() - secrets.keys() == {"hami-node-agent-tls"}
     status = await container_status(cluster, running)
     assert (status["ready"], status["restartCount"]) == (True, 0), "a running container was disturbed"
 
