@@ -282,3 +282,25 @@ def test_the_split_count_is_for_soft_and_enpu_slices(host, mode, slots):
     config = f"vnpus: {{hamiVnpuMode: {mode}, deviceSplitCount: 200, configs: [{CHIP}]}}"
     for nodes in "", "nodes: [{name: node}]":
         assert bench_on(host, nodes, config).offer().cards[0].slots == slots
+
+
+def test_the_950dt_is_found_through_the_second_interface_and_given_out_by_its_logical_number(tmp_path):
+    host = Ascend(tmp_path).install("-DSERIES_950")
+    bench = bench_on(host, SOFT_NODE)
+    with pytest.raises(HamiError, match="dcmi_init failed with -8005, and dcmiv2_init failed"):
+        bench.scan()
+    sound = host.add("Ascend950DT", 0, physical=4, busy=30, hbm_used=2000, process_memory=1500 << 20)
+    faulty = host.add("Ascend950DT", 1, physical=5, health=3)
+
+    (offer,), (notice,), (usage, _) = bench.scan()
+
+    assert (offer.resource, offer.annotations["hami-vnpu-core"]) == ("huawei.com/Ascend950DT", "false")
+    assert [(card.id, card.index, card.slots, card.memory) for card in offer.cards] == [
+        (sound, 4, 1, 98304),
+        (faulty, 5, 1, 98304),
+    ]
+    assert offer.faults == {faulty: "it reports a critical alarm: see `npu-smi info -t health -i 1`"}
+    assert "the Ascend950DT comes only whole" in notice.message
+    assert (usage.busy_percent, usage.memory_used_bytes >> 20) == (30, 2000)
+    assert usage.processes.items[-1].memory_used_bytes == 1500 << 20
+    assert dict(bench.run("p", [(sound, 98304, 0)])[0].envs) == {"ASCEND_VISIBLE_DEVICES": "0"}

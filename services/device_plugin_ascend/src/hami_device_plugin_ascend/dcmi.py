@@ -1,6 +1,9 @@
-"""The NPUs, as Huawei's libdcmi.so shows them. The calls and layouts are those of dcmi_interface_api.h."""
+"""The NPUs, as Huawei's libdcmi.so shows them. The calls and layouts are those of dcmi_interface_api.h.
 
-from collections.abc import Collection, Iterator
+The 950 series has a second interface, `dcmiv2`, in which one logical number takes the place of a card and a chip.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from ctypes import Structure, byref, c_char, c_int, c_uint, c_uint64, sizeof
 from pathlib import Path
@@ -14,7 +17,7 @@ from hami_sdk.proto.node_agent_pb2 import ProcessList
 
 _MAX_CARDS = 64
 _ROOM_FOR_PROCESSES = 1024  # The call is not told the size of its buffer, so this is far more than an NPU takes.
-_VDIE, _AI_CORE = 1, 2
+_VDIE, _DDIE, _AI_CORE = 1, 2, 2
 _VDEV_COMMAND, _ONE_VDEV, _ALL_VDEVS = 52, 0, 1
 _ALARMS = {1: "a minor alarm", 2: "a major alarm", 3: "a critical alarm"}
 
@@ -48,10 +51,19 @@ class Npu(NamedTuple):
     """One Ascend chip."""
 
     id: str
-    address: tuple[int, int]  # These are the numbers of the card and of the chip on it.
+    address: tuple[int, ...]  # These are the numbers of the card and of the chip on it, or the logical number alone.
     physical: int  # This is the N of /dev/davinciN.
     name: str
     fault: str
+
+    @property
+    def is_v2(self) -> bool:
+        return len(self.address) == 1
+
+    @property
+    def runtime_number(self) -> int:
+        """Huawei's container runtime knows it by this number."""
+        return self.address[0] if self.is_v2 else self.physical
 
 
 class Dcmi:
@@ -60,12 +72,13 @@ class Dcmi:
     def __init__(self, driver_root: Path) -> None:
         self._folders = [driver_root / "lib64" / folder for folder in ("driver", "common", "")]
         self._session: Library | None = None
+        self._prefix = "dcmi"
 
     @property
     def _library(self) -> Library:
         if self._session is None:
             library = Library("libdcmi.so", self._folders)
-            library.call("dcmi_init")
+            self._prefix = _initialise(library)
             self._session = library
         return self._session
 
@@ -74,10 +87,14 @@ class Dcmi:
         npus: list[Npu] = []
         problems: list[str] = []
         try:
-            count, cards = c_int(), (c_int * _MAX_CARDS)()
-            self._library.call("dcmi_get_card_list", byref(count), cards, _MAX_CARDS)
-            for card in cards[: count.value]:
-                npus += self._npus_on(card, problems)
+            library, count, numbers = self._library, c_int(), (c_int * _MAX_CARDS)()
+            if self._prefix == "dcmiv2":
+                library.call("dcmiv2_get_device_list", numbers, byref(count), _MAX_CARDS)
+                npus += self._v2_npus(numbers[: count.value], problems)
+            else:
+                library.call("dcmi_get_card_list", byref(count), numbers, _MAX_CARDS)
+                for card in numbers[: count.value]:
+                    npus += self._npus_on(card, problems)
             if not npus:
                 raise HamiError("; ".join(problems) or "the driver shows no NPU")
         except HamiError:
@@ -108,25 +125,41 @@ class Dcmi:
             info = library.read(_ChipInfo, "dcmi_get_device_chip_info", card, chip)
         if info.type != b"Ascend":
             raise HamiError(f"its type is {info.type.decode(errors='replace')!r}, not 'Ascend'")
-        uuid = "-".join(f"{part:08X}" for part in die)
-        return Npu(uuid, (card, chip), physical, info.name.decode(errors="replace"), self._fault(card, chip))
+        return self._describe((card, chip), physical, die, info)
 
-    def _fault(self, card: int, chip: int) -> str:
+    def _v2_npus(self, logical_numbers: Iterable[int], problems: list[str]) -> Iterator[Npu]:
+        read = self._library.read
+        for number in logical_numbers:
+            try:
+                physical = read(c_uint, "dcmiv2_get_chip_phy_id_by_dev_id", number)
+                die = read(c_uint * 5, "dcmiv2_get_device_die_id", number, _DDIE)
+                yield self._describe((number,), physical, die, read(_ChipInfo, "dcmiv2_get_device_chip_info", number))
+            except HamiError as error:
+                problems.append(f"NPU {number} is left out: {error}")
+
+    def _describe(self, address: tuple[int, ...], physical: int, die: Iterable[int], info: _ChipInfo) -> Npu:
+        uuid = "-".join(f"{part:08X}" for part in die)
+        return Npu(uuid, address, physical, info.name.decode(errors="replace"), self._fault(address))
+
+    def _fault(self, address: tuple[int, ...]) -> str:
         try:
-            health = self._library.read(c_uint, "dcmi_get_device_health", card, chip)
+            health = self._library.read(c_uint, f"{self._prefix}_get_device_health", *address)
         except HamiError as error:
             return str(error)
         alarm = _ALARMS.get(health, f"health {health:#x}")
-        return f"it reports {alarm}: see `npu-smi info -t health -i {card} -c {chip}`" if health else ""
+        flags = " ".join(f"{flag} {number}" for flag, number in zip(("-i", "-c"), address, strict=False))
+        return f"it reports {alarm}: see `npu-smi info -t health {flags}`" if health else ""
 
     def usage(self, npu: Npu) -> CardUsage:
         usage, read = CardUsage(id=npu.id, index=npu.physical, model=f"Ascend-{npu.name}"), self._library.read
         with suppress(HamiError):
-            usage.busy_percent = read(c_uint, "dcmi_get_device_utilization_rate", *npu.address, _AI_CORE)
+            usage.busy_percent = read(c_uint, f"{self._prefix}_get_device_utilization_rate", *npu.address, _AI_CORE)
         with suppress(HamiError, ValueError):  # ValueError means that a figure is out of range.
-            if (hbm := read(_Hbm, "dcmi_get_device_hbm_info", *npu.address)).size:
+            if (hbm := read(_Hbm, f"{self._prefix}_get_device_hbm_info", *npu.address)).size:
                 usage.memory_used_bytes = hbm.used << 20
                 return usage
+        if npu.is_v2:
+            return usage
         with suppress(HamiError, ValueError):  # A 310P has no HBM.
             ddr = read(_Ddr, "dcmi_get_device_memory_info_v3", *npu.address)
             usage.memory_used_bytes = (ddr.size - ddr.available) << 20
@@ -135,8 +168,9 @@ class Dcmi:
     def processes(self, npu: Npu, live_pods: Collection[str]) -> ProcessList | None:
         """Returns None if the driver does not list them. It never says how busy each keeps the NPU."""
         listed, count = (_Process * _ROOM_FOR_PROCESSES)(), c_int()
+        function = "dcmiv2_get_device_proc_mem_info" if npu.is_v2 else "dcmi_get_device_resource_info"
         try:
-            self._library.call("dcmi_get_device_resource_info", *npu.address, listed, byref(count))
+            self._library.call(function, *npu.address, listed, byref(count))
         except HamiError:
             return None
         found = ProcessList()
@@ -166,3 +200,18 @@ class Dcmi:
     def _query(self, npu: Npu, what: int, result: Structure) -> None:
         size = c_uint(sizeof(result))
         self._library.call("dcmi_get_device_info", *npu.address, _VDEV_COMMAND, what, byref(result), byref(size))
+
+
+def _initialise(library: Library) -> str:
+    """Returns the prefix of the interface that works. A library may have both, and refuse one of them."""
+    try:
+        library.call("dcmi_init")
+    except HamiError as error:
+        if not library.has("dcmiv2_init"):
+            raise
+        try:
+            library.call("dcmiv2_init")
+        except HamiError as second_error:
+            raise HamiError(f"{error}, and {second_error}") from error
+        return "dcmiv2"
+    return "dcmi"

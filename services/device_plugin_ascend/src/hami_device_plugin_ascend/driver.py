@@ -58,7 +58,7 @@ class AscendDriver(Driver):
             except HamiError as error:
                 self._why_not_enpu = str(error)
                 notices.append(Notice("SoftSlicesWithheld", f"no ENPU slices are offered: {error}"))
-        self._idle_vnpus.remove_if_due(present)
+        self._idle_vnpus.remove_if_due(npu for npu in present if not npu.is_v2)
         names = dict.fromkeys(npu.name for npu in self._npus.cards.values())
         offers = [self._offer(self._vendors[name], config) for name in names]
         return Scan(offers, notices, [self._usage(npu, node) for npu in present])
@@ -113,7 +113,7 @@ class AscendDriver(Driver):
     def allocate(self, tenant: Tenant, node: NodeView) -> Allocation:
         """Sizes come from the container's checked share, as the `huawei.com/` annotation names no container."""
         npus = [self._npus[share.card] for share in tenant.shares]
-        reply = Reply(envs={Ascend.visibility_variable: ",".join(str(npu.physical) for npu in npus)})
+        reply = Reply(envs={Ascend.visibility_variable: ",".join(str(npu.runtime_number) for npu in npus)})
         annotations, vendor = tenant.pod.metadata.annotations, self._vendors[npus[0].name]
         if is_enpu(annotations):
             if self._why_not_enpu:

@@ -41,6 +41,8 @@ class SoftSlices:
         """Turns device sharing on, so that several containers can open an NPU. Raises HamiError."""
         self._shared.intersection_update(npu.id for npu in healthy)  # A reset turns sharing off.
         for npu in healthy:
+            if npu.is_v2:
+                raise HamiError(f"the {npu.name} comes only whole")
             if npu.id not in self._shared and not self._dcmi.is_shared(npu):
                 if time.monotonic() >= self._next_try:
                     self._sharing_error = self._turn_sharing_on(npu)
