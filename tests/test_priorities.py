@@ -80,6 +80,11 @@ async def placed(cluster):
     return sorted(name for name, each in (await cluster.pods()).items() if each["spec"].get("nodeName"))
 
 
+async def explanation(hami, name):
+    async with grpc.aio.insecure_channel(hami.filter_address) as channel:
+        return await InsightStub(channel).Explain(ExplainRequest(inquiry=Inquiry(namespace="default"), name=name))
+
+
 def member(gang, size=None):
     return {
         "labels": {"scheduling.x-k8s.io/pod-group": gang},
@@ -318,11 +323,8 @@ async def test_a_card_is_held_for_a_large_pod_while_small_jobs_end_and_explain_s
         await bound(cluster, f"job{i}", nvidia(1, 4000), restartPolicy="Never")
     await waiting(cluster, "large", nvidia(1, 9000), priorityClassName="patient")
 
-    insight = InsightStub(await cluster.resources.enter_async_context(grpc.aio.insecure_channel(hami.filter_address)))
-
     async def explained(name):
-        request = ExplainRequest(inquiry=Inquiry(namespace="default"), name=name)
-        return " ".join((await insight.Explain(request)).notes)
+        return " ".join((await explanation(hami, name)).notes)
 
     async def is_held():
         return "1 card is held for it on n1" in await explained("large")
@@ -332,3 +334,17 @@ async def test_a_card_is_held_for_a_large_pod_while_small_jobs_end_and_explain_s
     assert "number 2 of 2 in line" in await explained("small")
     await cluster.delete_pods("job0", "job1")
     await cluster.until_pod("large", "Bound")
+
+
+async def test_a_deleted_pod_that_a_finalizer_keeps_evicts_nobody(cluster, hami):
+    await add_node(cluster, "n1")
+    await bound(cluster, "equal", nvidia(), priorityClassName="high")
+    await waiting(cluster, "deleted", nvidia(), priorityClassName="high")
+    path = path_of("pods", "default", "deleted")
+    await cluster.api.call("PATCH", path, {"metadata": {"finalizers": ["example.com/keep"]}})
+    await cluster.delete_pods("deleted", "equal")
+    await bound(cluster, "unimportant", nvidia())
+    await asyncio.sleep(2)  # This is time enough for a search for victims.
+    assert await terminating(cluster) == ["deleted"]
+    assert "will never be placed" in (await explanation(hami, "deleted")).summary
+    await cluster.api.call("PATCH", path, {"metadata": {"finalizers": None}})

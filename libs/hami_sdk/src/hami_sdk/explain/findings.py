@@ -17,7 +17,7 @@ class State(StrEnum):
     PLACED = "placed"
     INVALID = "invalid"
     VALID = "valid"  # Nothing more can be said without a cluster.
-    NOT_OURS = "not-ours"  # The pod has no devices, or is another scheduler's.
+    NOT_OURS = "not-ours"  # The pod has no devices, is another scheduler's, or ended before it was placed.
 
 
 class PodUsage(Struct, gc=False):

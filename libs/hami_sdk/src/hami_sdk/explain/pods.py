@@ -88,6 +88,8 @@ def explain(
     admission, if they are known.
     """
     found = _blank(pod, context)
+    if pod.has_ended and not pod.spec.node_name:
+        return replace(found, state=State.NOT_OURS, summary="It was deleted or has failed, and will never be placed.")
     try:
         pod_request = context.vendors.read_pod_request(pod, context.policy)
         if (pod_request.requests or pod_request.joined) and not pod.spec.node_name:

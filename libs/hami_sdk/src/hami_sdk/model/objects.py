@@ -289,6 +289,11 @@ class Pod(Object):
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
+    @property
+    def has_ended(self) -> bool:
+        """True also for an unbound pod that only a finalizer keeps, because the API server refuses to bind it."""
+        return self.finished or (self.metadata.deletion_timestamp is not None and not self.spec.node_name)
+
 
 class NodeAddress(Model):
     """One entry of a node's `addresses`."""

@@ -31,7 +31,7 @@ def queue_unschedulable(state: SchedulingState, pod: Pod, now: float) -> None:
         if not queued.nodes and queued.pod is not pod:  # kube-scheduler may have another reason by now.
             queued.pod, queued.lacks_more_than_room = pod, not pod.lacks_resources
         return
-    if uid in state.reservations.by_uid or not pod.is_unschedulable or pod.metadata.deletion_timestamp:
+    if uid in state.reservations.by_uid or not pod.is_unschedulable:
         return
     if not (pod.lacks_resources or state.fairness.queue_of(pod.metadata.namespace)):
         return

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_CHECKS_OF_UNCONFIRMED_PODS = 4
+_MAX_ENDED_PODS = 10_000  # kube-scheduler is never this many deletions behind our watch for long.
 
 
 class _NodeName(Model):
@@ -47,6 +49,7 @@ class ClusterCache:
         self.unbound: dict[str, Pod] = {}  # The key is the UID.
         self.bound: dict[str, str] = {}  # Each bound pod's UID maps to its node.
         self._unconfirmed_pods: dict[str, Ref] = {}  # Callers have named these UIDs, and the watch has not.
+        self._ended_pods: OrderedDict[str, None] = OrderedDict()  # The watch has shown the end of these UIDs.
         # This is the highest resourceVersion of a pod creation or bind seen here. A new leader's watch must reach it.
         self.last_create_or_bind_version = 0
         self.resource_quotas: dict[str, dict[str, ResourceQuota]] = {}  # The keys are the namespace and the name.
@@ -56,11 +59,11 @@ class ClusterCache:
         self.on_quota_spec: list[Callable[[ResourceQuota], None]] = []  # These hear of no change to a status.
         self.on_unbound: list[Callable[[Pod], None]] = []
         self.on_bound: list[Callable[[Pod], None]] = []  # These hear of every change to a bound pod.
-        self.on_gone: list[Callable[[Ref], None]] = []  # These hear of pods that are deleted or have finished.
+        self.on_gone: list[Callable[[Ref], None]] = []  # These hear of pods that have ended, perhaps more than once.
         self.on_current: list[Callable[[], None]] = []  # These run whenever `is_current` turns True.
 
         unfinished = "status.phase!=Succeeded,status.phase!=Failed"
-        self.pods = Watch(api, path_of("pods"), Pod, self._put_pod, self._drop_pod, fieldSelector=unfinished)
+        self.pods = Watch(api, path_of("pods"), Pod, self._put_pod, self._end_pod, fieldSelector=unfinished)
         self.nodes = Watch(api, path_of("nodes"), Node, self._put_node, self._drop_node, labelSelector=node_selector)
         self.quotas = Watch(api, path_of("resourcequotas"), ResourceQuota, self._put_quota, self._drop_quota)
         self._watches: list[Watch[Any]] = [self.nodes, self.pods, self.quotas, *watches_for_dra]
@@ -110,6 +113,10 @@ class ClusterCache:
         """True if a caller has named the pod, and the watch has not yet."""
         return uid in self._unconfirmed_pods
 
+    def has_ended(self, uid: str) -> bool:
+        """True if the watch has lately shown the pod's end, and no restore has brought the pod back."""
+        return uid in self._ended_pods and uid not in self.unbound and uid not in self.bound
+
     def _note_version(self, pod: Pod) -> None:
         if (version := pod.metadata.resource_version).isdecimal() and len(version) <= 20:
             self.last_create_or_bind_version = max(self.last_create_or_bind_version, int(version))
@@ -147,7 +154,7 @@ class ClusterCache:
             if error.status == 400:  # No pod can have such a name.
                 return True
             raise
-        return current is None or Ref.of(current) != pod or current.finished
+        return current is None or Ref.of(current) != pod or current.has_ended
 
     def restart(self) -> None:
         """Drops the watches' connections, and lists everything again."""
@@ -165,6 +172,9 @@ class ClusterCache:
                 listener()
 
     def _put_pod(self, pod: Pod) -> None:
+        if pod.has_ended:
+            self._end_pod(Ref.of(pod))
+            return
         uid = pod.metadata.uid
         self._unconfirmed_pods.pop(uid, None)
         if self.bound.get(uid, pod.spec.node_name) != pod.spec.node_name:  # A restore has undone its Binding.
@@ -198,6 +208,12 @@ class ClusterCache:
             charge = Charge(meta.name, QuotaScope.of(Pod(meta)), node, (), unreadable)
             self.bound[meta.uid] = node
             self.ledger.book(meta.uid, Booking(node, charge=charge))
+
+    def _end_pod(self, pod: Ref) -> None:
+        self._ended_pods[pod.uid] = None
+        if len(self._ended_pods) > _MAX_ENDED_PODS:
+            self._ended_pods.popitem(last=False)
+        self._drop_pod(pod)
 
     def _drop_pod(self, pod: Ref) -> None:
         self._unconfirmed_pods.pop(pod.uid, None)

@@ -74,7 +74,7 @@ class Nominator:
 
     def _put_pod(self, pod: Pod) -> None:
         uid = pod.metadata.uid
-        if pod.is_unschedulable or pod.metadata.deletion_timestamp:
+        if pod.is_unschedulable:
             self._backlog.drop(uid)
             self._release(uid)
         elif uid not in self._seen and not pod.spec.scheduling_gates and self._is_ours(pod):

@@ -146,7 +146,7 @@ class Preemption:
     ) -> dict[str, set[str]]:
         """kube-scheduler proposes victims on each node for its own reasons. Returns the sets that free cards too."""
         state, uid = self._state, pod.metadata.uid
-        if not (proposed := preempt.within_own_queue(state, pod, proposed)):
+        if self._cache.has_ended(uid) or not (proposed := preempt.within_own_queue(state, pod, proposed)):
             return {}
         gang = state.gangs.by_member.get(uid)
         needs_others = gang is not None and uid in gang.pending and state.gangs.needed(gang, pod) > 1

@@ -54,6 +54,8 @@ class Scheduler:
     def filter(self, pod: Pod, nodes: Sequence[str]) -> ScheduleResult:
         """Raises HamiError for a pod that no node could take now, whatever room it has."""
         state, cache = self._state, self._cache
+        if cache.has_ended(pod.metadata.uid):  # kube-scheduler has yet to hear of it.
+            raise Refused(f"pod {pod.key} has ended or is being deleted")
         for listener in self.on_call:
             listener(pod)
         pod_request, uid = self._pod_requests.read(pod), Ref.of(pod).uid

@@ -58,7 +58,7 @@ class AbandonedClaims:
         """Our own watch may be behind, so each pod is read. A new consumer changes the claim, and the write fails."""
         for consumer in claim.status.reserved_for:
             pod = await self._api.get(path_of("pods", claim.metadata.namespace, consumer.name), Pod)
-            if pod and pod.metadata.uid == consumer.uid and not pod.finished:
+            if pod and pod.metadata.uid == consumer.uid and not pod.has_ended:
                 return
         await deallocate(self._api, claim)
         log.info("freed ResourceClaim %s, whose pods have ended", claim.key)

@@ -49,9 +49,9 @@ class ClaimScheduler(Scheduler):
             return str(error)
 
     def filter(self, pod: Pod, nodes: Sequence[str]) -> ScheduleResult:
-        if not pod.spec.resource_claims or pod.metadata.uid in self._cache.bound:
-            return super().filter(pod, nodes)
         uid, state = pod.metadata.uid, self._state
+        if not pod.spec.resource_claims or uid in self._cache.bound or self._cache.has_ended(uid):
+            return super().filter(pod, nodes)
         if why := self.why_waiting(pod):
             self._cache.track(pod)
             self.blocked[uid] = pod

@@ -125,7 +125,7 @@ class KubeSchedulerMonitor:
 
     def _put_unbound_pod(self, pod: Pod) -> None:
         meta = pod.metadata
-        if scheduler_of(pod) != self._scheduler_name or pod.spec.scheduling_gates or meta.deletion_timestamp:
+        if scheduler_of(pod) != self._scheduler_name or pod.spec.scheduling_gates:
             self._pods.pop(meta.uid, None)
             return
         fence = meta.annotations.get(keys.FENCE, "")
