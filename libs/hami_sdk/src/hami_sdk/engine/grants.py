@@ -5,12 +5,12 @@ A bound pod's charge is a pure function of its object, which is why any service 
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from hami_sdk.engine.ledger.charge import Booking, Charge, DeviceAllocation
 from hami_sdk.engine.ledger.ledger import Ledger
-from hami_sdk.engine.placement import Placement
 from hami_sdk.model.constraints import read_pod_info, whole_amount
 from hami_sdk.model.errors import ErrInvalidDeviceRequest, WireError
 from hami_sdk.model.hosts import host_or_nothing, host_request
@@ -24,8 +24,11 @@ from hami_sdk.wire import keys
 from hami_sdk.wire.claims import ClaimGrant, read_claim_uses
 from hami_sdk.wire.slots import Share, decode_slots, encode_slots
 
+if TYPE_CHECKING:  # The node agent only reads grants, and should not load the search and the scores.
+    from hami_sdk.engine.placement import Placement
 
-def write_grant(placement: Placement, now_ns: int) -> dict[str, str]:
+
+def write_grant(placement: "Placement", now_ns: int) -> dict[str, str]:
     """Leaves out the shares of claims, which are written on the claims."""
     requests = {(request.vendor, request.position): request for request in placement.pod_request.requests}
     grants: dict[Vendor, Grant] = {}
