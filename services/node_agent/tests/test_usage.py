@@ -17,7 +17,7 @@ from hami_node_agent.usage.regions import ContainerRegions
 from hami_node_agent.usage.sampler import UsageSampler
 from hami_sdk.model.objects import Container, Metadata, Pod, PodSpec
 from hami_sdk.plugin.driver import CardUsage, Tenant
-from hami_sdk.plugin.region import LIMITS_FILE, CardUse, Limits, Signals, new_region, open_region
+from hami_sdk.plugin.region import LIMITS_FILE, CardUse, Limits, Signals, open_region, write_new_region
 from hami_sdk.proto.node_agent_pb2 import Report
 from hami_sdk.proto.node_usage_pb2 import ReadUsageRequest, UsageSample
 from hami_sdk.wire.mig import MIG_ALLOCATIONS
@@ -110,11 +110,12 @@ def test_limits_that_a_container_has_changed_are_put_back(tmp_path, caplog):
     (folder := tmp_path / "regions/u_c").mkdir(parents=True)
     (folder / LIMITS_FILE).write_bytes(msgspec.json.encode(limits))
     raised = Limits((80000 * 2**20,), cores=100, priority=0)
-    (folder / "region.cache").write_bytes(new_region(raised))
+    write_new_region(folder / "region.cache", raised)
+    write_new_region(tmp_path / "expected", limits)
 
     monitor_of(tmp_path).visit(partial(decide, active_since=0))
 
-    assert (folder / "region.cache").read_bytes() == new_region(limits)
+    assert (folder / "region.cache").read_bytes() == (tmp_path / "expected").read_bytes()
     assert caplog.messages == ["container 'c' of ns/p changed its limits, and they were put back"]
 
 

@@ -17,7 +17,7 @@ from hami_sdk.model.request import MIB
 from hami_sdk.plugin.driver import Reply, Tenant
 from hami_sdk.plugin.files import install_file, make_folder, remove_orphans, write_file
 from hami_sdk.plugin.libraries import install_limiter
-from hami_sdk.plugin.region import LIMITS_FILE, MAX_CARDS, Limits, new_region
+from hami_sdk.plugin.region import LIMITS_FILE, MAX_CARDS, Limits, write_new_region
 from hami_sdk.wire.keys import is_true
 from hami_sdk.wire.limiter import (
     CORE_POLICY_VARIABLE,
@@ -136,7 +136,7 @@ class Limiter:
                 return None
             make_folder(folder)
             write_file(folder / LIMITS_FILE, msgspec.json.encode(limits))
-            write_file(region, new_region(limits), 0o666)
+            write_new_region(region, limits)
         with suppress(FileExistsError):
             link.hardlink_to(region)
         return region

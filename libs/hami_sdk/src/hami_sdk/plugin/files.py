@@ -5,8 +5,10 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 log = logging.getLogger(__name__)
 
@@ -24,15 +26,21 @@ def make_folder(path: Path, mode: int = 0o755) -> None:
 
 
 def write_file(path: Path, content: bytes, mode: int = 0o644) -> None:
+    """Replaces the file, unless it has that content and mode already."""
+    if not (path.is_file() and path.stat().st_mode & 0o777 == mode and path.read_bytes() == content):
+        with replacing(path, mode) as file:
+            file.write(content)
+
+
+@contextmanager
+def replacing(path: Path, mode: int) -> Iterator[BinaryIO]:
     """Replaces the file by a rename, so a container that has the old one keeps it, and none sees half a file."""
     if path.is_dir():  # A runtime makes a folder when it is asked to mount a file that is missing.
         path.rmdir()
-    if path.is_file() and path.stat().st_mode & 0o777 == mode and path.read_bytes() == content:
-        return
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     try:
         with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
+            yield file
             os.fchmod(descriptor, mode)
         Path(draft).replace(path)
     finally:

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from hami_sdk.model.errors import WireError
+from hami_sdk.plugin.files import replacing
 
 MAX_CARDS = 16  # The library keeps limits for this many.
 LIMITS_FILE = "limits.json"  # It lies beside a region that the plugin wrote, and holds its `Limits`.
@@ -88,23 +89,28 @@ class Limits(Struct, frozen=True, omit_defaults=True):
         }
 
 
-def new_region(limits: Limits) -> bytes:
-    """Returns a region of layout 1.2, as the library would have made it with those limits."""
+def write_new_region(path: Path, limits: Limits) -> None:
+    """Writes a region of layout 1.2, as the library would have made it with those limits."""
     semaphore = ctypes.create_string_buffer(_SEMAPHORE_BYTES)
     ctypes.CDLL(None).sem_init(semaphore, 1, 1)  # Left at zero, it would make each process wait 5 minutes and exit.
-    fields = {0: struct.pack("<iII", _MAGIC, 1, 2), _V1.tail: struct.pack("<3i", 0, 1, 2)}
-    fields |= dict.fromkeys(_V1_SEMAPHORES, semaphore.raw) | limits.fields(_V1)
-    content = bytearray(_V1.size)
-    for offset, value in fields.items():
-        content[offset : offset + len(value)] = value
-    return bytes(content)
+    fields = _version_and_limits(limits) | dict.fromkeys(_V1_SEMAPHORES, semaphore.raw)
+    fields[_V1.tail] = struct.pack("<3i", 0, 1, 2)
+    with replacing(path, 0o666) as file:
+        # The library maps the file, and a write to a hole on a full disk would kill its process.
+        os.posix_fallocate(file.fileno(), 0, _V1.size)
+        for offset, value in fields.items():
+            file.seek(offset)
+            file.write(value)
 
 
 def is_new_region(content: bytes, limits: Limits) -> bool:
-    """True if a region that the library made has the size, version and limits that `new_region` would give it."""
-    ours = new_region(limits)
-    compared = [slice(0, 12), *(slice(at, at + len(value)) for at, value in limits.fields(_V1).items())]
-    return len(content) == len(ours) and all(content[part] == ours[part] for part in compared)
+    """True if a region that the library made has the size, version and limits that `write_new_region` would give it."""
+    fields = _version_and_limits(limits)
+    return len(content) == _V1.size and all(content.startswith(value, offset) for offset, value in fields.items())
+
+
+def _version_and_limits(limits: Limits) -> dict[int, bytes]:
+    return {0: struct.pack("<iII", _MAGIC, 1, 2)} | limits.fields(_V1)
 
 
 class Signals(NamedTuple):
