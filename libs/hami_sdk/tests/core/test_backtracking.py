@@ -7,6 +7,8 @@ from contextlib import suppress
 import pytest
 
 from hami_sdk.engine.fit.capacity import may_be_overbooked
+from hami_sdk.engine.ledger.holdings import PARTS_OF_A_CARD, Account
+from hami_sdk.model.constraints import NO_CONSTRAINTS
 from hami_sdk.model.errors import ErrInvalidDeviceRequest
 from tests.support.backends import BACKENDS
 from tests.support.builders import gpu, nvidia_node, pod, quota
@@ -100,3 +102,18 @@ def test_hamis_node_wins_over_a_fuller_one_that_needs_backtracking():
     cluster.hold("full-2", 10000, 100)
     assert cluster.run(gpu(1, 1000), gpu(1, 1000), gpu()).spec.node_name == "roomy"
     assert cluster.run(gpu(1, 1000), gpu(1, 1000), gpu()).spec.node_name == "full"
+
+
+def test_no_node_is_searched_whose_cards_are_too_small_for_the_limit_of_the_pods_queue():
+    mixed = nvidia_node("mixed", cards=[{"devmem": 10000}, {"devmem": 40000}])
+    cluster = FakeCluster(mixed, *(nvidia_node(f"small{number}", 2, 10000) for number in range(30)))
+    cluster.ledger.holdings.set_accounts({}, [Account("team", [("", PARTS_OF_A_CARD // 2)])])
+    containers = [gpu(1, 3000, 10)] * 2  # These come to 0.6 of a small card, and 0.2 of the large one.
+    full = cluster.hold("mixed-1", 40000, namespace="")
+
+    search = cluster.start_cycle(pod(*containers)).further_search(NO_CONSTRAINTS)
+    assert len(list(search.run())) < 30
+    assert cluster.why(*containers, nodes=["small0"]) == "2/2 QueueLimitReached"
+
+    cluster.end(full)
+    assert cluster.run(*containers).spec.node_name == "mixed"

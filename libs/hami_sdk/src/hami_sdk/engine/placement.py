@@ -219,7 +219,7 @@ class SchedulingCycle:
         if not (len(self.candidates) and (has_choices or is_unfinished)):
             return None
         rows = self.candidates_best_first(constraints)
-        rows = rows[~prefilter.too_tight[rows]]
+        rows = rows[~prefilter.cannot_fit[rows]]
         return FurtherSearch(prefilter, rows, self._search.outcomes, hami_has_failed=not is_unfinished)
 
     def candidates_best_first(self, constraints: Constraints) -> Rows:

@@ -77,6 +77,8 @@ class NodeSearch:
         if isinstance(first, NodeFit) and first.bonus >= self._max_bonus:
             return first
         order = np.argsort(-ranks, kind="stable")
+        if isinstance(first, Refusal):
+            order = order[~self._pod.cannot_fit[rows[order]]]
         rows, ranks = rows[order], ranks[order]
         digests, outcomes, max_bonus = self._digests.of_pod[rows], self.outcomes, self._max_bonus
         best, highest = None, -np.inf

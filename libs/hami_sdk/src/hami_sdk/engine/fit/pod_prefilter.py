@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from hami_sdk.engine.fit.capacity import is_short
 from hami_sdk.engine.fit.context import FitContext
 from hami_sdk.engine.fit.prefilter import PreFilter
+from hami_sdk.engine.fit.queue_limits import nodes_over_queue_limit
 from hami_sdk.engine.fit.vendors.table import fit_contexts
 from hami_sdk.engine.ledger.columns import Column, Rows
 from hami_sdk.engine.ledger.ledger import Ledger
@@ -46,6 +47,11 @@ class PodPreFilter:
             is_candidate &= prefilter.may_fit
         by_name = self.ledger.rows_by_name
         return by_name[is_candidate[by_name]]
+
+    @cached_property
+    def cannot_fit(self) -> NDArray[np.bool_]:
+        """This rules out more nodes. It costs more than the prefilters, so it is read only once a node has failed."""
+        return self.too_tight | nodes_over_queue_limit(self.ledger, self.fits)
 
     @cached_property
     def too_tight(self) -> NDArray[np.bool_]:

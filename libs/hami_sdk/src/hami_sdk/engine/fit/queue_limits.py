@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from hami_sdk.engine.fit.context import FitContext
 from hami_sdk.engine.ledger.charge import DeviceAllocation, peak_usage, usage_by_card
-from hami_sdk.engine.ledger.holdings import PARTS_OF_A_CARD, QueueLimit, parts_of
+from hami_sdk.engine.ledger.columns import Mask
+from hami_sdk.engine.ledger.holdings import PARTS_OF_A_CARD, CardModel, QueueLimit, parts_of
 from hami_sdk.engine.ledger.ledger import Ledger, NodeInfo
 from hami_sdk.engine.ledger.quota import UNLIMITED, QuotaHeadroom
 from hami_sdk.vendors.cards import Card, DeviceUsage
@@ -38,15 +41,26 @@ def near_limits(ledger: Ledger, pod_request: PodRequest) -> tuple[QueueLimit, ..
 
 def with_queue_limits(ledger: Ledger, fits: list[FitContext], near: tuple[QueueLimit, ...]) -> list[FitContext]:
     """Returns the contexts with those limits in their headroom."""
-    refused = frozenset(
-        model
-        for model, card in ledger.census.samples.items()
-        if any(limit.is_exceeded_by({model: parts_asked(fits, model.device_pool, card)}) for limit in near)
-    )
+    refused = frozenset(model for model, card in ledger.census.samples.items() if _must_exceed(near, fits, model, card))
     return [
         fit.with_headroom((fit.headroom or _NO_QUOTA)._replace(queue_limits=near, models_over_limit=refused))
         for fit in fits
     ]
+
+
+def nodes_over_queue_limit(ledger: Ledger, fits: Sequence[FitContext]) -> Mask:
+    """For each node, this is True if the pod would pass a limit whichever cards it got there."""
+    is_over = np.zeros(len(ledger.by_row), bool)
+    if near := fits and fits[0].headroom and fits[0].headroom.queue_limits:
+        for model, sample, nodes in ledger.census.node_groups:
+            if _must_exceed(near, fits, model, sample):
+                is_over |= nodes
+    return is_over
+
+
+def _must_exceed(limits: Sequence[QueueLimit], fits: Sequence[FitContext], model: CardModel, card: Card) -> bool:
+    parts = {model: parts_asked(fits, model.device_pool, card)}
+    return any(limit.is_exceeded_by(parts) for limit in limits)
 
 
 def exceeds_queue_limit(headroom: QuotaHeadroom, node: NodeInfo, allocations: Sequence[DeviceAllocation]) -> bool:

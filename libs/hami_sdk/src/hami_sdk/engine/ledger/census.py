@@ -2,12 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from hami_sdk.engine.ledger.columns import CardTable, Mask
 from hami_sdk.engine.ledger.holdings import CardModel
 from hami_sdk.vendors.cards import Card
+
+_MAX_NODE_GROUPS = 16  # This limit is for one device pool.
+
+
+class NodeGroup(NamedTuple):
+    """Nodes on which every card of one device pool is like the sample, in model, mode and capacity."""
+
+    model: CardModel
+    sample: Card
+    nodes: Mask
 
 
 class Census:
@@ -16,7 +28,7 @@ class Census:
     def __init__(
         self, tables: Mapping[str, CardTable], cards_by_row: Sequence[Mapping[str, Sequence[Card]]], in_service: Mask
     ) -> None:
-        self._tables = tables
+        self._tables, self._cards_by_row = tables, cards_by_row
         self._usable = {pool: each.listed & each.healthy & ~each.cordoned & in_service for pool, each in tables.items()}
         self.usable = self._count(self._usable.items())
         # A share counts least on the card with the most memory, so that card stands for its model.
@@ -27,6 +39,26 @@ class Census:
                 position, row = np.unravel_index(memory.argmax(), memory.shape)
                 card = cards_by_row[row][pool][position]
                 self.samples[CardModel(pool, card.model)] = card.copy_with({})
+
+    @cached_property
+    def node_groups(self) -> list[NodeGroup]:
+        """Cards of one model can differ in capacity from node to node. Only the largest groups are listed."""
+        groups = []
+        for pool, table in self._tables.items():
+            if not table.listed.any():
+                continue
+            traits = np.array(
+                [table.model.codes, table.mode.codes, table.chunk, table.slots, table.memory, table.cores]
+            )
+            of_first_card = traits[:, 0]
+            is_like_first = (traits == of_first_card[:, np.newaxis]).all(axis=0)
+            is_uniform = table.listed[0] & (is_like_first | ~table.listed).all(axis=0)
+            kinds = Counter(map(tuple, of_first_card.T[is_uniform].tolist()))
+            for kind, _ in kinds.most_common(_MAX_NODE_GROUPS):
+                nodes = is_uniform & (of_first_card == np.c_[list(kind)]).all(axis=0)
+                card = self._cards_by_row[nodes.argmax()][pool][0]
+                groups.append(NodeGroup(CardModel(pool, card.model), card.copy_with({}), nodes))
+        return groups
 
     def usable_on(self, nodes: Mask) -> Counter[CardModel]:
         return self._count((pool, mask & nodes) for pool, mask in self._usable.items())
