@@ -71,6 +71,8 @@ class NodeDigests:
     def of_pod(self) -> Digests:
         """These digests cover all the requests. Where the prefilters cannot tell the outcome, a node has its own."""
         prefilters = self._pod.prefilters
+        if self.is_cacheable and len(self._pod.fits) == 1 and not prefilters[0].quota_may_run_out():
+            return self.of_request(prefilters[0])
         digests = self._ledger.node_generations + self._pod_hash
         if len(prefilters) < len(self._pod.fits):
             return digests

@@ -79,7 +79,7 @@ def group_of(pod: Pod, pod_request: PodRequest, constraints: Constraints) -> Has
 
 def hash_of_nodes(nodes: Sequence[str]) -> int:
     """The hash ignores the order of the names, which differs from one filter call to the next."""
-    return sum(map(hash, nodes))
+    return hash(frozenset(nodes))
 
 
 class SchedulingQueue:

@@ -8,14 +8,14 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from hami_scheduler_filter.api.refused_offers import RefusedOffers
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.pod_requests import PodRequestReader
 from hami_scheduler_filter.control.scheduler import Scheduler
 from hami_scheduler_filter.control.searcher import Searcher
-from hami_scheduler_filter.telemetry.events import EventRecorder
+from hami_scheduler_filter.telemetry.events import EventRecorder, RefusedOffer
 from hami_sdk.engine.ledger.ledger import Ledger
 from hami_sdk.engine.placement import Placer, SchedulingCycle
-from hami_sdk.engine.reasons import Refusal
 from hami_sdk.model.errors import HamiError
 from hami_sdk.model.objects import Node, Pod
 from hami_sdk.model.steps import Steps
@@ -68,10 +68,6 @@ def decode_arguments(body: bytes) -> Arguments:
     return Arguments(pod, _decode_names(fields.get("nodenames", b"null")) or [], nodes)
 
 
-def _failed_nodes(names: Sequence[str], refusals: Sequence[Refusal | None]) -> dict[str, str]:
-    return {name: refusal.text for name, refusal in zip(names, refusals, strict=True) if refusal}
-
-
 class Extender:
     """Turns the scheduler's decisions into the extender's replies, events and metrics."""
 
@@ -86,6 +82,7 @@ class Extender:
     ) -> None:
         self._scheduler, self._cache, self._recorder, self._times = scheduler, cache, recorder, times
         self._pod_requests, self._searcher = pod_requests, searcher
+        self._refused_offers = RefusedOffers(cache.ledger)
         # These are called after the reply to a call that searched, with the chosen node or "".
         self.on_cycle: list[Callable[[Pod, SchedulingCycle, str], None]] = []
         self.on_no_room: list[Callable[[Pod], None]] = []  # These also hear of a pod that waits for its gang.
@@ -111,10 +108,11 @@ class Extender:
                     after_reply(partial(listener, pod, cycle, nodes[0] if nodes else ""))
             if not nodes and (refusals or cycle):
                 measure.outcome = "no_room"
-                after_reply(self._recorder.unplaced, pod, names, refusals)
+                offer = self._refused_offers.of(names, refusals, cycle.rows) if cycle else RefusedOffer(names, refusals)
+                after_reply(self._recorder.unplaced, pod, offer)
                 for told in self.on_no_room:
                     after_reply(told, pod)
-                failed = _failed_nodes(names, refusals)
+                failed = offer.failed_nodes
                 # kube-scheduler's search for victims asks no extender, so on these nodes it would end in an error. That
                 # is worded differently each time, and each new wording in the pod's status has it tried again at once.
                 may_preempt = pod.spec.priority > self._lowest_priority
@@ -144,6 +142,6 @@ class Extender:
         placer, failed = Placer(ledger, cpu_time=self._searcher.cpu_time), dict[str, str]()
         for name in ledger.nodes:
             plan = yield from placer.place(pod_request, [name], with_refusals=True)
-            failed |= _failed_nodes([name], plan.refusals) if plan.placement is None else {}
+            failed |= RefusedOffer([name], plan.refusals).failed_nodes if plan.placement is None else {}
             yield
         return failed

@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +20,32 @@ from hami_sdk.vendors.nvidia.links import LINK_SCORES, decode_links
 from hami_sdk.wire import keys
 
 _MAX_NODES_NAMED = 10  # This limit is for one event.
+
+
+class RefusedOffer:
+    """The nodes that were offered for a pod, and why each cannot take it."""
+
+    def __init__(self, names: Sequence[str], refusals: Sequence[Refusal | None]) -> None:
+        self.names, self._refusals = names, refusals
+
+    @cached_property
+    def failed_nodes(self) -> dict[str, str]:
+        """This is for kube-scheduler. Several replies may share it, so nobody may change it."""
+        return {name: refusal.text for name, refusal in zip(self.names, self._refusals, strict=True) if refusal}
+
+    @cached_property
+    def messages(self) -> list[str]:
+        """These are for the pod's events."""
+        by_reason: defaultdict[Reason, list[str]] = defaultdict(list)
+        for refusal, names in nodes_by_refusal(self.names, self._refusals).items():
+            for reason in refusal.reasons:
+                by_reason[reason] += names
+        messages = []
+        for reason, names in sorted(by_reason.items()):
+            named = ",".join(heapq.nsmallest(_MAX_NODES_NAMED, names))
+            more = ",..." if len(names) > _MAX_NODES_NAMED else ""
+            messages.append(f"{len(names)} nodes {reason}({named}{more})")
+        return [*messages, f"no available node, {len(self.names)} nodes do not meet"]
 
 
 class EventRecorder:
@@ -41,17 +68,9 @@ class EventRecorder:
         message = f"find fit node({node}), {offered - fit} nodes not fit, {fit} nodes fit({listed})"
         self._events.placed(pod.metadata, "FilteringSucceed", message)
 
-    def unplaced(self, pod: Pod, nodes: Sequence[str], refusals: Sequence[Refusal | None]) -> None:
-        by_reason: defaultdict[Reason, list[str]] = defaultdict(list)
-        for refusal, names in nodes_by_refusal(nodes, refusals).items():
-            for reason in refusal.reasons:
-                by_reason[reason] += names
-        for reason, names in sorted(by_reason.items()):
-            named = ",".join(heapq.nsmallest(_MAX_NODES_NAMED, names)) + (
-                ",..." if len(names) > _MAX_NODES_NAMED else ""
-            )
-            self.failed(pod, f"{len(names)} nodes {reason}({named})")
-        self.failed(pod, f"no available node, {len(nodes)} nodes do not meet")
+    def unplaced(self, pod: Pod, offer: RefusedOffer) -> None:
+        for message in offer.messages:
+            self.failed(pod, message)
 
     def failed(self, pod: Pod, cause: str) -> None:
         if pod.metadata.name and pod.metadata.namespace:
