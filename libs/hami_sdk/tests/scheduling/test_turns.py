@@ -216,6 +216,22 @@ def test_a_gang_gets_a_hold_on_up_to_half_of_the_cards(size, held_nodes):
     assert len(review(scenario).get("default/g", [])) == held_nodes
 
 
+def test_a_gang_that_needs_every_card_gets_a_hold_once_all_the_pods_in_its_way_have_overtaken_it():
+    members = dict.fromkeys(["m0", "m1"], PodCase(priority=1, gang="g", gang_size=2))
+    scenario = Scenario(dict.fromkeys("ab", 1), {f"old-{node}": job(node) for node in "ab"} | members)
+    scenario.filter("m0")
+    for node in "ab":
+        assert review(scenario) == {}
+        scenario.create(f"new-{node}", job(node))
+        scenario.delete(f"old-{node}")
+    scenario.create("small", PodCase(1000))
+    for node in "ab":
+        assert review(scenario) == {"default/g": ["a", "b"]}
+        assert scenario.filter("small") == "1/1 CardHeld"
+        scenario.delete(f"new-{node}")
+    assert {scenario.filter(name) for name in members} == {"a", "b"}
+
+
 def test_a_hold_leaves_another_nodes_card_of_the_same_id_alone():
     scenario = with_large_pod_waiting({"b0": job("b"), "b1": job("b")}, ["b"])
     scenario.ledger.put_node(nvidia_node("small", memory=1000, id="b-0"))

@@ -4,6 +4,7 @@ Without one, smaller pods would take each piece of room as it came free. A hold 
 keeps new pods off its cards, so it must not wait for pods that do not end.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -27,9 +28,9 @@ from hami_sdk.scheduling.victims.running_pods import RunningPod, RunningPods
 from hami_sdk.vendors.pod_request import PodRequest
 
 DEFAULT_HOLD_AFTER = 120
-# The first hold may cover this part of all cards, or one node's. Further ones must stay within the second part.
+# The first hold may cover this part of all cards, or one node's, and more once its claimant is starving.
 _MAX_PART_FOR_THE_FIRST = 0.5
-_MAX_PART_FOR_ALL = 0.1
+_MAX_PART_FOR_ALL = 0.1  # Further holds must keep the total within this part.
 # A hold on every card lapses after the first time without progress. A smaller one idles less, and may wait longer.
 _MIN_PATIENCE, _MAX_PATIENCE = 600, 4 * 3600
 _MAX_TRIALS = 100
@@ -85,12 +86,13 @@ class Holds:
         ledger = fairness.ledger
         self._ledger, self._fairness, self._hold_after = ledger, fairness, hold_after
         self.by_key: dict[str, Hold] = {}
-        self._reviews = 0
+        self._reviews, self._reviewed_at = 0, -math.inf
         self._opened: set[str] = set()
         # The planner finds the least GPU that must end. To it, all these pods have one priority and no gang.
         self._ending = RunningPods(ledger)
         self._planner = VictimPlanner(self._ending, _MAX_TRIALS)
         self._deadlines: dict[str, float] = {}  # These are in Unix seconds, by UID.
+        self._bound_after: dict[str, float] = {}  # This is the time of the last review before each pod was bound.
         self._too_slow: set[str] = set()  # A hold has lapsed behind these pods.
         self._resting_until: dict[str, float] = {}
 
@@ -108,12 +110,14 @@ class Holds:
         """Records a pod that will end by itself. The ledger must have its charge already."""
         if uid in self._ledger.charges and uid not in self._too_slow:
             self._ending.put(RunningPod("", "", uid, node, priority=0))
+            self._bound_after.setdefault(uid, self._reviewed_at)
             if deadline is not None:
                 self._deadlines[uid] = deadline
 
     def drop_pod(self, uid: str) -> None:
         self._ending.drop(uid)
         self._deadlines.pop(uid, None)
+        self._bound_after.pop(uid, None)
         self._too_slow.discard(uid)
 
     # Who must keep off
@@ -173,7 +177,7 @@ class Holds:
 
     def review(self, claimants: Sequence[Claimant], now: float, unix_now: float) -> Steps[None]:
         """Plans a hold for each claimant in order, and ends all others."""
-        self._reviews += 1
+        self._reviews, self._reviewed_at = self._reviews + 1, now
         self._resting_until = {key: until for key, until in self._resting_until.items() if until > now}
         for key in self.by_key.keys() - {claimant.key for claimant in claimants}:
             self.release(key)
@@ -214,7 +218,12 @@ class Holds:
         all_cards = self._ledger.card_count
         if held:
             return len(held) + len(wanted) <= _MAX_PART_FOR_ALL * all_cards
-        return len(_nodes(plan)) == 1 or len(wanted) <= _MAX_PART_FOR_THE_FIRST * all_cards
+        is_small = len(_nodes(plan)) == 1 or len(wanted) <= _MAX_PART_FOR_THE_FIRST * all_cards
+        return is_small or self._is_starving(claimant, plan)
+
+    def _is_starving(self, claimant: Claimant, plan: PreemptionPlan) -> bool:
+        """True if all the pods in its way have overtaken it. That also shows that the pods on those cards do end."""
+        return all(self._bound_after.get(victim.uid, math.inf) >= claimant.waiting_since for victim in plan.victims)
 
     def _update(
         self, claimant: Claimant, plan: PreemptionPlan, cards: frozenset[int], now: float, unix_now: float
