@@ -42,7 +42,7 @@ class Teams(Scenario):
     def submit(self, namespace, count, **fields):
         """Creates the pods, binds those that fit, and returns their names."""
         names = [self.add(PodCase(namespace=namespace, **fields)) for _ in range(count)]
-        self._bind_those_that_fit(names)
+        self.bind_those_that_fit(names)
         return names
 
     def add(self, case):
@@ -51,7 +51,7 @@ class Teams(Scenario):
         self.create(name, case)
         return name
 
-    def _bind_those_that_fit(self, names):
+    def bind_those_that_fit(self, names):
         bound = 0
         for name in names:
             pod = self.pods[name]
@@ -78,7 +78,7 @@ class Teams(Scenario):
         for _ in range(max_rounds):
             self.now += 5
             self.state.gangs.expire(self.now)
-            bound, victims = self._bind_those_that_fit(list(self.pods)), self.reclaim()
+            bound, victims = self.bind_those_that_fit(list(self.pods)), self.reclaim()
             if not (bound or victims or self.state.reservations.by_uid):
                 return len(self.evicted) - before
             for name in victims:
@@ -87,9 +87,12 @@ class Teams(Scenario):
                 self.add(self.cases[name])
         raise AssertionError(f"it never settles; the last victims are {self.evicted[-10:]}")
 
-    def evict(self, name):
+    def terminate(self, name):
         self.pods[name].metadata.deletion_timestamp = "2030-01-01T00:00:00Z"
         self.state.put_bound_pod(self.pods[name], self.now)
+
+    def evict(self, name):
+        self.terminate(name)
         self.delete(name)
         self.evicted.append(name)
 

@@ -135,16 +135,16 @@ class Reservations:
     def still_stands(self, reservation: Reservation) -> bool:
         """Like `Placement.still_stands`, for a pod whose victims, if any, have ended.
 
-        Until another plan's victims have ended, they and their preemptors both count against quotas and limits. Only
-        the victims run, so the preemptors are left out here.
+        Until another plan's victims have ended, they and their preemptors both count against cards, quotas and limits.
+        Only the victims run, so the preemptors are left out here, as drafts are. Each is checked before its own bind.
         """
-        if reservation.placement.still_stands(self._ledger):
+        placement = reservation.placement
+        if placement.still_stands(self._ledger):
             return True
         preemptors = [uid for uid in self.planned if uid != reservation.uid and self.awaits_victims(uid)]
         with Transaction(self._ledger) as transaction:
-            transaction.remove_from_quotas(reservation.namespace, preemptors)
-            transaction.remove_from_queues(preemptors)
-            return reservation.placement.still_stands(self._ledger)
+            transaction.leave_out([*preemptors, *self._ledger.drafted], placement.node, reservation.namespace)
+            return placement.still_stands(self._ledger)
 
     def extend_while_waiting(self, now: float) -> None:
         """A timeout starts only once the pod's victims have ended, and once its volumes are ready."""

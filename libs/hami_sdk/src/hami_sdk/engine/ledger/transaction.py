@@ -11,7 +11,7 @@ was not committed, and `Ledger.generation` is then as it was. Transactions may n
 `await` or a `yield`, because others would see its changes. A plan that takes many steps uses a `Draft`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Self
 
@@ -56,6 +56,13 @@ class Transaction:
         self._made_room = False
 
     # The changes below are partial: they change only what look-ups of quotas and limits see. They cannot be committed.
+
+    def leave_out(self, owners: Collection[str], node: str, namespace: str) -> None:
+        """Stops counting those owners against whatever a pod of that namespace needs on that node."""
+        for owner in self._ledger.charges_on.get(node, {}).keys() & owners:
+            self.release(owner)
+        self.remove_from_quotas(namespace, owners)
+        self.remove_from_queues(owners)
 
     def remove_from_quotas(self, namespace: str, owners: Iterable[str]) -> None:
         """Stops counting those owners against one namespace's quotas."""

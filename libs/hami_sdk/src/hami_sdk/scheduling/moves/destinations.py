@@ -46,6 +46,12 @@ class PlannedMove(NamedTuple):
 
     def still_stands(self, ledger: Ledger) -> bool:
         """For a destination that is booked, this is True if the replacement could still start there."""
+        with Transaction(ledger) as transaction:
+            # Another search may be trying a pod out there, in place of some that still run.
+            transaction.leave_out(list(ledger.drafted), self.placement.node, self.pod.namespace)
+            return self._has_room(ledger)
+
+    def _has_room(self, ledger: Ledger) -> bool:
         node = ledger.nodes.get(self.placement.node)
         if node is None or node.out_of_service or not self.placement.still_stands(ledger):
             return False
