@@ -13,6 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tests.faults.claim_histories import ClaimStorm
+from tests.faults.crowded_histories import Crowd
 from tests.faults.move_histories import Shuffle
 from tests.faults.node_histories import Rush
 from tests.faults.queue_histories import QueueStorm
@@ -74,6 +75,7 @@ def main():
     parser.add_argument("--moves", dest="kind", action="store_const", const=Shuffle, help="in which pods are moved")
     parser.add_argument("--queues", dest="kind", action="store_const", const=QueueStorm, help="with Queues and holds")
     parser.add_argument("--claims", dest="kind", action="store_const", const=ClaimStorm, help="with ResourceClaims")
+    parser.add_argument("--crowded", dest="kind", action="store_const", const=Crowd, help="in which plans overlap")
     arguments = parser.parse_args()
     seeds, failed, binds, faults = range(arguments.first, arguments.first + arguments.count), 0, 0, Counter()
     with ProcessPoolExecutor(arguments.jobs, initializer=_collect_seldom) as pool:

@@ -8,6 +8,8 @@ from tests.faults.hard_rules import allows, neighbours_of, priority_of
 from tests.faults.world import key_of
 from tests.support.virtual_time import Process, outside
 
+_LACKS_CPU = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "1 Insufficient cpu."}]
+
 
 def _uid(pod):
     return pod["metadata"]["uid"]
@@ -87,6 +89,8 @@ class KubeScheduler(Process):
                 raise HamiError(result.error)
             if result.node_names:
                 return result.node_names[0]
+        if not feasible and self._world.reports_lack_of_cpu and pod["status"].get("conditions") != _LACKS_CPU:
+            self._world.server.patch("pods", key_of(pod), {"status": {"conditions": _LACKS_CPU}})
         await self._preempt(pod, {name: pods for name, pods in neighbours.items() if name not in feasible})
         return None
 

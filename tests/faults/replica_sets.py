@@ -52,6 +52,10 @@ class ReplicaSets:
             self._budgets[name] = key_of(self._server.create("poddisruptionbudgets", budget)), min_available
             self._update_budget(name)
 
+    def scale_up(self, name, more_replicas):
+        for _ in range(more_replicas):
+            self._create(name)
+
     def pods(self, name):
         return [pod for pod in self._server.pods if _workload(pod) == name and is_running(pod)]
 

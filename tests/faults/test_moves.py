@@ -8,58 +8,12 @@ import pytest
 from hami_scheduler_filter.insight.move_remedies import add_moves
 from hami_sdk.explain.findings import Explanation, State
 from hami_sdk.kube.api import ApiError
-from tests.faults.hard_rules import HOST, apart_from
-from tests.faults.kube_scheduler import KubeScheduler
-from tests.faults.replica_sets import ReplicaSets
-from tests.faults.world import World, key_of
+from tests.faults.hard_rules import apart_from
+from tests.faults.scattered import MOVABLE, Scattered, four_replicas
+from tests.faults.world import key_of
 from tests.support import checker
 from tests.support.builders import gpu, with_fields
-from tests.support.virtual_time import outside, simulated
-
-MOVABLE = {"hami.io/movable": "true"}
-
-
-class Scattered(World):
-    """Cards of 40,000 MiB, and a filter that moves pods at once."""
-
-    def __init__(self, nodes, replicas=1, **flags):
-        super().__init__(**{"defrag": "move", "defrag_after": 0, "leader_elect": replicas > 1} | flags)
-        for name, cards in nodes.items():
-            self.add_node(name, cards, 40_000)
-            self.server.patch("nodes", ("", name), {"metadata": {"labels": {HOST: name}}})
-        self.workloads = ReplicaSets(self)
-        for _ in range(replicas):
-            self.start_filter()
-        self.start_binder()
-        self.kube_scheduler = KubeScheduler(self)
-
-    def deploy(self, name, cards, memory=10_000, cpu=0, **fields):
-        """`cards` has the id of each replica's card."""
-        container = gpu(1, memory)
-        if cpu:
-            limits = {key: str(amount) for key, amount in container.items()}
-            container = with_fields({}, resources={"limits": limits, "requests": {"cpu": str(cpu)}})
-        grants = [(card.rpartition("-")[0], f"{card},NVIDIA,{memory},0:;") for card in cards]
-        self.workloads.add(name, container, grants, **fields)
-
-    def add_large_pod(self, cards=2, **fields):
-        return self.add_pod(gpu(cards, 40_000), **fields)
-
-    def events(self, reason):
-        return [each["message"] for each in self.server.objects["events"].values() if each["reason"] == reason]
-
-    def cordon(self, node, card_ids):
-        self.server.patch("nodes", ("", node), {"metadata": {"annotations": {"hami.io/device-cordon": card_ids}}})
-
-    async def ask(self, call):
-        """Runs a call of the leader's vacater."""
-        return await self.leader.spawn(call(self.leader.replica.vacater))
-
-
-def four_replicas(min_available=None, **flags):
-    world = Scattered({"n1": 4}, **flags)
-    world.deploy("web", ["n1-0", "n1-1", "n1-2", "n1-3"], min_available=min_available)
-    return world
+from tests.support.virtual_time import simulated
 
 
 @pytest.mark.parametrize("min_available", [None, 3])
@@ -203,6 +157,26 @@ async def test_a_plan_is_judged_again_before_each_eviction(change):
 
 
 @simulated
+async def test_a_move_that_waits_for_a_replica_does_not_keep_the_last_room_from_it():
+    world = Scattered({"n1": 2})
+    world.deploy("web", ["n1-0", "n1-1"], memory=20_000)
+    await asyncio.sleep(1)
+    tracker = world.leader.replica.mover.tracker
+    link = world.filters[0].link
+    link.fate = lambda method, path: (2, 2.001) if path.endswith("/eviction") else (0.001, 0.002)
+    world.add_large_pod(cards=1)
+    await asyncio.sleep(1)
+    [move] = tracker.by_pod.values()
+    [other] = (pod for pod in world.workloads.pods("web") if pod["metadata"]["name"] != move.pod.name)
+    world.workloads.seconds_to_replace = 1
+    world.server.delete("pods", key_of(other))
+    world.add_pod(gpu(1, 20_000))  # It takes the room of the replica that has ended.
+    await asyncio.sleep(10)
+    assert (world.workloads.ready("web"), world.workloads.evicted) == (2, [])
+    assert "another replica waits for room" in world.events("MoveFailed")[0]
+
+
+@simulated
 async def test_nobody_is_evicted_if_one_eviction_of_the_plan_would_be_refused():
     world = Scattered({"n1": 2, "n2": 1})
     for name, card in ("a", "n1-0"), ("b", "n1-1"), ("c", "n2-0"):
@@ -254,15 +228,12 @@ async def test_a_replacement_waits_for_the_cpu_and_the_anti_affinity_of_its_own_
 @simulated
 async def test_pods_move_for_one_that_kube_scheduler_refuses_for_the_cpu_that_they_take():
     world = Scattered({"n1": 1, "n2": 1})
-    world.has_hard_rules = True
+    world.has_hard_rules = world.reports_lack_of_cpu = True
     for node in ("n1", "n2"):
         world.server.patch("nodes", ("", node), {"status": {"allocatable": {"cpu": "4"}}})
     world.deploy("web", ["n1-0", "n2-0"], cpu=2)
     limits = {key: str(amount) for key, amount in gpu(1, 40_000).items()}
     large = world.add_pod(with_fields({}, resources={"limits": limits, "requests": {"cpu": "4"}}))
-    message = "0/2 nodes are available: 2 Insufficient cpu."
-    refused = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}]
-    world.server.patch("pods", key_of(large), {"status": {"conditions": refused}})
     await asyncio.sleep(20)
     assert (world.node_of(large), world.workloads.cards("web")) == ("n1", {"n2-0": 2})
 
@@ -358,71 +329,3 @@ async def test_the_pods_of_a_failed_card_are_moved_if_the_operator_wants_that(is
         world.server.patch("nodes", ("", "n1"), {"metadata": {"annotations": annotations}})
         await asyncio.sleep(seconds)
     assert (len(world.workloads.evicted), len(world.events("MoveImpossible"))) == (moved, moved)
-
-
-@simulated
-async def test_nobody_is_evicted_while_the_move_cannot_be_stored():
-    world = four_replicas()
-    link = world.filters[0].link
-    link.fate = lambda method, path: (None, None) if "configmaps" in path and method != "GET" else (0.001, 0.002)
-    large = world.add_large_pod()
-    await asyncio.sleep(60)
-    assert world.workloads.evicted == []
-    del link.fate
-    await asyncio.sleep(30)
-    assert (world.node_of(large), len(world.workloads.evicted)) == ("n1", 2)
-
-
-@pytest.mark.parametrize("text", ["not JSON", '{"moves": [{"uid": 3}]}', '{"past": [[1e300, "a", "b"]]}'])
-@simulated
-async def test_a_record_that_was_edited_by_hand_stops_nothing(text):
-    world = four_replicas()
-    metadata = {"name": "hami-scheduler-filter-moves", "namespace": "kube-system"}
-    world.server.create("configmaps", {"metadata": metadata, "data": {"moves.json": text}})
-    large = world.add_large_pod()
-    await asyncio.sleep(20)
-    assert (world.node_of(large), world.violations_once_quiet()) == ("n1", [])
-
-
-_STEPS = 9  # The filter makes at least this many writes, besides events and its Lease.
-
-
-@pytest.mark.parametrize("replicas", [1, 2])
-@pytest.mark.parametrize("lands", [False, True])
-@pytest.mark.parametrize("step", range(_STEPS))
-@simulated
-async def test_a_crash_at_each_step_loses_no_replica_and_leaves_nothing_held(step, lands, replicas):
-    world = four_replicas(replicas=replicas)
-    world.workloads.seconds_to_replace = 2
-    await asyncio.sleep(2)
-    leader, writes = world.leader, []
-
-    def fate(method, path):
-        if method != "GET" and "/events" not in path and "/leases" not in path:
-            writes.append(path)
-            if len(writes) == step + 1:
-                leader.kill()
-                outside(1, world.start_filter)
-                return (0.001 if lands else None), None
-        return 0.001, 0.002
-
-    leader.link.fate = fate
-    large = world.add_large_pod()
-    await asyncio.sleep(120)
-    assert not leader.alive
-    assert (world.node_of(large), len(world.workloads.evicted), world.workloads.fewest_ready["web"]) == ("n1", 2, 3)
-    assert (world.workloads.ready("web"), world.violations_once_quiet()) == (4, [])
-
-
-@simulated
-async def test_a_new_leader_holds_the_destination_before_it_places_any_pod():
-    world = Scattered({"n1": 1, "n2": 1})
-    world.deploy("web", ["n1-0", "n2-0"], memory=20_000)
-    world.workloads.seconds_to_replace = 30
-    world.add_large_pod(cards=1)
-    await asyncio.sleep(2)
-    world.filters[0].kill()
-    intruder = world.add_pod(gpu(1, 20_000), annotations={"only-on": "n2"})
-    world.start_filter()
-    await asyncio.sleep(60)
-    assert (world.node_of(intruder), world.workloads.cards("web")) == (None, {"n2-0": 2})

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from hami_lab.queues import queue
 from tests.faults.hard_rules import HOST
 from tests.faults.kube_scheduler import KubeScheduler
 from tests.faults.world import World, key_of
@@ -111,3 +112,24 @@ async def test_a_pod_that_arrives_before_the_watch_shows_the_eviction_does_not_t
     world.add_pod(gpu(1, 4000, 10))
     await asyncio.sleep(10)
     assert (world.node_of(urgent), len(world.evicted)) == ("n1", 1)
+
+
+@simulated
+async def test_an_urgent_pod_leaves_the_cpu_that_another_queue_has_reclaimed_and_preempts_in_its_own():
+    world = World(preemption="evict")
+    world.has_hard_rules = world.reports_lack_of_cpu = True
+    world.add_node("n1")
+    world.server.patch("nodes", ("", "n1"), {"status": {"allocatable": {"cpu": "2"}}})
+    world.server.create("queues", queue("default"))
+    world.server.create("queues", queue("owner", cards=[{"guarantee": 0.5}]))
+    world.start_filter(), world.start_binder()
+    KubeScheduler(world)
+    limits = {name: str(amount) for name, amount in gpu(1, 3000).items()}
+    small = with_fields({}, resources={"limits": limits, "requests": {"cpu": "1"}})
+    world.add_pod(small), world.add_pod(small)
+    await asyncio.sleep(2)
+    owner = world.add_pod(small, namespace="owner")
+    await asyncio.sleep(1)
+    urgent = world.add_pod(small, priority=5)
+    await asyncio.sleep(20)
+    assert [key_of(pod) for pod in world.server.pods if world.node_of(pod)] == [key_of(owner), key_of(urgent)]

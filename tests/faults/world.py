@@ -45,6 +45,7 @@ class World:
     now = staticmethod(wall_clock)
     tick = 0  # of the services' timers
     vendors, has_hard_rules, keeps_connections = VENDORS, False, False
+    reports_lack_of_cpu = False  # If so, kube-scheduler writes into a pod's status that it has no node to offer.
 
     def __init__(self, seed=0, **filter_flags):
         self.rng, self.filter_flags = random.Random(seed), filter_flags
@@ -133,7 +134,7 @@ class World:
     def preempt(self, victim, preemptor):
         """Deletes a pod as kube-scheduler's own preemption does."""
         if victim["spec"].get("nodeName"):
-            self.server.terminate(key_of(victim), 3)
+            self.server.terminate(key_of(victim), self.server.seconds_to_end())
         else:
             self.server.delete("pods", key_of(victim))
 

@@ -89,6 +89,10 @@ class ApiServer:
         if key in self.objects[kind]:
             self._store(kind, key, None)
 
+    def seconds_to_end(self):
+        """This is how long an evicted pod takes."""
+        return 3
+
     def terminate(self, key, seconds):
         """A graceful deletion."""
         if not self._get("pods", key)["metadata"].get("deletionTimestamp"):
@@ -201,7 +205,7 @@ class ApiServer:
         if not eviction["deleteOptions"].get("dryRun"):
             for listener in self.on_eviction:
                 listener(self._get("pods", key))
-            self.terminate(key, 3)
+            self.terminate(key, self.seconds_to_end())
         return {}
 
     def _store(self, kind, key, new):

@@ -1,22 +1,24 @@
 """Preemption by device. kube-scheduler never starts it for a pod that only an extender rejects, so the filter does."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.control.clock import loop_time
 from hami_scheduler_filter.control.nominees import Nominees
 from hami_scheduler_filter.control.plan_runner import PlanRunner, nodes_of
+from hami_scheduler_filter.control.postponed_proposals import PostponedProposals
 from hami_scheduler_filter.control.searcher import Searcher
 from hami_sdk.kube.events import Events
 from hami_sdk.kube.watch import Ref
 from hami_sdk.model.objects import Pod
+from hami_sdk.model.pod_group import gang_of
 from hami_sdk.model.steps import Steps, only_while
 from hami_sdk.scheduling import preemptors
 from hami_sdk.scheduling.actions import preempt
 from hami_sdk.scheduling.assemble import lane_of
-from hami_sdk.scheduling.queue import NEVER, QueuedPod
+from hami_sdk.scheduling.queue import NEVER, QueuedPod, group_of
 from hami_sdk.scheduling.state import SchedulingState
 from hami_sdk.scheduling.victims.planner import PreemptionPlan
 from hami_sdk.vendors.pod_request import PodRequest
@@ -53,7 +55,7 @@ class Preemption:
         self._budgets_are_synced, self._is_placing, self._unix_now = budgets_are_synced, is_placing, unix_now
         self._under_way: dict[str, str] = {}  # The key of each plan's search maps to its namespace.
         self._started: asyncio.Queue[tuple[str, QueuedPod, asyncio.Future[PreemptionPlan | None]]] = asyncio.Queue()
-        self._nominees = nominees
+        self._nominees, self.postponed = nominees, PostponedProposals(state)
         # Each of these is asked before victims are searched for, and returns True if it will make the room instead.
         self.alternatives: list[Callable[[QueuedPod], Steps[bool]]] = []
         self.may_yet_reclaim: Callable[[QueuedPod], bool] = lambda _: False  # Such a pod spares its own queue for now.
@@ -146,7 +148,13 @@ class Preemption:
     ) -> dict[str, set[str]]:
         """kube-scheduler proposes victims on each node for its own reasons. Returns the sets that free cards too."""
         state, uid = self._state, pod.metadata.uid
-        if self._cache.has_ended(uid) or not (proposed := preempt.within_own_queue(state, pod, proposed)):
+        if self._cache.has_ended(uid):
+            return {}
+        if not (allowed := preempt.within_own_queue(state, pod, proposed)):
+            if self.mode == "evict":  # Pods of its own queue may do, which kube-scheduler does not know to prefer.
+                self._queue_for_own_plan(pod, pod_request, proposed)
+            return {}
+        if not (proposed := self.postponed.leave_out_planned_nodes(pod, allowed)):
             return {}
         gang = state.gangs.by_member.get(uid)
         needs_others = gang is not None and uid in gang.pending and state.gangs.needed(gang, pod) > 1
@@ -178,10 +186,22 @@ class Preemption:
         member = state.pending_pod(uid, pod, pod_request, list(proposed))
         if not (self.mode == "evict" and preempt.planner_could_do_the_same(state, member, proposed)):
             return False
-        offered = state.queue.by_uid[uid].nodes if uid in state.queue.by_uid else ()
-        state.gangs.queue_member(uid, pod, pod_request, sorted({*offered, *proposed}))
-        state.queue.by_uid[uid].preemption_tried_at = NEVER
+        self._queue_for_own_plan(pod, pod_request, proposed)
         return True
+
+    def _queue_for_own_plan(self, pod: Pod, pod_request: PodRequest, nodes: Iterable[str]) -> None:
+        state, uid = self._state, pod.metadata.uid
+        if uid in self._cache.bound or not pod_request.requests:
+            return
+        self._cache.track(pod)  # kube-scheduler may have heard of the pod before our watch has.
+        offered = state.queue.by_uid[uid].nodes if uid in state.queue.by_uid else ()
+        nodes = sorted({*offered, *nodes})
+        if gang_of(pod):
+            state.gangs.queue_member(uid, pod, pod_request, nodes)
+        else:
+            state.queue.add(uid, pod, pod_request, nodes, group_of(pod, pod_request, state.read_constraints(pod)))
+        queued = state.queue.by_uid[uid]
+        queued.preemption_tried_at, queued.waiting_since = NEVER, min(queued.waiting_since, loop_time())
 
     def _amend(
         self, pod: Pod, pod_request: PodRequest, proposed: preempt.Proposal, fitting: list[str]

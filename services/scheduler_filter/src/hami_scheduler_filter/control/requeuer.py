@@ -65,6 +65,8 @@ class Requeuer:
         generation = self._queue.generation
         await asyncio.sleep(_SECONDS_BETWEEN_ROUNDS)
         self._state.gangs.expire(loop_time())
+        if postponed := self._preemption.postponed.take_pods_to_wake():
+            self.requeue(postponed)
         if self._is_placing() and self._requeued:
             self._wake_requeued()
         if self._is_placing() and self._queue.by_uid:

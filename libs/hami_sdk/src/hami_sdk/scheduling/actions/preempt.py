@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from hami_sdk.engine.constraints.rules import POD_RULES, feasible
+from hami_sdk.engine.constraints.rules import POD_RULES, feasible, has_resources_without
 from hami_sdk.engine.ledger.draft import Draft
 from hami_sdk.engine.node_fitter import NodeFitter
 from hami_sdk.model.constraints import Constraints
@@ -97,6 +97,20 @@ def within_own_queue(state: SchedulingState, pod: Pod, proposed: Proposal) -> di
         node: uids
         for node, uids in proposed.items()
         if rule is None or rule.allows([running[uid] for uid in uids if uid in running])
+    }
+
+
+def nodes_taken_by_plans(state: SchedulingState, pod: Pod, proposed: Proposal) -> set[str]:
+    """Returns the nodes on which kube-scheduler counts on CPU or memory that was cleared for another pod."""
+    ledger, leaving = state.ledger, dict[str, set[str]]()
+    for uid, reservation in state.reservations.planned.items():
+        if reservation.victims and uid != pod.metadata.uid and (node := reservation.placement.node) in proposed:
+            leaving.setdefault(node, {pod.metadata.uid, *proposed[node]}).update(reservation.victims.uids)
+    return {
+        node
+        for node, uids in leaving.items()
+        if node in ledger.nodes
+        and not has_resources_without(ledger, state.read_constraints(pod), ledger.nodes[node], uids)
     }
 
 

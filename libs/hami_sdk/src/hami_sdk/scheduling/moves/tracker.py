@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from hami_sdk.engine.ledger.draft import Draft
+from hami_sdk.model.objects import Pod
 from hami_sdk.model.steps import Steps
 from hami_sdk.scheduling.moves.batches import UNDER_WAY, Batch, Move, Phase, request_key
 from hami_sdk.scheduling.moves.destinations import PlannedMove
 from hami_sdk.scheduling.moves.limits import MoveHistory, PastMove
-from hami_sdk.scheduling.moves.movable import MovablePods
+from hami_sdk.scheduling.moves.movable import MovablePods, workload_of
 
 SECONDS_FOR_AN_EVICTION = 30  # If the watch has not shown an eviction by then, it has not happened.
 _SECONDS_FOR_A_REPLACEMENT = 120  # This counts from the end of the pod, which some controllers wait for.
@@ -20,6 +21,8 @@ _SECONDS_BETWEEN_EVICTIONS = 1  # This is for one pod, whose eviction was refuse
 _REPLICAS_FOR_A_MOVE_AT_ONCE = 10
 _MAX_CANCELLED_PER_REVIEW = 100  # This is for one batch. Each releases a booking, which takes time.
 _MAX_ENDED_BATCHES = 64
+_NO_READY_REPLICA = "no other replica is Ready"
+_NO_BUDGET = "its disruption budget allows no eviction now"
 
 
 class MoveTracker:
@@ -117,10 +120,28 @@ class MoveTracker:
             return ""
         other_ready = len(movable.ready_replicas_of(move.workload)) - movable.is_ready(uid)
         if movable.by_uid[uid].needs_ready_replica and other_ready <= others_under_way:
-            return "no other replica is Ready"
+            return _NO_READY_REPLICA
         if not movable.running_pods.within_budgets([movable.running_pods.by_uid[uid]]):
-            return "its disruption budget allows no eviction now"
+            return _NO_BUDGET
         return ""
+
+    def give_way_to_replicas(self, waiting_pods: Iterable[Pod], now: float) -> None:
+        """Ends each move that waits for a replica which has no room, since its plan may be holding that room."""
+        blocked = [move for move in self.by_pod.values() if self._waits_for_a_replica(move)]
+        lacking_room = set(map(workload_of, waiting_pods)) if blocked else set()
+        for move in (each for each in blocked if each.workload in lacking_room):
+            why = f"{move.detail}, and another replica waits for room"
+            if move.phase is not Phase.HELD:
+                self._fail(move, "the replacement has lost its place", now)
+            elif move.batch.is_drain:  # Its other pods can still be moved.
+                self._end(move, Phase.CANCELLED, why, now)
+            else:
+                self.stop(move.batch, why, now)
+
+    def _waits_for_a_replica(self, move: Move) -> bool:
+        if move.phase is Phase.HELD:
+            return move.detail in (_NO_READY_REPLICA, _NO_BUDGET)
+        return move.phase is Phase.STARTING and not move.replacement and move.owner not in self._ledger.charges
 
     def _why_it_cannot_work(self, move: Move) -> str:
         """The destination was found some time ago, and the pod may have been protected since."""
@@ -220,8 +241,11 @@ class MoveTracker:
             if running is None and move.replacement_is_ready:
                 self._end(move, Phase.DONE, "", now)
             elif now > move.due or (now > move.claim_by and move.owner in self._ledger.charges):
-                self._end(move, Phase.FAILED, self._why_overdue(move, has_ended=running is None), now)
-                self.stop(move.batch, f"a move has failed, because {move.detail}", now, has_failed=True)
+                self._fail(move, self._why_overdue(move, has_ended=running is None), now)
+
+    def _fail(self, move: Move, why: str, now: float) -> None:
+        self._end(move, Phase.FAILED, why, now)
+        self.stop(move.batch, f"a move has failed, because {why}", now, has_failed=True)
 
     def _why_overdue(self, move: Move, *, has_ended: bool) -> str:
         seconds = f"{self.history.limits.timeout:g} s"

@@ -187,6 +187,7 @@ class Mover:
             tasks.create_task(self._check(self._unchecked.pop()))
         self.tracker.review(loop_time())
         due = [] if self.why_unavailable() else self.tracker.take_due_evictions(loop_time())
+        self.tracker.give_way_to_replicas((queued.pod for queued in self._state.queue.by_uid.values()), loop_time())
         failure = await self._save() if self._has_news else ""
         for move in due:
             # This check must follow the write, so that a successor reads the record after it.
