@@ -7,9 +7,11 @@ from hami_sdk.scheduling.moves.tracker import MoveTracker
 from tests.faults.crowded_histories import Crowd
 from tests.faults.histories import play
 
+_REPLACEMENT_IS_RECLAIMED = 1206  # In this history the next replica finds no room either.
+
 
 def test_nobody_is_evicted_in_vain():
-    outcomes = {seed: play(seed, Crowd) for seed in range(40)}
+    outcomes = {seed: play(seed, Crowd) for seed in (*range(40), _REPLACEMENT_IS_RECLAIMED)}
     assert {seed: outcome.violations for seed, outcome in outcomes.items() if outcome.violations} == {}
     assert sum(outcome.faults["evictions"] for outcome in outcomes.values()) > 100
 

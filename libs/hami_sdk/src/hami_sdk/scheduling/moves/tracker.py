@@ -141,7 +141,8 @@ class MoveTracker:
     def _waits_for_a_replica(self, move: Move) -> bool:
         if move.phase is Phase.HELD:
             return move.detail in (_NO_READY_REPLICA, _NO_BUDGET)
-        return move.phase is Phase.STARTING and not move.replacement and move.owner not in self._ledger.charges
+        has_room = move.owner in self._ledger.charges or move.replacement in self._ledger.charges
+        return move.phase in (Phase.EVICTED, Phase.STARTING) and not has_room and not move.replacement_is_ready
 
     def _why_it_cannot_work(self, move: Move) -> str:
         """The destination was found some time ago, and the pod may have been protected since."""
