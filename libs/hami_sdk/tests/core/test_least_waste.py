@@ -131,6 +131,18 @@ def test_a_pod_that_takes_any_model_spares_the_one_that_others_need(scarce):
     assert cluster.node_for(gpu(1)) != scarce
 
 
+@pytest.mark.parametrize("scarce", ["A100", "H100"])
+@pytest.mark.parametrize("pods_between_calls", [1, 5, 12, 100])
+def test_prices_follow_a_new_demand_however_many_pods_come_between_two_calls(scarce, pods_between_calls):
+    cluster = Watched(host("A100", 4, type="A100"), host("H100", 4, type="H100"))
+    cluster.has_seen(gpu(1, 10000), 160)
+    for _ in range(100 // pods_between_calls):
+        for _ in range(pods_between_calls):
+            cluster.read(pod(gpu(1, 10000), annotations={"nvidia.com/use-gputype": scarce}), webhook=True)
+        cluster.workload.value_models()
+    assert cluster.node_for(gpu(1, 10000)) != scarce
+
+
 def test_a_small_slice_spares_the_only_cards_that_large_ones_fit():
     cluster = Watched(host("a-large", 2, memory=80000), host("b-small", 2, memory=16000))
     cluster.has_seen(gpu(1, 40000))

@@ -21,6 +21,7 @@ from hami_sdk.engine.score.least_waste import fill
 from hami_sdk.engine.score.least_waste.demand import DemandModel, Footprint, SizeWeights
 from hami_sdk.engine.score.least_waste.distribution import RequestDistribution, RequestShape
 from hami_sdk.model.hosts import HostResources
+from hami_sdk.model.steps import Steps, finish, run_one
 from hami_sdk.vendors.cards import Card
 
 # A node that is short of CPU can still take the pods that need only this fraction of the average.
@@ -29,6 +30,7 @@ HOST_DEMAND_FACTOR = 0.7
 UNUSABLE_HOST_FRACTION = 0.15
 _NO_CARD = 100.0  # This is the loss where no card passes, so that such a node is tried last.
 _MAX_CHANGES = 64  # The prices are worked out again after at most this many changes to the distribution.
+_MIN_INTERVAL_FOR_STEPS = 8  # Prices that are due after fewer changes rest on few pods, and are made at once.
 _MAX_NODES_READ = 1500  # Further changed nodes are left to the next pod. Until then only their rank is off.
 _MAX_DRIFT = 0.04  # The fill tables are made anew once the weights of the sizes have moved by this much.
 
@@ -54,7 +56,8 @@ class NodeValueModel:
         self._tables: dict[_Capacity, tuple[SizeWeights, NDArray[np.float32]]] = {}
         self._due_tables: dict[_Capacity, SizeWeights] = {}  # These are to be made anew, with those weights.
         self._kind: NDArray[np.intp] = np.zeros((0, 0), np.intp)
-        self._priced_at = self._priced_cards = 0
+        self._priced_at = self._priced_cards = self._priced_kinds = 0
+        self._repricing: Steps[None] | None = None
 
     def refresh(self) -> bool:
         """Catches up with the ledger and the distribution. Returns False if there are no cards or no demand."""
@@ -64,20 +67,31 @@ class NodeValueModel:
         changed = np.flatnonzero(self._node_generations != self._ledger.node_generations)[:_MAX_NODES_READ].tolist()
         for row in changed:
             self._read_node(row)
-        due = self._distribution.changes - self._priced_at > self._changes_between_prices
+        self._catch_up_with_demand()
+        for row in changed if self._priced_kinds else ():
+            self._revalue(row)
+        return self._priced_kinds > 0
+
+    def _catch_up_with_demand(self) -> None:
+        """While the last prices are nearly right, each pod pays for only one step towards the next."""
+        changes, interval = self._distribution.changes - self._priced_at, self._changes_between_prices
         cards = int(np.count_nonzero(self._table.listed))
-        if due or not cards or (cards, len(self._samples)) != (self._priced_cards, self._priced_kinds):
-            priced = cards > 0 and self._reprice()
+        has_prices = cards > 0 and (cards, len(self._samples)) == (self._priced_cards, self._priced_kinds)
+        if changes > interval or not has_prices:
+            is_nearly_right = has_prices and interval >= _MIN_INTERVAL_FOR_STEPS and changes < 2 * interval
             self._priced_at, self._priced_cards = self._distribution.changes, cards
-            self._priced_kinds = len(self._samples) if priced else 0
-            return priced
-        if self._due_tables:
+            if self._repricing is not None or not is_nearly_right:
+                self._repricing = None
+                finish(self._reprice())
+                return
+            self._repricing = self._reprice()
+        if self._repricing is not None:
+            if run_one(self._repricing):
+                self._repricing = None
+        elif self._due_tables:
             self._remake_table()
             self._join_tables()
             self._revalue(slice(None))
-        for row in changed:
-            self._revalue(row)
-        return True
 
     @property
     def _changes_between_prices(self) -> int:
@@ -161,10 +175,11 @@ class NodeValueModel:
         value = self._value[:, rows] = self._fill.take(self._cell[:, rows]) * worth
         self._room[rows], self._idle_cards[rows] = value.sum(axis=0), self._idle[:, rows].sum(axis=0)
 
-    def _reprice(self) -> bool:
+    def _reprice(self) -> Steps[None]:
+        """The prices change only in the last step."""
         kinds = len(self._samples)
         max_cards, rows = self._kind.shape
-        shapes = self._distribution.shapes(self._device_pool)
+        shapes = self._distribution.shapes(self._device_pool) if self._priced_cards else []
         known, self._footprints = self._footprints, {}
         for shape, _ in shapes:
             self._footprints[shape] = known.get(shape) or Footprint.of(shape.fit_context(self._table), self._samples)
@@ -175,9 +190,12 @@ class NodeValueModel:
             if any(footprint.accepts) and footprint.shares <= max_cards:
                 demand.append((footprint, hosts))
         if not demand:
-            return False
+            self._priced_kinds = 0
+            return
+        yield
         fleet = np.bincount(self._kind[self._table.listed], minlength=kinds)
         demand_model = DemandModel(demand, fleet / fleet.sum(), self._distribution.turnover)
+        yield
         self._refill(demand_model)
         self._worth, self._need = demand_model.worth, HOST_DEMAND_FACTOR * demand_model.host_per_card[:, None]
         self._card_worth, self._value = np.zeros((max_cards, rows)), np.zeros((max_cards, rows))
@@ -187,7 +205,7 @@ class NodeValueModel:
         self._idle_premium = demand_model.idle_premiums(
             self._kind[0], self._idle_cards, max_cards, self._room.sum(), self._hosts
         )
-        return True
+        self._priced_kinds = kinds
 
     def _refill(self, demand_model: DemandModel) -> None:
         """A table takes about a millisecond to make, so each of the next pods remakes one of those that are due."""
