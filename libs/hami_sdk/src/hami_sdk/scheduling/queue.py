@@ -64,6 +64,9 @@ class QueuedPod:
         self.wake_backoff = min(2 * self.wake_backoff or _INITIAL_WAKE_BACKOFF, _MAX_WAKE_BACKOFF)
         self.wake_backoff_until = now + self.wake_backoff
 
+    def reset_wake_backoff(self) -> None:
+        self.wake_backoff, self.wake_backoff_until = 0, -math.inf
+
 
 Rank = tuple[tuple[Standing, ...], int, float, str]  # The pod with the lowest goes first.
 
@@ -109,7 +112,7 @@ class SchedulingQueue:
     def add(
         self, uid: str, pod: Pod, pod_request: PodRequest, nodes: Sequence[str], group: Hashable | None = None
     ) -> None:
-        """Records that the pod was tried just now. One already queued keeps its group and preemption back-off."""
+        """Records that the pod was tried just now. One already queued keeps its group and its back-offs."""
         nodes = self._shared(nodes)
         queued = self.by_uid.get(uid)
         if queued is None:
@@ -122,7 +125,6 @@ class SchedulingQueue:
         queued.pod, queued.pod_request, queued.nodes = pod, pod_request, nodes
         queued.tried_at = queued.no_room_at = self.generation
         queued.lacks_more_than_room, queued.next_turn_at = False, -math.inf
-        queued.wake_backoff, queued.wake_backoff_until = 0, -math.inf
 
     def remove(self, uid: str) -> None:
         """It is safe to call this for a pod that is not queued."""

@@ -64,6 +64,7 @@ def reserve_pod(
         state.queue.add(uid, pod, pod_request, nodes, group)
         queued = state.queue.by_uid[uid]
         queued.waiting_since = min(queued.waiting_since, now)
+        queued.reset_wake_backoff()
         state.workload.note_unschedulable(uid, pod, pod_request)
     return result
 

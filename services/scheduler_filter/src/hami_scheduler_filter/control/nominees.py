@@ -30,6 +30,7 @@ class Nominees:
         """Queues the pod for a plan that has no further victims."""
         state, uid, now = self._state, pod.metadata.uid, loop_time()
         state.queue.add(uid, pod, pod_request, nodes)
+        state.queue.by_uid[uid].reset_wake_backoff()
         queued = state.queue.by_uid[uid]
         queued.preemption_tried_at, queued.preemption_backoff_until = NEVER, now
         queued.evicts_nobody_until = now + _SECONDS_FOR_KUBE_SCHEDULER
