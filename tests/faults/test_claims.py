@@ -72,6 +72,18 @@ def test_no_promise_is_broken_in_histories_that_mix_claims_with_pods():
     assert sum(outcome.binds for outcome in outcomes.values()) > 50
 
 
+RARE_HISTORIES = {
+    "its call comes while its allocation is being called off": 1689,
+    "it has a reservation while its shared claim is being freed": 2031,
+    "its shared claim is allocated before the watch shows the pod": 2418,
+}
+
+
+@pytest.mark.parametrize("seed", RARE_HISTORIES.values(), ids=RARE_HISTORIES)
+def test_a_pod_that_waits_for_a_claim_is_woken(seed):
+    assert play(seed, ClaimStorm).violations == []
+
+
 async def _nothing(*_):
     pass
 

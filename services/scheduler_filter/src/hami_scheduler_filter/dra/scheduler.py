@@ -56,12 +56,15 @@ class ClaimScheduler(Scheduler):
             self._cache.track(pod)
             self.blocked[uid] = pod
             state.queue.remove(uid)
+            state.reservations.release_unless_prepared(uid)  # Nobody would wake a pod that seems to be on its way.
             return ScheduleResult([], [node_refusal(Reason.CLAIM, why)] * len(nodes))
         self.blocked.pop(uid, None)
         own_claims = self._claims.own_claims(pod)
         if not self._has_builtin_allocator(pod):
             self._refuse_other_drivers(pod, own_claims)
         result = self._filter_beside_claims(pod, nodes)
+        if not result.nodes and self._cache.is_unconfirmed(uid):  # A change to its claims would not wake it yet.
+            self.blocked[uid] = pod
         reservation = state.reservations.by_uid.get(uid)
         if (
             result.nodes
@@ -69,7 +72,9 @@ class ClaimScheduler(Scheduler):
             and self._has_builtin_allocator(pod)
             and self._lacks_allocation(pod, own_claims)
         ):
-            if not reservation.prepared_binds:
+            if reservation.prepared_binds:  # That allocation may have failed, and is then being called off.
+                self.blocked[uid] = pod
+            else:
                 reservation.prepared_binds += 1  # Like a Binding, the allocation may land at any time from now on.
                 self.early_allocations.put_nowait((pod, reservation))
             why = f"its cards on {result.nodes[0]} are being allocated, and it will then be tried again"
