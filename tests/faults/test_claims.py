@@ -76,12 +76,17 @@ RARE_HISTORIES = {
     "its call comes while its allocation is being called off": 1689,
     "it has a reservation while its shared claim is being freed": 2031,
     "its shared claim is allocated before the watch shows the pod": 2418,
+    "its shared claim is allocated while the filter is cut off": 8127,
 }
 
 
 @pytest.mark.parametrize("seed", RARE_HISTORIES.values(), ids=RARE_HISTORIES)
 def test_a_pod_that_waits_for_a_claim_is_woken(seed):
     assert play(seed, ClaimStorm).violations == []
+
+
+def test_a_former_leader_does_not_count_an_allocation_that_a_restore_has_undone():
+    assert play(7219, ClaimStorm).violations == []
 
 
 async def _nothing(*_):

@@ -40,6 +40,7 @@ class ClaimController:
         self._strays = Strays(api, claims, watch, is_placing)
         self._abandoned = AbandonedClaims(api, claims, is_placing)
         takeover.before_placing.insert(0, self._strays.fence_at_takeover)
+        takeover.on_step_down.append(self._strays.step_down)
         watch.on_listed.append(takeover.call_off_prepared_binds)
         self._pods = ClaimPods(
             api,

@@ -59,7 +59,8 @@ class ClaimPods:
         self._api, self._cache, self._claims, self._state = api, cache, claims, state
         self._scheduler, self._extender, self._admission = scheduler, extender, admission
         self._requeue, self._is_placing = requeue, is_placing
-        self._changed: dict[str, Pod] = {}  # The key of this and the next is the pod's UID.
+        self._changed: dict[str, Pod] = {}  # The key of this and the next two is the pod's UID.
+        self._to_wake: dict[str, Pod] = {}  # These wait until this replica is placing pods.
         self._refused: dict[str, _Offers] = {}  # kube-scheduler found no node for these, with its own allocator on.
         claims.on_changed.append(self._note_changed)
         cache.on_unbound.append(self._note_if_refused)
@@ -91,19 +92,20 @@ class ClaimPods:
 
     async def _read_changed_pods_again(self) -> None:
         changed, self._changed = self._changed, {}
-        woken = []
         for count, uid in enumerate(changed, start=1):
             if pod := self._cache.unbound.get(uid):
                 self._state.put_unbound_pod(pod, loop_time())
                 reservation = self._state.reservations.by_uid.get(uid)
                 if reservation and reservation.prepared_binds:
                     self._call_off_if_freed(pod, reservation)
-                elif self._is_placing() and (pod.is_unschedulable or uid in self._state.queue.by_uid):
-                    woken.append(pod)
+                elif pod.is_unschedulable or uid in self._state.queue.by_uid:
+                    self._to_wake[uid] = pod
             if count % _PODS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
-        if woken:
-            self._requeue(woken)
+        self._to_wake = {uid: pod for uid, pod in self._to_wake.items() if uid in self._cache.unbound}
+        if self._to_wake and self._is_placing():
+            self._requeue(self._to_wake.values())
+            self._to_wake = {}
 
     def _call_off_if_freed(self, pod: Pod, reservation: Reservation) -> None:
         """kube-scheduler frees a claim of ours if the other drivers' devices cannot be had on its node."""

@@ -71,6 +71,12 @@ class Strays:
         await deallocate(self._api, claim)
         log.info("freed ResourceClaim %s, whose pods were not bound", claim.key)
 
+    def step_down(self) -> None:
+        """The next leader fences our writes. After a restore, nothing would show us that one of them is lost."""
+        for state in self._claims.by_key.values():
+            if state.write:
+                self._claims.forget_write(state, state.write)
+
     async def fence_at_takeover(self) -> None:
         """Returns once the ledger has every allocation that an earlier leader can still get stored.
 
