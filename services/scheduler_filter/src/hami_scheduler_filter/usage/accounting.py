@@ -11,7 +11,8 @@ all of it, and the reader divides it between them.
 import asyncio
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from hami_scheduler_filter.cache.cluster_cache import ClusterCache
 from hami_scheduler_filter.telemetry.metrics import escape_label
@@ -33,13 +34,15 @@ _HEADER = (
 )
 
 
-class _Account(NamedTuple):
+class _Account(Struct, gc=False):
+    """Every bound pod has one, so the garbage collector must not have to scan them."""
+
     booking: PodBooking
     # The keys are a claim's UID, or "" for limits, and a model. It is empty while the pod's cards are not known.
     cards: dict[tuple[str, str], float]
 
 
-class _EndedPod(NamedTuple):
+class _EndedPod(Struct, gc=False):
     """Only its last lines are kept, because there may be many such pods."""
 
     ended_at: float
