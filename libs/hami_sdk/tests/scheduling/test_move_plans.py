@@ -81,6 +81,15 @@ def test_a_thousand_pods_that_fit_nowhere_else_do_not_hide_those_that_do():
     assert len(cluster.plan_for(CARD_MEMORY).moves) == 2
 
 
+@pytest.mark.parametrize("cards", [1, 12])
+def test_pods_that_each_have_their_own_reason_to_stay_do_not_hide_one_that_can_move(cards):
+    cluster = Movers({f"n{i}": cards for i in range(200)} | {"a": 1, "b": 1})
+    for node, card in itertools.product(range(200), range(cards)):
+        cluster.run(f"pinned-{node}-{card}", f"n{node}-{card}", 1000, nodeSelector={"disk": f"d{node}"})
+    cluster.run("free", "a-0", 4000), cluster.run("fixed", "b-0", 5000, kind=None)
+    assert moved(cluster.plan_for(CARD_MEMORY)) == {"free": "b-0"}
+
+
 @pytest.mark.parametrize("rule", ["anti-affinity", "taint", "cpu", "cordon"])
 def test_a_destination_keeps_kube_schedulers_rules(rule):
     full = NodeCase(cpu=1 if rule == "cpu" else 64)

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from hami_sdk.engine.constraints.rules import NODE_RULES, feasible
 from hami_sdk.engine.fit.pod_prefilter import hardest
 from hami_sdk.engine.fit.vendors.table import fit_contexts
 from hami_sdk.engine.ledger.draft import Draft
@@ -22,7 +21,8 @@ from hami_sdk.engine.score.least_waste.stranded import in_service
 from hami_sdk.model.steps import Steps
 from hami_sdk.scheduling.members import Placements
 from hami_sdk.scheduling.moves.candidates import MOVABLE, Candidates
-from hami_sdk.scheduling.moves.destinations import NO_QUOTA, Destinations, PlannedMove
+from hami_sdk.scheduling.moves.destinations import Destinations, PlannedMove
+from hami_sdk.scheduling.moves.free_room import FreeRoom
 from hami_sdk.scheduling.moves.movable import MovablePods
 from hami_sdk.scheduling.pending import PendingPod
 from hami_sdk.scheduling.victims.bounds import OwnerUsageIndex
@@ -33,6 +33,7 @@ _NODES_AS_DEAR_AS_A_MEMBER = 10
 _PROPOSALS_TIMES_SIZE, _MIN_PROPOSALS = 1000, 6
 _TRIALS_TIMES_SIZE, _MIN_TRIALS = 12_000, 60
 _MAX_SHAPES_SUMMED = 4
+_MAX_PODS_CHECKED_FIRST = 2000
 _MAX_NODES_TO_RETRY, _MAX_RETRIES = 16, 8  # A larger cluster has other room to choose from.
 _NO_PLAN = math.inf, 0
 
@@ -108,6 +109,9 @@ class MovePlanner:
         """Asks for sets of pods until one has destinations."""
         destinations = Destinations(self._placer, self._movable, draft)
         nodes = destinations.nodes_in_service()
+        room = FreeRoom(self._ledger, nodes, held_cards)
+        # Checking every pod costs more than a proposal on a large cluster, so there the first proposal goes without.
+        proposals_before_check = 0 if len(self._movable.by_uid) <= _MAX_PODS_CHECKED_FIRST else 1
         size = len(nodes) + _NODES_AS_DEAR_AS_A_MEMBER * needed
         planner = VictimPlanner(candidates, max(_TRIALS_TIMES_SIZE // size, _MIN_TRIALS))
         planner.index = self._index
@@ -116,6 +120,8 @@ class MovePlanner:
         packed = [member._replace(pod_request=packing[member.pod_request]) for member in members]
         proposed: list[list[str]] = []
         for _ in range(max(_PROPOSALS_TIMES_SIZE // size, _MIN_PROPOSALS)):
+            if len(proposed) == proposals_before_check:
+                candidates.rule_out_pods((yield from room.pods_without_destination(self._movable)))
             packed = [member._replace(avoided=member.avoided | candidates.hopeless_nodes) for member in packed]
             yield
             proposal = yield from planner.plan(draft, packed, needed, MOVABLE + 1, unix_now)
@@ -135,25 +141,16 @@ class MovePlanner:
                 cost = candidates.cost(proposal.victims, unix_now).gpu, len(moves)
                 return _Outcome(MovePlan(placed, placements, moves, proposal.awaited), cost, proposed[0])
             yield from draft.discard()
-            yield from self._rule_out(candidates, without_place, nodes, held_cards)
+            yield from self._rule_out(candidates, without_place, room)
         yield from draft.discard()
         return _Outcome(None, _NO_PLAN, proposed[0] if proposed else [])
 
-    def _rule_out(
-        self, candidates: Candidates, uids: list[str], nodes: Sequence[str], held_cards: frozenset[int]
-    ) -> Steps[None]:
+    def _rule_out(self, candidates: Candidates, uids: list[str], room: FreeRoom) -> Steps[None]:
         """Rules out a set that has no destinations, and with it every pod that is sure to have none."""
-        ledger = self._ledger
         candidates.rule_out_set(uids)
         for template in dict.fromkeys(pod.template for pod in map(self._movable.by_uid.get, uids) if pod):
-            pod_request = replace(template.pod_request, scope=NO_QUOTA, held_cards=held_cards)
-            rows = self._placer.start_cycle(
-                pod_request, nodes, feasible(ledger, template.constraints, NODE_RULES)
-            ).candidates
-            if not ledger.hosts.fitting(template.constraints.host)[rows].any():
-                candidates.rule_out_all_as_large_as(
-                    template, except_on={ledger.by_row[row].name for row in rows.tolist()}
-                )
+            if (nodes := room.only_nodes_to_move_within(template)) is not None:
+                candidates.rule_out_all_as_large_as(template, except_on=nodes)
             yield
 
 

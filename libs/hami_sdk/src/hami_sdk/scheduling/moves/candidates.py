@@ -23,6 +23,9 @@ class Candidates(RunningPods):
         self._too_large: list[tuple[Template, Collection[str]]] = []
         self._may_move = dict.fromkeys(staying, False)
 
+    def rule_out_pods(self, uids: Iterable[str]) -> None:
+        self._may_move.update(dict.fromkeys(uids, False))
+
     def rule_out_set(self, uids: Sequence[str]) -> None:
         """Takes pods of one node that must all move for the room to be made, and that have no destinations."""
         self._failed_sets.append(frozenset(uids))
