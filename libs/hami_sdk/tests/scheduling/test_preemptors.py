@@ -1,5 +1,6 @@
 """Nobody is evicted in vain: plans hold for the whole pod, see each other, are given up, and back off."""
 
+import itertools
 from datetime import UTC, datetime
 
 import msgspec
@@ -62,6 +63,27 @@ def test_a_gang_that_must_run_apart_evicts_one_pod_on_each_node_and_starts_there
     planned = scenario.reserved()
     end_victims(scenario)
     assert {name: scenario.filter(name) for name in planned} == planned
+
+
+def test_a_leader_that_steps_down_halfway_through_a_plan_keeps_none_of_it():
+    scenario = full({"a": 3}, gang(3, URGENT))
+    scenario.filter("m0")
+    steps = preempt_for(scenario.state, scenario.state.queue.by_uid["m0"], 0, reserve=True)
+    while not scenario.state.reservations.by_uid:
+        next(steps)
+    scenario.state.reservations.release_all()
+    assert finish(steps) is None
+    assert scenario.reserved() == {}
+
+
+def test_a_leader_that_steps_down_halfway_through_a_gang_keeps_none_of_it():
+    scenario = Scenario({"a": 3}, gang(3, PodCase()), cpu_time=itertools.count().__next__)
+    scenario.filter("m0")
+    while not scenario.state.reservations.by_uid:
+        scenario.state.searches.resume(0)
+    scenario.state.reservations.release_all()
+    scenario.run_searches()
+    assert scenario.reserved() == {}
 
 
 def test_a_gang_that_can_never_start_evicts_nobody_and_kube_scheduler_may_not_either():

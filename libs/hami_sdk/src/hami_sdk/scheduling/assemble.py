@@ -44,11 +44,11 @@ def reserve_gang(state: SchedulingState, pod: Pod, now: float) -> str | None:
 
 
 def _assemble(state: SchedulingState, gang: Gang, first: str, needed: int) -> Steps[None]:
-    gangs, searches, revision = state.gangs, state.searches, gang.revision
+    gangs, searches, revision, term = state.gangs, state.searches, gang.revision, state.reservations.term
     inputs, began, slices_before = gangs.inputs(gang), searches.now, searches.slices
 
     def is_unchanged() -> bool:
-        return gang.revision == revision
+        return gang.revision == revision and state.reservations.term == term
 
     with Draft(state.ledger) as draft:
         fitting = yield from draft.while_wanted(is_unchanged, _reserve_members(state, draft, gang, first, needed))

@@ -26,11 +26,12 @@ def reserve_in_place_of_victims(
 ) -> Steps[PreemptionPlan | None]:
     """Like `preempt_for`, for any search."""
     gang, slices_before = state.gangs.by_member.get(queued.uid), state.searches.slices
-    revision = gang.revision if gang else 0
+    revision, term = gang.revision if gang else 0, state.reservations.term
     is_nominee = queued.is_nominee(state.searches.now)
 
     def is_waiting() -> bool:
-        return state.queue.by_uid.get(queued.uid) is queued and (gang is None or gang.revision == revision)
+        is_unchanged = state.reservations.term == term and (gang is None or gang.revision == revision)
+        return is_unchanged and state.queue.by_uid.get(queued.uid) is queued
 
     with Draft(state.ledger) as draft:
         plan = yield from draft.while_wanted(is_waiting, plan_with(search, state, draft, queued, state.searches.now))

@@ -73,6 +73,7 @@ class Reservations:
         # These were made by a plan, and kube-scheduler has not been given their nodes yet, so it cannot see them.
         self.planned: dict[str, Reservation] = {}
         self.on_released: list[Callable[[Reservation], None]] = []  # These run before any other pod can have the cards.
+        self.term = 0  # It grows when all are released, so that a search which has reserved a part does not go on.
 
     def reserve(self, pod: PendingPod, placement: Placement, now: float) -> Reservation:
         """Replaces any earlier reservation. The pod must not be bound, and no Binding of it may still land."""
@@ -109,6 +110,12 @@ class Reservations:
             self._ledger.release(uid)
             for listener in self.on_released:
                 listener(reservation)
+
+    def release_all(self) -> None:
+        """This is for a leader that steps down."""
+        self.term += 1
+        for uid in list(self.by_uid):
+            self.release(uid)
 
     def release_unless_prepared(self, uid: str) -> None:
         if not self.has_prepared_bind(uid):

@@ -43,8 +43,12 @@ class PlanRunner:
 
     async def evict_victims(self, plan: PreemptionPlan, pod: Pod) -> bool:
         """Returns whether they were evicted. If not, the plan's room is released."""
-        reservation = self._state.reservations.planned.get(plan.preemptors[0].uid)
-        if reservation is None or (awaited := reservation.victims) is None:
+        reservations = (self._state.reservations.planned.get(preemptor.uid) for preemptor in plan.preemptors)
+        awaited_by_each = [reservation.victims if reservation else None for reservation in reservations]
+        if (awaited := next(filter(None, awaited_by_each), None)) is None:
+            return False
+        if awaited_by_each[0] is None:  # The others would wait for victims that nobody evicts.
+            await self._searcher.run_alone(preemptors.call_off(self._state, awaited))
             return False
         try:
             if not self._is_placing():

@@ -70,8 +70,7 @@ class Takeover:
 
     def step_down(self) -> None:
         """Drops all reservations. That is safe, because the next leader fences every bind that was prepared."""
-        for uid in list(self._reservations.by_uid):
-            self._reservations.release(uid)
+        self._reservations.release_all()
         for listener in self.on_step_down:
             listener()
 
